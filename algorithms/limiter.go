@@ -1,0 +1,82 @@
+package algorithms
+
+import (
+	"errors"
+	"sync"
+	"time"
+)
+
+// A Limiter is an algorithm with a quota. It limits one thing by itself, safely
+// from any number of goroutines, and serves as the template of a keyed limiter,
+// which takes its rule and none of its use.
+type Limiter struct {
+	algorithm Algorithm
+	quota     Quota
+
+	mu    sync.Mutex
+	epoch time.Time // the first call; the monotonic clock counts from it
+	state State
+}
+
+// New returns a Limiter for any algorithm, yours included.
+func New(a Algorithm, q Quota) (*Limiter, error) {
+	if a == nil {
+		return nil, errors.New("ratelimiter: algorithm must not be nil")
+	}
+	if a.Name() == "" {
+		return nil, errors.New("ratelimiter: algorithm must have a name")
+	}
+	if err := q.Validate(); err != nil {
+		return nil, err
+	}
+	return &Limiter{algorithm: a, quota: q}, nil
+}
+
+// NewTokenBucket returns a [TokenBucket]. It panics on a bad argument.
+func NewTokenBucket(limit int, per time.Duration, burst int) *Limiter {
+	return must(New(TokenBucket{}, Quota{limit, per, burst}))
+}
+
+// NewFixedWindow returns a [FixedWindow]. It panics on a bad argument.
+func NewFixedWindow(limit int, per time.Duration) *Limiter {
+	return must(New(FixedWindow{}, Quota{Limit: limit, Per: per}))
+}
+
+// NewSlidingWindowLog returns a [SlidingWindowLog]. It panics on a bad argument.
+func NewSlidingWindowLog(limit int, per time.Duration) *Limiter {
+	return must(New(SlidingWindowLog{}, Quota{Limit: limit, Per: per}))
+}
+
+// NewSlidingWindowCounter returns a [SlidingWindowCounter]. It panics on a bad argument.
+func NewSlidingWindowCounter(limit int, per time.Duration) *Limiter {
+	return must(New(SlidingWindowCounter{}, Quota{Limit: limit, Per: per}))
+}
+
+func must(l *Limiter, err error) *Limiter {
+	if err != nil {
+		panic(err)
+	}
+	return l
+}
+
+// Algorithm returns the limiter's algorithm.
+func (l *Limiter) Algorithm() Algorithm { return l.algorithm }
+
+// Quota returns the limiter's quota.
+func (l *Limiter) Quota() Quota { return l.quota }
+
+// Allow takes 1 if it fits, and reports whether it did.
+func (l *Limiter) Allow() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.epoch.IsZero() {
+		l.epoch = time.Now()
+	}
+	now := l.epoch.UnixNano() + int64(time.Since(l.epoch))
+	if _, v := l.algorithm.Decide(l.state, l.quota, Request{Now: now}); v.Remaining < 1 {
+		return false
+	}
+	l.state, _ = l.algorithm.Decide(l.state, l.quota, Request{Now: now, Cost: 1})
+	l.state.At = now
+	return true
+}
