@@ -1,0 +1,188 @@
+package ratelimiter
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"time"
+
+	"github.com/ratelimiter/ratelimiter/algorithms"
+	"github.com/ratelimiter/ratelimiter/internal/decide"
+)
+
+// A Bucket is one key's limiter, from [BucketLimiter.GetOrAdd]. It is a small
+// value that holds no state itself, so it is safe to keep, copy and share, even
+// while the key is evicted and comes back.
+type Bucket struct {
+	l     *BucketLimiter
+	key   string
+	quota algorithms.Quota
+}
+
+// WithQuota returns the same key under another limit, which is not remembered.
+// Past use carries over, for as long as the quota it was charged under would
+// have counted it. If q is not valid, the verbs return why.
+func (b Bucket) WithQuota(q algorithms.Quota) Bucket {
+	if b.l != nil {
+		b.quota = decide.Normal(b.l.space.Algorithm, q)
+	}
+	return b
+}
+
+// Allow takes 1 and reports whether that was allowed. Any error is a no.
+func (b Bucket) Allow() bool {
+	var r Result
+	b.observe(&r, b.ask(context.Background(), &request{verb: decide.Take, n: 1}, &r))
+	return r.Allowed
+}
+
+// Take spends n if all of it fits. A denial costs nothing and is not an error.
+func (b Bucket) Take(ctx context.Context, n int) (r Result, err error) {
+	err = b.ask(ctx, &request{verb: decide.Take, n: n}, &r)
+	b.observe(&r, err)
+	return r, err
+}
+
+// Peek tells whether a take of 1 would pass, and stores nothing. Remaining is
+// what is there now.
+func (b Bucket) Peek(ctx context.Context) (r Result, err error) {
+	err = b.ask(ctx, &request{verb: decide.Look, n: 1}, &r)
+	return r, err
+}
+
+// Block refuses everything for d. It never shortens a block, and past use goes
+// on recovering meanwhile.
+func (b Bucket) Block(ctx context.Context, d time.Duration) error {
+	if d <= 0 {
+		return b.usable(ctx)
+	}
+	return b.order(ctx, decide.Op{Verb: decide.Block, Cost: int64(d), Quota: b.quota})
+}
+
+// Reset forgets the key's use, any block, and state that is corrupt.
+func (b Bucket) Reset(ctx context.Context) error {
+	return b.order(ctx, decide.Op{Verb: decide.Reset, Quota: b.quota})
+}
+
+// A request is a take, or a look at how a take would fare.
+type request struct {
+	verb     decide.Verb
+	n        int
+	asOf     int64 // in process, the past moment as of which to take, or 0; ask sets it to the one used
+	degraded bool  // the storage has just failed this caller, who should not wait again
+}
+
+// ask is the path of every take and look. It fills in r, with a receipt if it charged.
+func (b *Bucket) ask(ctx context.Context, req *request, r *Result) error {
+	if err := b.usable(ctx); err != nil {
+		if errors.Is(err, errCloner) && req.verb == decide.Take && req.n == 1 && b.quota == b.l.space.Quota {
+			r.Allowed, err = b.l.allowClone(b.key)
+		}
+		return err
+	}
+	l := b.l
+	r.Limit, r.Per = decide.Capacity(b.quota), l.refill
+	if b.quota != l.space.Quota {
+		r.Per = decide.Refill(b.quota)
+	}
+	if req.n < 0 || req.n > r.Limit {
+		return b.refuseCost(ctx, req.n, r)
+	}
+	op := decide.Op{Verb: req.verb, Cost: int64(req.n), Quota: b.quota, At: req.asOf}
+	if b.quota == unlimited {
+		op.Cost = 0
+	}
+
+	var out decide.Outcome
+	var err error
+	if !req.degraded {
+		err = l.decide(ctx, b.key, &op, &out)
+	}
+	if req.degraded || err != nil && errors.Is(err, ErrStorage) && l.remote.policy != FailClosed {
+		r.Degraded, err = true, l.remote.degrade(b.key, &op, &out)
+	}
+	if err != nil {
+		return err
+	}
+	r.Allowed, r.Blocked = out.RetryAfter == 0, out.Blocked
+	r.Remaining, r.RetryAfter, r.ResetAfter = int(min(out.Remaining, int64(r.Limit))), out.RetryAfter, out.ResetAfter
+	if req.asOf = out.At; r.Allowed && req.verb == decide.Take {
+		r.Cost, r.At, r.ID = req.n, out.At, rand.Uint32()
+	}
+	return nil
+}
+
+// refuseCost still fills in r, so that a caller's headers tell the truth.
+func (b *Bucket) refuseCost(ctx context.Context, n int, r *Result) error {
+	if n < 0 {
+		return fmt.Errorf("%w, got %d", ErrInvalidCost, n)
+	}
+	_ = b.ask(ctx, &request{verb: decide.Look}, r) // the cost is the error that matters
+	r.Allowed, r.RetryAfter = false, 0
+	return fmt.Errorf("%w: %d is more than %d", ErrCostTooLarge, n, r.Limit)
+}
+
+// order is the path of the verbs that have no result, and so no policy to fall back on.
+func (b *Bucket) order(ctx context.Context, op decide.Op) error {
+	if err := b.usable(ctx); err != nil {
+		return err
+	}
+	l := b.l
+	defer l.waiters.wake(b.key)
+	err := l.decide(ctx, b.key, &op, new(decide.Outcome))
+	// A block or reset also holds for the part of an outage that this process rules on.
+	if r := l.remote; r != nil && op.Verb != decide.Settle && r.policy == FailLocal && (errors.Is(err, ErrStorage) || op.Verb == decide.Reset && r.standIn.Load() != nil) {
+		_ = r.degrade(b.key, &op, new(decide.Outcome)) // err is what the caller must hear of
+	}
+	return err
+}
+
+func (l *BucketLimiter) decide(ctx context.Context, key string, op *decide.Op, out *decide.Outcome) (err error) {
+	if l.local != nil {
+		return l.local.Apply(key, op, out)
+	}
+	*out, err = l.remote.decide(ctx, key, *op)
+	return err
+}
+
+var (
+	errNoLimiter = errors.New("ratelimiter: the Bucket is empty; get one from GetOrAdd")
+	errCloner    = fmt.Errorf("ratelimiter: %w: a Cloner template can only allow one call at a time", errors.ErrUnsupported)
+)
+
+// usable says why no verb can work, if none can.
+func (b *Bucket) usable(ctx context.Context) error {
+	switch {
+	case b.l == nil:
+		return errNoLimiter
+	case b.l.closed.Load():
+		return ErrClosed
+	case ctx.Err() != nil:
+		return ctx.Err()
+	case b.l.cloner != nil:
+		return errCloner
+	}
+	return b.quota.Validate()
+}
+
+func (b *Bucket) observe(r *Result, err error) {
+	if b.l != nil && b.l.onDecision != nil {
+		b.l.onDecision(b.key, *r, err)
+	}
+}
+
+func (l *BucketLimiter) allowClone(key string) (bool, error) {
+	c, err := l.local.Clone(key, l.deleteAfter)
+	if err != nil {
+		return false, err
+	}
+	c.Lock()
+	defer c.Unlock()
+	if c.Limiter == nil {
+		if c.Limiter = l.cloner.Clone(); c.Limiter == nil {
+			return false, fmt.Errorf("ratelimiter: Clone of %T returned nil", l.cloner)
+		}
+	}
+	return c.Limiter.Allow(), nil
+}

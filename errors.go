@@ -1,0 +1,33 @@
+package ratelimiter
+
+import (
+	"errors"
+
+	"github.com/ratelimiter/ratelimiter/internal/decide"
+)
+
+// A denial is a [Result], not an error. These errors mean that no decision was
+// made, and the call is refused. Match them with [errors.Is].
+var (
+	// ErrCostTooLarge is a cost that could never fit, however long one waited.
+	ErrCostTooLarge = errors.New("ratelimiter: cost exceeds capacity")
+
+	// ErrInvalidCost is a negative cost.
+	ErrInvalidCost = errors.New("ratelimiter: cost must not be negative")
+
+	// ErrStorage is an outage: the storage failed or was too slow. It wraps the cause.
+	ErrStorage = errors.New("ratelimiter: storage unavailable")
+
+	// ErrContended means that other processes kept changing the key until the timeout.
+	ErrContended = decide.ErrContended
+
+	// ErrCorrupt is stored state that is damaged, or from a newer release.
+	// [Bucket.Reset] clears it.
+	ErrCorrupt = decide.ErrCorrupt
+
+	// ErrFull is a new key for which a bounded storage has no room.
+	ErrFull = decide.ErrFull
+
+	// ErrClosed is a call on a limiter or storage after its Close.
+	ErrClosed = decide.ErrClosed
+)

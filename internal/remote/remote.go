@@ -1,0 +1,100 @@
+// Package remote decides through storages that may be slow, or never answer.
+// Their work is done on other goroutines, so a caller can always leave on time.
+package remote
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+	"time"
+
+	"github.com/ratelimiter/ratelimiter/internal/decide"
+)
+
+// ErrTimeout is the outage of a storage that took too long. It is not
+// context.DeadlineExceeded, which is kept for the caller's own deadline.
+var ErrTimeout = errors.New("no answer within the timeout")
+
+// Keys implements decide.Keys by handing calls to a storage and waiting.
+type Keys struct {
+	decide.Space
+
+	// Submit must not block. It sees to it that the call is finished, unless abandoned.
+	Submit func(*Call)
+}
+
+// A Call is a decision on its way.
+type Call struct {
+	*Keys
+	Context  context.Context // the caller's, for its values only
+	Key      string          // in its stored form
+	Op       decide.Op
+	Deadline time.Time
+
+	contended atomic.Bool
+	state     atomic.Int32
+	done      chan struct{} // closed once out and err are set
+	out       decide.Outcome
+	err       error
+}
+
+const (
+	waiting = iota
+	finished
+	timedOut
+	cancelled
+)
+
+func (k *Keys) start(ctx context.Context, storedKey string, op decide.Op) *Call {
+	c := &Call{Keys: k, Context: ctx, Key: storedKey, Op: op, Deadline: time.Now().Add(k.Timeout), done: make(chan struct{})}
+	k.Submit(c)
+	return c
+}
+
+// Decide implements decide.Keys.
+func (k *Keys) Decide(ctx context.Context, key string, op decide.Op) (decide.Outcome, error) {
+	c := k.start(ctx, k.StoredKey(key), op)
+	timer := time.NewTimer(k.Timeout)
+	defer timer.Stop()
+	select {
+	case <-c.done:
+		return c.out, c.err
+	case <-timer.C:
+		if c.state.CompareAndSwap(waiting, timedOut) {
+			return decide.Outcome{}, c.lateness()
+		}
+	case <-ctx.Done():
+		if c.state.CompareAndSwap(waiting, cancelled) {
+			return decide.Outcome{}, ctx.Err()
+		}
+	}
+	<-c.done // it finished at the same moment
+	return c.out, c.err
+}
+
+// lateness tells a storage that is busy from one that is silent.
+func (c *Call) lateness() error {
+	if c.contended.Load() {
+		return decide.ErrContended
+	}
+	return ErrTimeout
+}
+
+// Abandoned reports whether the caller has left, so that the call should not be sent.
+func (c *Call) Abandoned() bool { return c.state.Load() != waiting }
+
+// Finish answers the call, once. It may call Submit.
+func (c *Call) Finish(out decide.Outcome, err error) {
+	if errors.Is(err, context.DeadlineExceeded) {
+		err = c.lateness()
+	}
+	if c.state.CompareAndSwap(waiting, finished) {
+		c.out, c.err = out, err
+		close(c.done)
+		return
+	}
+	// A caller that cancelled did not go ahead. One that timed out may have, by the failure policy.
+	if c.state.Load() == cancelled && err == nil && c.Op.Verb == decide.Take && c.Op.Cost > 0 && out.RetryAfter == 0 {
+		c.start(c.Context, c.Key, decide.Op{Verb: decide.Settle, Cost: -c.Op.Cost, Quota: c.Op.Quota, At: out.At})
+	}
+}

@@ -1,0 +1,175 @@
+// Package testserver runs real servers on loopback for tests and benchmarks.
+package testserver
+
+import (
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// T is the part of testing.TB that is needed, so that a benchmark program can stand in.
+type T interface {
+	Helper()
+	Cleanup(func())
+	TempDir() string
+	Fatalf(format string, args ...any)
+	Skipf(format string, args ...any)
+}
+
+// Require returns the path of a program. If it is missing the test is skipped,
+// or fails when RATELIMITER_REQUIRE_SERVERS is 1.
+func Require(t T, program string) string {
+	t.Helper()
+	path, err := exec.LookPath(program)
+	if err != nil {
+		stop := t.Skipf
+		if os.Getenv("RATELIMITER_REQUIRE_SERVERS") == "1" {
+			stop = t.Fatalf
+		}
+		stop("%s is not on PATH; scripts/test.sh installs it", program)
+	}
+	return path
+}
+
+// FreeAddr returns a loopback address on which nothing listens.
+func FreeAddr(t T) string {
+	t.Helper()
+	l, err := net.Listen("tcp", "127.0.0.1:0")
+	check(t, err)
+	defer l.Close()
+	return l.Addr().String()
+}
+
+func check(t T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatalf("testserver: %v", err)
+	}
+}
+
+func port(addr string) string { return addr[strings.LastIndexByte(addr, ':')+1:] }
+
+// A Server is a running process. It is killed when the test ends.
+type Server struct {
+	Addr string
+
+	t           T
+	argv        []string
+	ping, reply string
+	cmd         *exec.Cmd
+}
+
+// Redis starts a redis-server that saves nothing, with any further arguments.
+func Redis(t T, args ...string) *Server {
+	t.Helper()
+	addr := FreeAddr(t)
+	argv := []string{Require(t, "redis-server"), "--bind", "127.0.0.1", "--port", port(addr), "--save", "", "--dir", t.TempDir()}
+	return launch(&Server{Addr: addr, t: t, argv: append(argv, args...), ping: "PING", reply: "+PONG"})
+}
+
+// Memcached starts a memcached, with any further arguments.
+func Memcached(t T, args ...string) *Server {
+	t.Helper()
+	addr := FreeAddr(t)
+	// -u is needed by root and ignored for others.
+	argv := []string{Require(t, "memcached"), "-l", "127.0.0.1", "-p", port(addr), "-U", "0", "-u", "nobody"}
+	return launch(&Server{Addr: addr, t: t, argv: append(argv, args...), ping: "version", reply: "VERSION"})
+}
+
+// RedisCluster starts three masters that share the slots evenly.
+func RedisCluster(t T) []*Server {
+	t.Helper()
+	const slots, size = 16384, 3
+	var nodes []*Server
+	for i := range size {
+		bus := FreeAddr(t)
+		node := Redis(t, "--cluster-enabled", "yes", "--cluster-port", port(bus), "--cluster-require-full-coverage", "no")
+		node.Command(fmt.Sprintf("CLUSTER ADDSLOTSRANGE %d %d", i*slots/size, (i+1)*slots/size-1))
+		node.Command(fmt.Sprintf("CLUSTER SET-CONFIG-EPOCH %d", i+1))
+		for _, other := range nodes {
+			other.Command(fmt.Sprintf("CLUSTER MEET 127.0.0.1 %s %s", port(node.Addr), port(bus)))
+		}
+		nodes = append(nodes, node)
+	}
+	for _, node := range nodes {
+		node.await("CLUSTER INFO", fmt.Sprintf("cluster_state:ok\r\ncluster_slots_assigned:%d", slots))
+	}
+	return nodes
+}
+
+func launch(s *Server) *Server {
+	s.t.Helper()
+	s.t.Cleanup(s.Kill)
+	s.Start()
+	return s
+}
+
+// Start brings back a server that was killed, empty and at the same address.
+func (s *Server) Start() {
+	s.t.Helper()
+	s.cmd = exec.Command(s.argv[0], s.argv[1:]...)
+	check(s.t, s.cmd.Start())
+	s.await(s.ping, s.reply)
+}
+
+// Kill ends the server at once.
+func (s *Server) Kill() {
+	if s.cmd != nil && s.cmd.Process != nil {
+		_ = s.cmd.Process.Kill() // fails only if it has already ended
+		_ = s.cmd.Wait()
+	}
+	s.cmd = nil
+}
+
+// Freeze stops the server, leaving its connections open.
+func (s *Server) Freeze() { s.signal("STOP") }
+
+// Thaw undoes Freeze.
+func (s *Server) Thaw() { s.signal("CONT") }
+
+func (s *Server) signal(name string) {
+	check(s.t, exec.Command("sh", "-c", "kill -"+name+" "+strconv.Itoa(s.cmd.Process.Pid)).Run())
+}
+
+// Command sends one line of the server's text protocol and returns the start of the reply.
+func (s *Server) Command(line string) string {
+	s.t.Helper()
+	reply, err := s.send(line)
+	check(s.t, err)
+	if strings.HasPrefix(reply, "-") {
+		s.t.Fatalf("testserver: %s: %s", line, reply)
+	}
+	return reply
+}
+
+func (s *Server) send(line string) (string, error) {
+	conn, err := net.DialTimeout("tcp", s.Addr, time.Second)
+	if err != nil {
+		return "", err
+	}
+	defer conn.Close()
+	_ = conn.SetDeadline(time.Now().Add(10 * time.Second)) // cannot fail on an open connection
+	if _, err := fmt.Fprintf(conn, "%s\r\n", line); err != nil {
+		return "", err
+	}
+	reply := make([]byte, 16<<10)
+	n, err := conn.Read(reply)
+	return string(reply[:n]), err
+}
+
+func (s *Server) await(line, want string) {
+	s.t.Helper()
+	for deadline := time.Now().Add(30 * time.Second); ; time.Sleep(5 * time.Millisecond) {
+		reply, err := s.send(line)
+		if strings.Contains(reply, want) {
+			return
+		}
+		if time.Now().After(deadline) {
+			s.t.Fatalf("testserver: %s did not come up: %q, %v", s.argv[0], reply, err)
+		}
+	}
+}

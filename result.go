@@ -1,0 +1,54 @@
+package ratelimiter
+
+import "time"
+
+// A Result is the answer to a take or a peek. If no call follows it, a retry
+// after RetryAfter passes, and so would Remaining more calls. A wait that time
+// alone will not end is algorithms.Never.
+type Result struct {
+	Allowed    bool
+	Limit      int           // the most that can be spent at once
+	Per        time.Duration // the time in which that much comes back
+	Remaining  int           // never negative
+	RetryAfter time.Duration // when denied: how long until the same call would pass
+	ResetAfter time.Duration // how long until the whole allowance is back
+	Blocked    bool          // denied by [Bucket.Block]
+	Degraded   bool          // decided by the failure policy, not by the storage
+
+	// The rest is the receipt that [Bucket.Settle] needs. It is zero unless
+	// this result is of a take that was charged.
+	Cost int
+	At   int64  `json:",string"` // Unix nanoseconds, by the storage's clock
+	ID   uint32 // tells apart takes of one instant
+}
+
+// Results are the answers of [TakeAll], in the order of its charges.
+type Results []Result
+
+// Strictest returns the result that binds: of the denials the one with the
+// longest wait, or else the one with least remaining. Its Allowed is the
+// verdict, and it is Degraded if any is. No results at all are an allowance.
+func (rs Results) Strictest() Result {
+	strictest, degraded := Result{Allowed: true}, false
+	for i := range rs {
+		if i == 0 || rs[i].stricterThan(&strictest) {
+			strictest = rs[i]
+		}
+		degraded = degraded || rs[i].Degraded
+	}
+	strictest.Degraded = degraded
+	return strictest
+}
+
+func (r *Result) stricterThan(other *Result) bool {
+	switch {
+	case r.Allowed != other.Allowed:
+		return other.Allowed
+	case r.RetryAfter != other.RetryAfter:
+		// A denial without a wait came with an error, and waiting will not mend it.
+		return r.RetryAfter == 0 || other.RetryAfter != 0 && r.RetryAfter > other.RetryAfter
+	case r.Remaining != other.Remaining:
+		return r.Remaining < other.Remaining
+	}
+	return r.ResetAfter > other.ResetAfter
+}

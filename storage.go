@@ -1,0 +1,21 @@
+package ratelimiter
+
+import (
+	"github.com/ratelimiter/ratelimiter/storage"
+	"github.com/ratelimiter/ratelimiter/storage/memory"
+)
+
+type (
+	// Storage is where a limiter keeps its keys: three methods, described at [storage.Storage].
+	Storage = storage.Storage
+
+	// Record is what a key holds in a [Storage].
+	Record = storage.Record
+
+	// Sweeper is a [Storage] whose expired records the janitor has to remove.
+	Sweeper = storage.Sweeper
+)
+
+// NewInMemoryStorage returns a storage in this process, with the default bound
+// on its keys. Use [memory.New] to set another.
+func NewInMemoryStorage() *memory.Storage { return memory.New(memory.Options{}) }

@@ -1,0 +1,45 @@
+// Package memory keeps limiter state in this process.
+//
+// A key is held as a seeded 104-bit digest, so its length costs nothing, and
+// for the fixed-size algorithms there is nothing for the collector to scan.
+package memory
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/ratelimiter/ratelimiter/internal/table"
+)
+
+// Options configure a [Storage]. The zero value works.
+type Options struct {
+	// MaxKeys bounds the storage; 0 means 5,000,000. To admit one more key it
+	// drops one that has used least, going by a sample, but never one that is
+	// exhausted, blocked or a live clone. When only those remain, the newcomer
+	// is refused with ErrFull.
+	MaxKeys int
+}
+
+// A Storage can serve any number of limiters, and needs no closing. Besides
+// Stats it has the methods of storage.Storage, Sweeper and Decider.
+type Storage struct{ *keyTable }
+
+type keyTable = table.Table
+
+// New returns an empty Storage. It panics if MaxKeys is negative.
+func New(opts Options) *Storage {
+	if opts.MaxKeys < 0 {
+		panic(fmt.Errorf("memory: MaxKeys must not be negative, got %d", opts.MaxKeys))
+	}
+	return &Storage{table.New(cmp.Or(opts.MaxKeys, table.DefaultMaxKeys), nil)}
+}
+
+// Stats are a Storage's counters.
+type Stats struct {
+	Keys    int // held now
+	Evicted int // dropped for room before they had recovered
+	Refused int // calls that got ErrFull
+}
+
+// Stats returns the counters. It takes no lock.
+func (s *Storage) Stats() Stats { return Stats(s.keyTable.Stats()) }
