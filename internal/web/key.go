@@ -1,0 +1,42 @@
+// Package web is the part of limiting HTTP requests that needs no particular
+// server: who the client is, how keys and paths are spelled, and what the answer
+// says. The middleware, the proxies and the service all go through it.
+package web
+
+import (
+	"strconv"
+	"strings"
+)
+
+// Join makes one key of several parts. Different lists never give the same key.
+func Join(parts ...string) string {
+	key := make([]byte, 0, 128)
+	for _, part := range parts {
+		key = AppendPart(key, part)
+	}
+	return string(key)
+}
+
+// AppendPart is one step of [Join]. A part goes behind its length, so that it
+// needs no escaping.
+func AppendPart[T string | []byte](key []byte, part T) []byte {
+	key = append(strconv.AppendInt(key, int64(len(part)), 10), ':')
+	return append(append(key, part...), ',')
+}
+
+// A client that can choose its key must not be able to spend the allowance of a
+// keyless address. So a keyless request's key begins with exactly one mark, and
+// no other does.
+const mark = "~"
+
+// Keyed returns the limiter's key for a request that has one: nearly always key itself.
+func Keyed(key string) string {
+	if strings.HasPrefix(key, mark) {
+		return mark + key
+	}
+	return key
+}
+
+// Keyless returns the limiter's key for a request that has only its
+// [Clients.Key]. It is never one that [Keyed] returns.
+func Keyless(client string) string { return mark + client }

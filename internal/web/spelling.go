@@ -1,0 +1,65 @@
+package web
+
+import (
+	"net/http"
+	"net/url"
+	"path"
+	"strconv"
+	"strings"
+)
+
+// Path gives all spellings of a decoded path, such as URL.Path, one form: rooted,
+// in lower case, without dot segments or doubled or trailing slashes. It does not
+// allocate for a path already in that form.
+func Path(decoded string) string {
+	if !strings.HasPrefix(decoded, "/") {
+		decoded = "/" + decoded
+	}
+	return path.Clean(strings.ToLower(decoded))
+}
+
+// TargetPath is [Path] for a request target as it was sent: still
+// percent-encoded, and perhaps with a query, or a scheme and a host.
+func TargetPath(target string) string {
+	target, _, _ = strings.Cut(target, "?")
+	target, _, _ = strings.Cut(target, "#")
+	if !strings.HasPrefix(target, "/") {
+		if scheme, rest, ok := strings.Cut(target, "://"); ok && !strings.Contains(scheme, "/") {
+			_, target, _ = strings.Cut(rest, "/")
+		}
+	}
+	return Path(unescape(target))
+}
+
+// unescape leaves a bad escape as it is, where [url.PathUnescape] would give up
+// and so let one stray % hide all the others.
+func unescape(s string) string {
+	if !strings.Contains(s, "%") {
+		return s
+	}
+	out := make([]byte, 0, len(s))
+	for i := 0; i < len(s); i++ {
+		c := s[i]
+		if c == '%' && i+2 < len(s) {
+			if n, err := strconv.ParseUint(s[i+1:i+3], 16, 8); err == nil {
+				c, i = byte(n), i+2
+			}
+		}
+		out = append(out, c)
+	}
+	return string(out)
+}
+
+// Host gives all spellings of a host one form: in lower case, without a port,
+// brackets or a final dot.
+func Host(host string) string {
+	return strings.ToLower(strings.TrimSuffix((&url.URL{Host: host}).Hostname(), "."))
+}
+
+// Method returns a method in upper case, and HEAD as GET, whose handler it runs.
+func Method(method string) string {
+	if method = strings.ToUpper(method); method == http.MethodHead || method == "" {
+		return http.MethodGet
+	}
+	return method
+}
