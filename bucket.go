@@ -1,10 +1,11 @@
 package ratelimiter
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
+	"math"
 	"time"
 
 	"github.com/ratelimiter/ratelimiter/algorithms"
@@ -15,33 +16,82 @@ import (
 // value that holds no state itself, so it is safe to keep, copy and share, even
 // while the key is evicted and comes back.
 type Bucket struct {
-	l     *BucketLimiter
-	key   string
-	quota algorithms.Quota
+	l      *BucketLimiter
+	key    string
+	custom algorithms.Quota // from WithQuota; a Per of 0 means there is none
 }
+
+func (b *Bucket) quota() algorithms.Quota {
+	if b.custom.Per == 0 {
+		return b.l.space.Quota
+	}
+	return b.custom
+}
+
+// missingPer stands for the Per of a quota that was given without one.
+const missingPer = math.MinInt64
 
 // WithQuota returns the same key under another limit, which is not remembered.
 // Past use carries over, for as long as the quota it was charged under would
 // have counted it. If q is not valid, the verbs return why.
 func (b Bucket) WithQuota(q algorithms.Quota) Bucket {
 	if b.l != nil {
-		b.quota = decide.Normal(b.l.space.Algorithm, q)
+		b.custom = decide.Normal(b.l.space.Algorithm, q)
+		b.custom.Per = cmp.Or(q.Per, missingPer)
 	}
 	return b
 }
 
 // Allow takes 1 and reports whether that was allowed. Any error is a no.
 func (b Bucket) Allow() bool {
-	var r Result
-	b.observe(&r, b.ask(context.Background(), &request{verb: decide.Take, n: 1}, &r))
+	if q, ok := b.direct(1); ok {
+		v, _, _, err := b.l.local.Take(b.key, q, 1)
+		return err == nil && v.RetryAfter == 0
+	}
+	r, _ := b.Take(context.Background(), 1)
 	return r.Allowed
 }
 
 // Take spends n if all of it fits. A denial costs nothing and is not an error.
 func (b Bucket) Take(ctx context.Context, n int) (r Result, err error) {
+	if q, ok := b.direct(n); ok && ctx.Err() == nil {
+		v, at, blocked, err := b.l.local.Take(b.key, q, int64(n))
+		if b.describe(&r); err == nil {
+			r.fill(v, blocked)
+			r.sign(n, at)
+		}
+		return r, err
+	}
 	err = b.ask(ctx, &request{verb: decide.Take, n: n}, &r)
 	b.observe(&r, err)
 	return r, err
+}
+
+// direct reports whether a take of n can go straight to a table in this
+// process, because ask would have nothing to refuse, fall back on or report.
+func (b *Bucket) direct(n int) (q *algorithms.Quota, ok bool) {
+	if b.l == nil {
+		return nil, false
+	}
+	capacity := int(b.l.direct.Load())
+	if b.custom.Per != 0 && capacity > 0 {
+		q, capacity = &b.custom, directCapacity(b.custom)
+	}
+	return q, 0 < n && n <= capacity
+}
+
+func directCapacity(q algorithms.Quota) int {
+	if q.Per <= unlimitedPer || q.Limit < 0 {
+		return 0
+	}
+	return decide.Capacity(q)
+}
+
+func (b *Bucket) describe(r *Result) {
+	r.Limit, r.Per = b.l.capacity, b.l.refill
+	if b.custom.Per != 0 {
+		r.Limit, r.Per = decide.Capacity(b.custom), decide.Refill(b.custom)
+	}
 }
 
 // Peek tells whether a take of 1 would pass, and stores nothing. Remaining is
@@ -57,12 +107,12 @@ func (b Bucket) Block(ctx context.Context, d time.Duration) error {
 	if d <= 0 {
 		return b.usable(ctx)
 	}
-	return b.order(ctx, decide.Op{Verb: decide.Block, Cost: int64(d), Quota: b.quota})
+	return b.order(ctx, decide.Op{Verb: decide.Block, Cost: int64(d), Quota: b.quota()})
 }
 
 // Reset forgets the key's use, any block, and state that is corrupt.
 func (b Bucket) Reset(ctx context.Context) error {
-	return b.order(ctx, decide.Op{Verb: decide.Reset, Quota: b.quota})
+	return b.order(ctx, decide.Op{Verb: decide.Reset, Quota: b.quota()})
 }
 
 // A request is a take, or a look at how a take would fare.
@@ -76,21 +126,17 @@ type request struct {
 // ask is the path of every take and look. It fills in r, with a receipt if it charged.
 func (b *Bucket) ask(ctx context.Context, req *request, r *Result) error {
 	if err := b.usable(ctx); err != nil {
-		if errors.Is(err, errCloner) && req.verb == decide.Take && req.n == 1 && b.quota == b.l.space.Quota {
+		if errors.Is(err, errCloner) && req.verb == decide.Take && req.n == 1 && b.custom.Per == 0 {
 			r.Allowed, err = b.l.allowClone(b.key)
 		}
 		return err
 	}
 	l := b.l
-	r.Limit, r.Per = decide.Capacity(b.quota), l.refill
-	if b.quota != l.space.Quota {
-		r.Per = decide.Refill(b.quota)
-	}
-	if req.n < 0 || req.n > r.Limit {
+	if b.describe(r); req.n < 0 || req.n > r.Limit {
 		return b.refuseCost(ctx, req.n, r)
 	}
-	op := decide.Op{Verb: req.verb, Cost: int64(req.n), Quota: b.quota, At: req.asOf}
-	if b.quota == unlimited {
+	op := decide.Op{Verb: req.verb, Cost: int64(req.n), Quota: b.quota(), At: req.asOf}
+	if b.quota() == unlimited {
 		op.Cost = 0
 	}
 
@@ -105,10 +151,9 @@ func (b *Bucket) ask(ctx context.Context, req *request, r *Result) error {
 	if err != nil {
 		return err
 	}
-	r.Allowed, r.Blocked = out.RetryAfter == 0, out.Blocked
-	r.Remaining, r.RetryAfter, r.ResetAfter = int(min(out.Remaining, int64(r.Limit))), out.RetryAfter, out.ResetAfter
-	if req.asOf = out.At; r.Allowed && req.verb == decide.Take {
-		r.Cost, r.At, r.ID = req.n, out.At, rand.Uint32()
+	r.fill(out.Verdict, out.Blocked)
+	if req.asOf = out.At; req.verb == decide.Take {
+		r.sign(req.n, out.At)
 	}
 	return nil
 }
@@ -162,8 +207,10 @@ func (b *Bucket) usable(ctx context.Context) error {
 		return ctx.Err()
 	case b.l.cloner != nil:
 		return errCloner
+	case b.custom.Per == missingPer:
+		return algorithms.Quota{}.Validate()
 	}
-	return b.quota.Validate()
+	return b.quota().Validate()
 }
 
 func (b *Bucket) observe(r *Result, err error) {

@@ -49,7 +49,8 @@ type Options struct {
 // A BucketLimiter gives each key its own limiter. It is safe for concurrent use.
 type BucketLimiter struct {
 	space      decide.Space
-	refill     time.Duration // of the template's quota
+	capacity   int           // of the template's quota
+	refill     time.Duration // likewise
 	onDecision func(key string, r Result, err error)
 
 	// Exactly one of these is set.
@@ -58,6 +59,10 @@ type BucketLimiter struct {
 
 	cloner      Cloner // nil unless the template is one
 	deleteAfter time.Duration
+
+	// direct is the largest cost that may skip Bucket.ask. It is 0 unless the
+	// limiter is open and local, with neither a Cloner nor OnDecision.
+	direct atomic.Int64
 
 	closed  atomic.Bool
 	life    context.Context // ends at Close
@@ -97,7 +102,7 @@ func New(template Limiter, opts Options) (*BucketLimiter, error) {
 	if opts.Storage == nil {
 		opts.Storage = NewInMemoryStorage()
 	}
-	l := &BucketLimiter{space: space, refill: decide.Refill(space.Quota), onDecision: opts.OnDecision}
+	l := &BucketLimiter{space: space, capacity: decide.Capacity(space.Quota), refill: decide.Refill(space.Quota), onDecision: opts.OnDecision}
 	l.life, l.end = context.WithCancel(context.Background())
 
 	var keys decide.Keys
@@ -114,6 +119,9 @@ func New(template Limiter, opts Options) (*BucketLimiter, error) {
 			return nil, fmt.Errorf("ratelimiter: a Cloner template cannot be kept in a storage of type %T; use memory or ristretto, or write the limiter as an algorithms.Algorithm", opts.Storage)
 		}
 		l.deleteAfter = cmp.Or(opts.DeleteAfter, time.Hour)
+	}
+	if l.local != nil && l.onDecision == nil {
+		l.direct.Store(int64(directCapacity(space.Quota)))
 	}
 	l.startJanitor(opts.Storage, cmp.Or(opts.DeleteAfter, time.Minute))
 	return l, nil
@@ -136,7 +144,7 @@ func (o *Options) validate() error {
 // GetOrAdd returns the limiter of a key, which may hold any bytes. Nothing is
 // stored until something is charged.
 func (l *BucketLimiter) GetOrAdd(key string) Bucket {
-	return Bucket{l, key, l.space.Quota}
+	return Bucket{l: l, key: key}
 }
 
 // Close stops the janitor and ends all waits. Later calls get [ErrClosed]. The
@@ -144,6 +152,7 @@ func (l *BucketLimiter) GetOrAdd(key string) Bucket {
 // limiter that is dropped without it is still collected.
 func (l *BucketLimiter) Close() error {
 	l.closed.Store(true)
+	l.direct.Store(0)
 	l.end()
 	l.janitor.stop()
 	if l.remote != nil {

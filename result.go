@@ -1,6 +1,11 @@
 package ratelimiter
 
-import "time"
+import (
+	"math/rand/v2"
+	"time"
+
+	"github.com/ratelimiter/ratelimiter/algorithms"
+)
 
 // A Result is the answer to a take or a peek. If no call follows it, a retry
 // after RetryAfter passes, and so would Remaining more calls. A wait that time
@@ -20,6 +25,18 @@ type Result struct {
 	Cost int
 	At   int64  `json:",string"` // Unix nanoseconds, by the storage's clock
 	ID   uint32 // tells apart takes of one instant
+}
+
+func (r *Result) fill(v algorithms.Verdict, blocked bool) {
+	r.Allowed, r.Blocked = v.RetryAfter == 0, blocked
+	r.Remaining, r.RetryAfter, r.ResetAfter = int(min(v.Remaining, int64(r.Limit))), v.RetryAfter, v.ResetAfter
+}
+
+// sign gives the result of a take its receipt, if it has earned one.
+func (r *Result) sign(cost int, at int64) {
+	if r.Allowed {
+		r.Cost, r.At, r.ID = cost, at, rand.Uint32()
+	}
 }
 
 // Results are the answers of [TakeAll], in the order of its charges.

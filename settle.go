@@ -37,9 +37,9 @@ func (b Bucket) Settle(ctx context.Context, taken Result, actual int) error {
 }
 
 func (b *Bucket) settle(ctx context.Context, taken *Result, actual int) error {
-	op := decide.Op{Verb: decide.Settle, Cost: int64(actual - taken.Cost), Quota: b.quota, At: taken.At}
+	op := decide.Op{Verb: decide.Settle, Cost: int64(actual - taken.Cost), Quota: b.quota(), At: taken.At}
 	switch {
-	case op.Cost == 0 || b.quota == unlimited:
+	case op.Cost == 0 || b.quota() == unlimited:
 		return nil
 	case !taken.Degraded:
 		return b.order(ctx, op)

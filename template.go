@@ -30,7 +30,9 @@ type Cloner interface {
 }
 
 // unlimited is the quota of rate.Inf, under which nothing is charged.
-var unlimited = algorithms.Quota{Limit: math.MaxInt, Per: time.Nanosecond}
+var unlimited = algorithms.Quota{Limit: math.MaxInt, Per: unlimitedPer}
+
+const unlimitedPer = time.Nanosecond
 
 // spaceOf works out the template's rule, and its identity in a storage.
 func spaceOf(template Limiter, name string) (space decide.Space, err error) {

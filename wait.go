@@ -41,7 +41,7 @@ func (b *Bucket) wait(ctx context.Context, n int, r *Result) error {
 		if err := b.ask(ctx, req, r); err != nil || r.Allowed {
 			return err
 		}
-	} else if hasDeadline || n < 0 || n > decide.Capacity(b.quota) {
+	} else if hasDeadline || n < 0 || n > decide.Capacity(b.quota()) {
 		err := b.ask(ctx, &request{verb: decide.Look, n: n}, r)
 		if r.Allowed = false; err != nil {
 			return err

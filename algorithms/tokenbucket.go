@@ -1,7 +1,6 @@
 package algorithms
 
 import (
-	"cmp"
 	"math"
 	"time"
 )
@@ -20,8 +19,11 @@ func (TokenBucket) Decide(s State, q Quota, r Request) (State, Verdict) {
 	// Aux is when the bucket was last full and Used is all that was taken since,
 	// so no fraction of a token is ever stored. Sums are in tokens times Per.
 	limit, per := int64(q.Limit), int64(q.Per)
-	size := mul(int64(cmp.Or(q.Burst, q.Limit)), per)
-	missing := missingAt(r.Now, s, q)
+	burst := int64(q.Burst)
+	if burst == 0 {
+		burst = limit
+	}
+	size, missing := mul(burst, per), mul(s.Used, per).minus(mul(r.Now-s.Aux, limit))
 	if missing.isZero() {
 		s.Used, s.Aux = 0, r.Now
 	}
@@ -41,22 +43,18 @@ func (TokenBucket) Decide(s State, q Quota, r Request) (State, Verdict) {
 		}
 	} else if r.Settles >= s.Aux {
 		s.Used = add(s.Used, r.Cost)
-		missing = missingAt(r.Now, s, q)
+		missing = missing.minus(mul(-r.Cost, per))
 	}
 	v.Remaining = size.minus(missing).div(per)
 	v.ResetAfter = time.Duration(missing.divUp(limit))
 	return s, v
 }
 
-func missingAt(now int64, s State, q Quota) wide {
-	return mul(s.Used, int64(q.Per)).minus(mul(now-s.Aux, int64(q.Limit)))
-}
-
 // Convert restates s, last charged under one quota, for another: the same
 // tokens are missing at s.At, to within a nanosecond's refill.
 func (TokenBucket) Convert(s State, from, to Quota) State {
 	limit, per := int64(to.Limit), int64(to.Per)
-	missing := missingAt(s.At, s, from)
+	missing := mul(s.Used, int64(from.Per)).minus(mul(s.At-s.Aux, int64(from.Limit)))
 	tokens := missing.divUp(int64(from.Per))
 	regained := mul(tokens, int64(from.Per)).minus(missing).div(1)
 	missing = mul(tokens, per).minus(mul(mul(regained, per).div(int64(from.Per)), 1))

@@ -44,10 +44,11 @@ func (a wide) div(d int64) int64 {
 
 // divUp is div rounding up. Zero stays zero even when d is 0.
 func (a wide) divUp(d int64) int64 {
-	if a.isZero() {
-		return 0
+	if a.hi >= uint64(d) {
+		return int64(min(a.hi|a.lo, 1)) * math.MaxInt64
 	}
-	return a.plus(wide{lo: uint64(d - 1)}).div(d)
+	q, rest := bits.Div64(a.hi, a.lo, uint64(d))
+	return int64(min(min(q, math.MaxInt64)+min(rest, 1), math.MaxInt64))
 }
 
 // add returns a+b, kept between 0 and the largest int64. a is not negative.

@@ -4,7 +4,6 @@
 package decide
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -56,7 +55,12 @@ type Keys interface {
 }
 
 // Capacity is the most that can be spent at once under a [Normal] quota.
-func Capacity(q algorithms.Quota) int { return cmp.Or(q.Burst, q.Limit) }
+func Capacity(q algorithms.Quota) int {
+	if q.Burst != 0 {
+		return q.Burst
+	}
+	return q.Limit
+}
 
 // Normal drops the burst from q if the algorithm has no use for one.
 func Normal(a algorithms.Algorithm, q algorithms.Quota) algorithms.Quota {

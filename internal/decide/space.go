@@ -3,6 +3,7 @@ package decide
 import (
 	"crypto/sha256"
 	"encoding/base64"
+	"encoding/binary"
 	"fmt"
 	"strings"
 	"time"
@@ -38,12 +39,14 @@ func label(s string) string {
 	return s[:min(len(s), 24)]
 }
 
+var builtIn = []algorithms.Algorithm{
+	algorithms.TokenBucket{}, algorithms.FixedWindow{}, algorithms.SlidingWindowLog{}, algorithms.SlidingWindowCounter{},
+}
+
 // BuiltIn returns the algorithm of a stored key, or nil if it is a user's.
 func BuiltIn(storedKey string) algorithms.Algorithm {
 	name, _, _ := strings.Cut(storedKey, ".")
-	for _, a := range [...]algorithms.Algorithm{
-		algorithms.TokenBucket{}, algorithms.FixedWindow{}, algorithms.SlidingWindowLog{}, algorithms.SlidingWindowCounter{},
-	} {
+	for _, a := range builtIn {
 		if a.Name() == name {
 			return a
 		}
@@ -52,31 +55,34 @@ func BuiltIn(storedKey string) algorithms.Algorithm {
 }
 
 // StoredKey is what a storage is given for key: at most 200 printable ASCII bytes.
-func (s *Space) StoredKey(key string) string {
-	if Readable(key) {
-		return s.Prefix + key
+func (s *Space) StoredKey(key string) string { return s.Prefix + Storable(key, new(KeyBuffer)) }
+
+// A KeyBuffer is room for the hash of a key.
+type KeyBuffer [44]byte
+
+// Storable returns key if it is short and readable, or else its SHA-256, which
+// lives in buffer so that nothing is allocated.
+func Storable(key string, buffer *KeyBuffer) string {
+	b := unsafe.Slice(unsafe.StringData(key), len(key)) // only read
+	if len(b) == 0 || len(b) <= 128 && b[0] != '#' && printable(b) {
+		return key
 	}
-	hashed := Hashed(key)
-	return s.Prefix + string(hashed[:])
+	sum := sha256.Sum256(b)
+	buffer[0] = '#'
+	base64.RawURLEncoding.Encode(buffer[1:], sum[:])
+	return unsafe.String(&buffer[0], len(buffer))
 }
 
-// Readable reports whether key is stored as it is, rather than [Hashed].
-func Readable(key string) bool {
-	if len(key) > 128 || strings.HasPrefix(key, "#") {
-		return false
+// printable reports whether every byte is from '!' to '~'.
+func printable(b []byte) bool {
+	const ones = 0x0101010101010101
+	var outside uint64 // a byte out of range sets its top bit, here or in its word
+	for ; len(b) >= 8; b = b[8:] {
+		word := binary.LittleEndian.Uint64(b)
+		outside |= word | (word + ones) | (word - '!'*ones)
 	}
-	for i := range len(key) {
-		if key[i]-'!' > '~'-'!' {
-			return false
-		}
+	for _, c := range b {
+		outside |= uint64(c | (c + 1) | (c - '!'))
 	}
-	return true
-}
-
-// Hashed stands in for a key that is not [Readable].
-func Hashed(key string) (hashed [44]byte) {
-	sum := sha256.Sum256(unsafe.Slice(unsafe.StringData(key), len(key))) // only read; a conversion would allocate
-	hashed[0] = '#'
-	base64.RawURLEncoding.Encode(hashed[1:], sum[:])
-	return hashed
+	return outside&(0x80*ones) == 0
 }

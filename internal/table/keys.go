@@ -3,7 +3,6 @@ package table
 import (
 	"context"
 	"errors"
-	"hash/maphash"
 	"math/rand/v2"
 
 	"github.com/ratelimiter/ratelimiter/algorithms"
@@ -12,16 +11,21 @@ import (
 
 // Keys is one limiter's view of a table.
 type Keys struct {
-	t       *Table
-	space   decide.Space
-	within  digest
-	canFlat bool   // whether the algorithm's rules can have numbers
-	rule    uint32 // the number of the template's
+	t         *Table
+	space     decide.Space
+	within    digest
+	fixedSize bool   // whether the algorithm is one of the three that Take calls by name
+	canFlat   bool   // whether the algorithm's rules can have numbers
+	rule      uint32 // the number of the template's
 }
 
 // Open implements storage.Decider. The result is a *Keys.
 func (t *Table) Open(space decide.Space) decide.Keys {
 	k := &Keys{t: t, space: space, within: t.space(space.Prefix), canFlat: hashable(space.Algorithm), rule: spilled}
+	switch space.Algorithm.(type) {
+	case algorithms.TokenBucket, algorithms.FixedWindow, algorithms.SlidingWindowCounter:
+		k.fixedSize = true
+	}
 	if space.Private {
 		k.within = digest{rand.Uint64(), rand.Uint64()}
 	}
@@ -37,9 +41,8 @@ func (k *Keys) Now() int64 { return k.t.now() }
 // digest agrees with the one that Load finds for the same key in its stored
 // form. Nobody can name a private space's keys, so those are taken as they are.
 func (k *Keys) digest(key string) digest {
-	if !k.space.Private && !decide.Readable(key) {
-		hashed := decide.Hashed(key)
-		return digest{maphash.Bytes(k.t.seeds[0], hashed[:]), maphash.Bytes(k.t.seeds[1], hashed[:])}.within(k.within)
+	if !k.space.Private {
+		key = decide.Storable(key, new(decide.KeyBuffer))
 	}
 	return k.t.digest(key).within(k.within)
 }
@@ -63,6 +66,10 @@ func (k *Keys) Apply(key string, op *decide.Op, out *decide.Outcome) error {
 	if now == 0 || op.Verb != decide.Take {
 		now = k.t.now()
 	}
+	return k.decide(d, op, now, out)
+}
+
+func (k *Keys) decide(d digest, op *decide.Op, now int64, out *decide.Outcome) error {
 	for {
 		if err := k.apply(d, op, now, out); err != errNoRoom { //nolint:errorlint // never wrapped
 			return err
@@ -110,7 +117,7 @@ func (k *Keys) apply(d digest, op *decide.Op, now int64, out *decide.Outcome) er
 		}
 	}
 	if op.Verb != decide.Take || !sameQuota {
-		t.loosenLocked(s)
+		t.loosenLocked(s, sl)
 	}
 	flat := e.BlockedUntil <= now && e.State == algorithms.State{At: e.State.At, Used: e.State.Used, Aux: e.State.Aux}
 	if !flat || !sameQuota || sl.rule == spilled {

@@ -36,6 +36,7 @@ type shardFields struct {
 	// fresh. A caller that read the clock before it is moved up to it.
 	lastRemoval int64
 	pinnedUntil int64 // no key here may be dropped before then
+	refusals    uint8 // counts denials, and wraps
 
 	spill []value // what does not fit in a slot
 	holes []int64 // the nil places in spill
@@ -131,7 +132,9 @@ func (s *shard) release(sl *slot) {
 
 const slotSize = int(unsafe.Sizeof(slot{}))
 
-func fits(keys, slots int) bool { return keys*16 <= slots*13 }
+// fits keeps a small shard sparse, where memory is no matter and a key that is
+// in its first slot spares a wrong guess at a branch.
+func fits(keys, slots int) bool { return keys*4 <= slots || slots >= 512 && keys*16 <= slots*13 }
 
 // slotsFor grows in steps of at most a quarter, through sizes that the allocator
 // does not round up. With fits, that keeps a key under 64 bytes.

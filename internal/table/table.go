@@ -34,7 +34,9 @@ type Table struct {
 	advisor Advisor // may be nil
 	rules   rules
 
-	_ [64]byte // keeps what follows, which is written often, off the lines above
+	_       [64]byte // the padding keeps writes off the cache lines that every take reads
+	refusal refusal
+	_       [64]byte
 
 	keys, evicted, refused atomic.Int64
 
@@ -82,7 +84,7 @@ func (t *Table) Stats() Stats {
 type digest struct{ hi, lo uint64 }
 
 func (t *Table) digest(s string) digest {
-	return digest{maphash.String(t.seeds[0], s), maphash.String(t.seeds[1], s)}
+	return digest{maphash.Comparable(t.seeds[0], s), maphash.Comparable(t.seeds[1], s)}
 }
 
 // within moves d into a limiter's own part of the table.
@@ -110,12 +112,14 @@ func (t *Table) insertLocked(s *shard, d digest) *slot {
 }
 
 func (t *Table) removeLocked(s *shard, sl *slot, now int64) {
+	t.refusal.withdraw(sl)
 	s.remove(sl)
 	s.lastRemoval = max(s.lastRemoval, now)
 	t.keys.Add(-1)
 }
 
-func (t *Table) loosenLocked(s *shard) {
+func (t *Table) loosenLocked(s *shard, sl *slot) {
 	s.pinnedUntil = 0
+	t.refusal.withdraw(sl)
 	t.loosened.Add(1)
 }

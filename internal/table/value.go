@@ -105,7 +105,7 @@ func (t *Table) tryPut(d digest, update func(s *shard, sl *slot, now int64) valu
 		}
 	}
 	s.setValue(sl, v)
-	t.loosenLocked(s)
+	t.loosenLocked(s, sl)
 	return true
 }
 
