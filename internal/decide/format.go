@@ -32,7 +32,8 @@ const (
 	StampSize = 8
 )
 
-var errDamaged = fmt.Errorf("%w: it is damaged; Reset clears it", ErrCorrupt)
+// ErrDamaged is the ErrCorrupt of a value that is no limiter's state at all.
+var ErrDamaged = fmt.Errorf("%w: it is damaged; Reset clears it", ErrCorrupt)
 
 // Encode returns e as a value with no turns.
 func (e *Entry) Encode() []byte {
@@ -94,7 +95,7 @@ func Decode(a algorithms.Algorithm, value []byte) (e Entry, replayed int, err er
 		}
 	}
 	if r.bad {
-		return Entry{}, 0, errDamaged
+		return Entry{}, 0, ErrDamaged
 	}
 	return e, replayed, nil
 }

@@ -81,10 +81,12 @@ func (w *swapper) serve(key string, l *lane) {
 				c.contended.Store(true)
 			}
 			// Stand back for about as long as the winner's next attempt takes.
-			losses++
-			pause := max(time.Since(began), 50*time.Microsecond) << min(losses-1, 3)
+			pause := max(time.Since(began), 50*time.Microsecond) << min(losses, 3)
 			time.Sleep(rand.N(min(pause, last.Timeout/8) + 1))
-			continue
+			if losses++; time.Now().Before(last.Deadline) {
+				continue
+			}
+			err = decide.ErrContended
 		}
 		for i, c := range calls {
 			c.Finish(outs[i], err)

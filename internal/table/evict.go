@@ -22,9 +22,9 @@ var (
 
 // A search is one pass over the table for a key to drop.
 type search struct {
-	now, cost   int64
-	seen        int
-	pinnedUntil int64 // of the shards that had nothing to offer
+	now, cost        int64
+	seen, unfavoured int
+	pinnedUntil      int64 // of the shards that had nothing to offer
 
 	found bool
 	best  candidate
@@ -43,9 +43,17 @@ func (c *candidate) weakerThan(other *candidate) bool {
 	return c.used < other.used || c.used == other.used && c.at < other.at
 }
 
+func (f *search) consider(c *candidate) {
+	if !c.favoured {
+		f.unfavoured++
+	}
+	if !f.found || c.weakerThan(&f.best) {
+		f.found, f.best = true, *c
+	}
+}
+
 func (f *search) done() bool {
-	light := !f.best.favoured && f.best.used <= f.cost
-	return f.found && (f.best.used <= 0 || f.seen >= largestSample || f.seen >= usualSample && light)
+	return f.found && (f.best.used <= 0 || f.seen >= largestSample || f.unfavoured >= usualSample && f.best.used <= f.cost)
 }
 
 // makeRoom tries to drop one key for a newcomer, and fails if none may go.
@@ -100,10 +108,10 @@ func (t *Table) sample(index int, f *search) {
 			c := candidate{standing: t.standing(s, sl, f.now), key: digest{sl.hi, uint64(index)<<32 | uint64(sl.lo)}}
 			pinnedUntil = min(pinnedUntil, decide.Later(f.now, c.pinned))
 			if c.pinned == 0 {
-				c.favoured = c.used > 0 && t.advisor != nil && t.advisor.Favours(sl.hi)
-				if !f.found || c.weakerThan(&f.best) {
-					f.found, f.best = true, c
+				if t.advisor != nil && c.used > 0 {
+					c.favoured, c.used = t.advisor.Favours(sl.hi), 1 // so that age decides
 				}
+				f.consider(&c)
 			}
 			if f.seen++; f.done() {
 				return
@@ -124,7 +132,7 @@ func (t *Table) drop(victim *candidate) bool {
 	if sl == nil {
 		return false
 	}
-	if st := t.standing(s, sl, now); st.pinned > 0 || st.used > victim.used {
+	if st := t.standing(s, sl, now); st.pinned > 0 || st.at != victim.at {
 		return false
 	}
 	alive := t.life(s, sl, now) > 0

@@ -16,7 +16,8 @@ const DefaultMaxKeys = 5_000_000
 // for a 256th of the work, and an empty table still takes only 32 KB.
 const shardCount = 256
 
-// An Advisor has a say in which keys a full table drops.
+// An Advisor has a say in which keys a full table drops. With one, it drops the
+// longest idle of those not favoured, rather than the least used.
 type Advisor interface {
 	// Notice is told of each use of a key. An error refuses the call.
 	Notice(hash uint64) error

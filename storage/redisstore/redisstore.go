@@ -1,0 +1,84 @@
+// Package redisstore keeps limiter state in Redis 7 or Valkey, so that one limit
+// holds across processes, with any algorithm.
+//
+// A key's value is a journal: a snapshot, then the requests since. A decision
+// appends its request and reads the value in one step, then replays it in Go.
+// Redis only orders and stamps the requests, so every process comes to the same
+// answers in one round trip, with no retry and whatever its own clock says.
+// Concurrent callers share a round trip.
+package redisstore
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/ratelimiter/ratelimiter/internal/decide"
+	"github.com/ratelimiter/ratelimiter/internal/remote"
+	"github.com/ratelimiter/ratelimiter/storage"
+)
+
+// Options configure a [Storage]. The zero value works.
+type Options struct {
+	// Prefix starts every Redis key; "" means "rl:".
+	Prefix string
+}
+
+// A Storage can serve any number of limiters, and needs no closing.
+type Storage struct {
+	client  redis.UniversalClient
+	prefix  string
+	batcher *remote.Batcher[job]
+	sharded atomic.Bool // a script may touch only one key
+}
+
+// New returns a Storage on the caller's client, which may be for a single
+// server, Sentinel, Cluster or Ring. Its timeouts and retries can stay as they
+// are: the limiter has its own timeout, and no charge is ever sent twice.
+// New does not connect, and panics if client is nil.
+func New(client redis.UniversalClient, opts Options) *Storage {
+	if client == nil {
+		panic("redisstore: client must not be nil")
+	}
+	s := &Storage{client: client, prefix: cmp.Or(opts.Prefix, "rl:")}
+	s.batcher = remote.NewBatcher(s.flush)
+	_, single := client.(*redis.Client)
+	s.sharded.Store(!single)
+	return s
+}
+
+// Open implements [storage.Decider].
+func (s *Storage) Open(space decide.Space) decide.Keys {
+	return &remote.Keys{Space: space, Submit: s.submit}
+}
+
+// Load implements [storage.Storage].
+func (s *Storage) Load(ctx context.Context, key string) (storage.Record, error) {
+	value, err := s.client.Get(ctx, s.prefix+key).Bytes()
+	switch {
+	case errors.Is(err, redis.Nil):
+		return storage.Record{}, nil
+	case err == nil && len(value) == 0, redis.HasErrorPrefix(err, "WRONGTYPE"):
+		return storage.Record{}, decide.ErrDamaged
+	}
+	return storage.Record{Value: value}, err
+}
+
+// Store implements [storage.Storage].
+func (s *Storage) Store(ctx context.Context, key string, prev storage.Record, value []byte, ttl time.Duration) (bool, error) {
+	if ttl > 0 {
+		ttl = decide.TTL(ttl)
+	}
+	swap := &run{script: swapScript, keys: []string{s.prefix + key}, args: []any{prev.Value, value, ttl.Milliseconds()}}
+	s.send(ctx, []*run{swap})
+	return swap.reply.Bool()
+}
+
+// Delete implements [storage.Storage].
+func (s *Storage) Delete(ctx context.Context, key string) error {
+	return s.client.Process(ctx, once{redis.NewCmd(ctx, "del", s.prefix+key)})
+}
