@@ -1,6 +1,7 @@
 package web
 
 import (
+	"fmt"
 	"net/http"
 	"net/url"
 	"path"
@@ -62,4 +63,12 @@ func Method(method string) string {
 		return http.MethodGet
 	}
 	return method
+}
+
+// CheckToken says so if s cannot be a method or a header's name, and so would never match.
+func CheckToken(what, s string) error {
+	if s == "" || strings.ContainsFunc(s, func(c rune) bool { return c <= ' ' || c > '~' || strings.ContainsRune(`"(),/:;<=>?@[\]{}`, c) }) {
+		return fmt.Errorf("%q is not a valid %s", s, what)
+	}
+	return nil
 }

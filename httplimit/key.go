@@ -1,0 +1,114 @@
+package httplimit
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"reflect"
+	"slices"
+	"strconv"
+
+	"github.com/ratelimiter/ratelimiter/internal/web"
+)
+
+// A KeyFunc says whose allowance a request spends. If it returns "", the request
+// is limited by its client's address, apart from every key that it can return.
+//
+// A client that can make up keys can make up allowances. So key by a header or a
+// user name only once it is verified, or beside a limit by address.
+type KeyFunc = func(*http.Request) string
+
+// Global is the same key for every request.
+func Global(*http.Request) string { return "global" }
+
+// Path is the request's path. Spellings that differ in case, escapes, dot
+// segments, or doubled or trailing slashes are one key.
+func Path(r *http.Request) string { return web.Path(r.URL.Path) }
+
+// Method is the request's method. HEAD counts as GET.
+func Method(r *http.Request) string { return web.Method(r.Method) }
+
+// Host is the request's host, in lower case and without a port.
+func Host(r *http.Request) string { return web.Host(r.Host) }
+
+// BasicAuthUser is the user name that the request claims, unverified.
+func BasicAuthUser(r *http.Request) string {
+	user, _, _ := r.BasicAuth()
+	return user
+}
+
+// Pattern keys by the pattern of mux that matches, such as "GET /users/{id}". If
+// mux is nil it is [http.Request.Pattern], which is set only inside a route.
+func Pattern(mux *http.ServeMux) KeyFunc {
+	if mux == nil {
+		return func(r *http.Request) string { return r.Pattern }
+	}
+	return func(r *http.Request) string {
+		_, pattern := mux.Handler(r)
+		return pattern
+	}
+}
+
+// Header keys by the first value of a header. It panics if name cannot be one's.
+func Header(name string) KeyFunc {
+	if name = headerName(name); name == "Host" {
+		return Host
+	}
+	return func(r *http.Request) string {
+		if values := r.Header[name]; len(values) > 0 {
+			return values[0]
+		}
+		return ""
+	}
+}
+
+func headerName(name string) string {
+	check(web.CheckToken("header name", name))
+	return http.CanonicalHeaderKey(name)
+}
+
+// ContextValue keys by what earlier middleware put in the request's context under
+// key: a string, an integer or a [fmt.Stringer]. Anything else is no key, since a
+// pointer or a struct may differ between the requests of one user.
+func ContextValue(key any) KeyFunc {
+	return func(r *http.Request) string {
+		value := r.Context().Value(key)
+		switch v := reflect.ValueOf(value); {
+		case v.Kind() == reflect.String:
+			return v.String()
+		case v.CanInt():
+			return strconv.FormatInt(v.Int(), 10)
+		case v.CanUint():
+			return strconv.FormatUint(v.Uint(), 10)
+		case v.Kind() == reflect.Pointer && v.IsNil():
+			return ""
+		}
+		if id, ok := value.(fmt.Stringer); ok {
+			return id.String()
+		}
+		return ""
+	}
+}
+
+// Combine keys by all of keys together, as [Join] writes them. A request that
+// lacks one of them has no key.
+func Combine(keys ...KeyFunc) KeyFunc {
+	if len(keys) == 0 || slices.ContainsFunc(keys, func(k KeyFunc) bool { return k == nil }) {
+		check(errors.New("a combined key needs at least one key function, and none that is nil"))
+	}
+	keys = slices.Clone(keys)
+	return func(r *http.Request) string {
+		joined := make([]byte, 0, 128)
+		for _, key := range keys {
+			part := key(r)
+			if part == "" {
+				return ""
+			}
+			joined = web.AppendPart(joined, part)
+		}
+		return string(joined)
+	}
+}
+
+// Join makes one key of several parts. Different lists never give the same key.
+func Join(parts ...string) string { return web.Join(parts...) }

@@ -1,0 +1,83 @@
+package httplimit
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/ratelimiter/ratelimiter"
+)
+
+// A lobby is where requests over the limit are held.
+type lobby struct {
+	maxWait time.Duration
+
+	mu   sync.Mutex
+	room int             // for how many more requests
+	owed map[account]int // the costs of those held
+}
+
+// hold turns a denied bill into a paid one, if that takes no more than maxWait.
+func (l *lobby) hold(ctx context.Context, b *bill) {
+	i, denial := b.strictest()
+	if b.err != nil || denial.Allowed || denial.RetryAfter > l.maxWait {
+		return
+	}
+	held, cost := b.accounts[i], b.charges[i].Cost
+	if !l.enter(held, cost, &denial) {
+		return
+	}
+	defer l.leave(held, cost)
+
+	waiting, cancel := context.WithTimeout(ctx, l.maxWait)
+	defer cancel()
+	for ; b.err == nil && !denial.Allowed; i, denial = b.strictest() {
+		b.waitFor(waiting, i)
+	}
+	if errors.Is(b.err, context.DeadlineExceeded) && !errors.Is(b.err, ratelimiter.ErrStorage) {
+		b.take(ctx) // the denial is stale by now, and Retry-After must be true
+	}
+}
+
+// waitFor queues for the charge at i, and then takes the others or gives it back.
+func (b *bill) waitFor(ctx context.Context, i int) {
+	c := b.charges[i]
+	if b.results[i], b.err = c.Bucket.WaitN(ctx, c.Cost); b.err != nil || len(b.charges) == 1 {
+		return
+	}
+	taken := b.results[i]
+	b.charges[i].Cost = 0
+	b.take(ctx)
+	if b.charges[i] = c; b.results.Strictest().Allowed {
+		b.results[i] = taken
+	} else {
+		receipt{c.Bucket, taken}.refund(ctx)
+	}
+}
+
+// enter admits no more of one key than its limit could let through in maxWait, so
+// that one client cannot fill the lobby with requests that have no hope.
+func (l *lobby) enter(a account, cost int, limit *ratelimiter.Result) bool {
+	hope := float64(limit.Limit) * (1 + float64(l.maxWait)/float64(limit.Per))
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.room == 0 || float64(l.owed[a])+float64(cost) > hope {
+		return false
+	}
+	if l.owed == nil {
+		l.owed = map[account]int{}
+	}
+	l.room--
+	l.owed[a] += cost
+	return true
+}
+
+func (l *lobby) leave(a account, cost int) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.room++
+	if l.owed[a] -= cost; l.owed[a] == 0 {
+		delete(l.owed, a)
+	}
+}

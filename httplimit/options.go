@@ -1,0 +1,161 @@
+package httplimit
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/ratelimiter/ratelimiter"
+	"github.com/ratelimiter/ratelimiter/algorithms"
+	"github.com/ratelimiter/ratelimiter/internal/web"
+)
+
+// Options configure a [Middleware]. The zero value limits every request by its
+// peer's address. The functions are called from many goroutines at once.
+type Options struct {
+	// Key says whose allowance a request spends; nil means its client's address.
+	Key KeyFunc
+
+	// Client says how to find that address. Set it if there is a proxy in front.
+	Client Client
+
+	// Cost is what a request spends; nil means 1. A cost of 0 is free, and a
+	// negative one is a 503.
+	Cost func(*http.Request) int
+
+	// Quota chooses a request's limit. The zero Quota means the limiter's own.
+	Quota func(*http.Request) algorithms.Quota
+
+	// Name stands for this limit in a [Decision] and in the [IETF] headers; ""
+	// means "default".
+	Name string
+
+	// Also are more limits. A request is charged to all of them or to none, and
+	// its headers tell of the strictest.
+	Also []Limit
+
+	// Methods, HeaderValues and BasicAuthUsers narrow the limits to the requests
+	// that are on every list given. Other requests pass untouched. Methods
+	// ignores case, counts HEAD as GET, and must not start out empty.
+	Methods        *List
+	HeaderValues   map[string]*List // by the header's name
+	BasicAuthUsers *List
+
+	// Exempt are the clients whose requests pass untouched.
+	Exempt []netip.Prefix
+
+	// Skip, unless nil, reports whether a request passes untouched.
+	Skip func(*http.Request) bool
+
+	// Count, unless nil, reports whether a response with this status counts, as a
+	// failed login does. Each request is charged first, so that parallel ones
+	// cannot slip through, and [Middleware.Handler] refunds those that do not count.
+	Count func(status int) bool
+
+	// MaxWait is how long a request over the limit may be held until it fits.
+	// MaxWaiting bounds how many are held at once; 0 means 1,000.
+	MaxWait    time.Duration
+	MaxWaiting int
+
+	// Shadow decides and reports, but refuses nobody, holds nobody and sets no
+	// header. It is for trying a limit out.
+	Shadow bool
+
+	// Headers are the limit headers to send; 0 means [Standard].
+	Headers Headers
+
+	// Status, Message and ContentType make up the answer to a request over the
+	// limit. They default to 429, its name, and plain text.
+	Status      int
+	Message     string
+	ContentType string
+
+	// OnRefused is told of each refusal, and of each that Shadow waives. If nil,
+	// log/slog gets the waived ones and the errors, at most a line a second.
+	OnRefused func(*http.Request, Decision)
+
+	// Refuse, unless nil, writes every refusal. The limit headers are already
+	// set. If it writes no status, the decision's is sent.
+	Refuse func(http.ResponseWriter, *http.Request, Decision)
+}
+
+// A Limit is one of [Options.Also]. Its fields mean what they do in [Options],
+// for this limit alone, and inherit nothing from there.
+type Limit struct {
+	Limiter *ratelimiter.BucketLimiter // not one that another of the limits uses
+	Name    string
+	Key     KeyFunc
+	Cost    func(*http.Request) int
+	Quota   func(*http.Request) algorithms.Quota
+	Skip    func(*http.Request) bool
+}
+
+// Headers are families of limit headers, which combine with |. Whichever are
+// chosen, a refusal has Retry-After if waiting can mend it.
+type Headers uint8
+
+const (
+	// Standard is RateLimit-Limit, RateLimit-Remaining and RateLimit-Reset, the
+	// last in seconds from now.
+	Standard = Headers(web.Standard)
+
+	// GitHub is X-RateLimit-Limit, -Remaining, -Used and -Reset, the last a Unix time.
+	GitHub = Headers(web.GitHub)
+
+	// IETF is RateLimit and RateLimit-Policy, as in draft-ietf-httpapi-ratelimit-headers-10.
+	IETF = Headers(web.IETF)
+
+	// Tollbooth is X-Rate-Limit-Limit, -Duration, -Request-Forwarded-For and
+	// -Request-Remote-Addr. The last shows clients the address of your proxy.
+	Tollbooth = Headers(web.Tollbooth)
+
+	// NoHeaders is none of them.
+	NoHeaders Headers = 1 << 7
+)
+
+// check panics on a mistake in how the program is put together.
+func check(err error) {
+	if err != nil {
+		panic(fmt.Errorf("httplimit: %w", err))
+	}
+}
+
+func (o *Options) validate() error {
+	switch {
+	case o.MaxWait < 0 || o.MaxWaiting < 0:
+		return fmt.Errorf("MaxWait and MaxWaiting must not be negative, got %v and %d", o.MaxWait, o.MaxWaiting)
+	case o.MaxWaiting > 0 && o.MaxWait == 0:
+		return errors.New("MaxWaiting needs MaxWait, the time for which to hold a request")
+	case o.Status != 0 && (o.Status < 200 || o.Status > 599):
+		return fmt.Errorf("the Status must be from 200 to 599, got %d", o.Status)
+	case o.Headers != NoHeaders && web.Style(o.Headers)&^web.AllStyles != 0:
+		return errors.New("the Headers must be NoHeaders, or any of Standard, GitHub, IETF and Tollbooth")
+	case slices.ContainsFunc(o.Exempt, func(p netip.Prefix) bool { return p.Bits() == 0 }):
+		return errors.New("an Exempt range of /0 would switch limiting off; to refuse nobody, set Shadow")
+	}
+	return web.CheckRanges("Exempt", o.Exempt)
+}
+
+func (o *Options) validateLimits(limits []Limit) error {
+	for i, l := range limits {
+		switch {
+		case l.Limiter == nil:
+			return errors.New("the limiter must not be nil, nor that of a Limit in Also")
+		case slices.ContainsFunc(limits[:i], func(earlier Limit) bool { return earlier.Limiter == l.Limiter }):
+			return fmt.Errorf("the Limiter of Also[%d] is already in use; each limit needs its own, or their keys would mix", i-1)
+		case isCloner(l.Limiter) && (len(limits) > 1 || cmp.Or(o.Cost != nil, o.Quota != nil, o.Count != nil, o.MaxWait > 0)):
+			return errors.New("a Cloner template cannot do Cost, Quota, Also, Count or MaxWait; use a *rate.Limiter or an *algorithms.Limiter")
+		}
+	}
+	return nil
+}
+
+// isCloner asks by settling nothing, which never reaches the storage.
+func isCloner(l *ratelimiter.BucketLimiter) bool {
+	return errors.Is(l.GetOrAdd("").Settle(context.Background(), ratelimiter.Result{}, 0), errors.ErrUnsupported)
+}
