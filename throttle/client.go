@@ -1,9 +1,11 @@
 package throttle
 
 import (
+	"context"
 	"io"
 	"net/http"
 	"net/url"
+	"sync/atomic"
 
 	"github.com/ratelimiter/ratelimiter"
 	"github.com/ratelimiter/ratelimiter/internal/pace"
@@ -14,7 +16,7 @@ import (
 // and a server's Retry-After pauses the whole client, as described at [Transport].
 //
 // Where an *http.Client is wanted, pass &c.Client: it keeps to the same rate, as
-// long as Client.Transport, which does the limiting, is left in place.
+// long as Client.Transport, which does the limiting, is left in place or wrapped.
 type HTTPClient struct {
 	http.Client
 
@@ -55,10 +57,11 @@ func (c *HTTPClient) PostForm(url string, data url.Values) (*http.Response, erro
 // limited is the embedded client, with the limit put back if it was overwritten.
 func (c *HTTPClient) limited() *http.Client {
 	client := c.Client
-	if _, intact := client.Transport.(gate); intact || client.Transport == nil {
-		client.Transport = c.Transport
+	if own := (gate{c}); client.Transport == nil {
+		client.Transport = own
+	} else if client.Transport != own {
+		client.Transport = c.around(prepaid{own, client.Transport})
 	}
-	client.Transport = c.around(client.Transport)
 	return &client
 }
 
@@ -71,7 +74,22 @@ func (c *HTTPClient) around(base http.RoundTripper) *Transport {
 type gate struct{ c *HTTPClient }
 
 func (g gate) RoundTrip(r *http.Request) (*http.Response, error) {
-	return g.c.around(g.c.Transport).RoundTrip(r)
+	t := g.c.around(g.c.Transport)
+	if used, ok := r.Context().Value(g).(*atomic.Bool); ok && !used.Swap(true) {
+		return t.send(r, t.Limiter.GetOrAdd(Global(r)))
+	}
+	return t.RoundTrip(r)
 }
 
 func (g gate) CloseIdleConnections() { g.c.around(g.c.Transport).CloseIdleConnections() }
+
+// prepaid gives a request one free pass through a gate. What took the gate's
+// place may well be a wrapper around it, and a request should not wait twice.
+type prepaid struct {
+	gate gate
+	next http.RoundTripper
+}
+
+func (p prepaid) RoundTrip(r *http.Request) (*http.Response, error) {
+	return p.next.RoundTrip(r.WithContext(context.WithValue(r.Context(), p.gate, new(atomic.Bool))))
+}

@@ -22,6 +22,9 @@ func TestEveryWayOfSendingIsLimited(t *testing.T) {
 		"Transport set":        func(c *throttle.HTTPClient, rt http.RoundTripper) { c.Transport = rt },
 		"Client.Transport set": func(c *throttle.HTTPClient, rt http.RoundTripper) { c.Client.Transport = rt },
 		"Client replaced":      func(c *throttle.HTTPClient, rt http.RoundTripper) { c.Client, c.Transport = http.Client{}, rt },
+		"Client.Transport wrapped": func(c *throttle.HTTPClient, rt http.RoundTripper) {
+			c.Client.Transport, c.Transport = roundTripFunc(c.Client.Transport.RoundTrip), rt
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -55,6 +58,25 @@ func TestEmbeddedClientSharesTheRate(t *testing.T) {
 		assert.Equal(t, seconds(0, 1, 2), network.times)
 		client.CloseIdleConnections()
 		assert.True(t, network.idleClosed)
+	})
+}
+
+func TestAWrappersRetriesWaitToo(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		network, client := newNetwork(tooMany("30")), throttle.NewHTTPClient(1) //nolint:bodyclose // it has no body
+		client.Transport = network
+		inner := client.Client.Transport
+		client.Client.Transport = roundTripFunc(func(r *http.Request) (*http.Response, error) {
+			for {
+				if resp, err := inner.RoundTrip(r); err != nil || resp.StatusCode == http.StatusOK {
+					return resp, err
+				}
+			}
+		})
+		resp, err := client.Get("http://a.test")
+		require.NoError(t, err)
+		assert.NoError(t, resp.Body.Close())
+		assert.Equal(t, seconds(0, 30), network.times)
 	})
 }
 

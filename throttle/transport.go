@@ -63,6 +63,11 @@ func (t *Transport) RoundTrip(r *http.Request) (*http.Response, error) {
 		}
 		return nil, err
 	}
+	return t.send(r, bucket)
+}
+
+// send is the rest of a round trip, once bucket has been charged.
+func (t *Transport) send(r *http.Request, bucket ratelimiter.Bucket) (*http.Response, error) {
 	resp, err := t.base().RoundTrip(r)
 	if err == nil && resp != nil && asksForPause(resp) {
 		pause := max(time.Second, retryAfter(resp.Header, cmp.Or(t.MaxBlock, time.Hour)))
