@@ -107,12 +107,12 @@ func (b Bucket) Block(ctx context.Context, d time.Duration) error {
 	if d <= 0 {
 		return b.usable(ctx)
 	}
-	return b.order(ctx, decide.Op{Verb: decide.Block, Cost: int64(d), Quota: b.quota()})
+	return b.order(ctx, decide.Op{Verb: decide.Block, Cost: int64(d)})
 }
 
 // Reset forgets the key's use, any block, and state that is corrupt.
 func (b Bucket) Reset(ctx context.Context) error {
-	return b.order(ctx, decide.Op{Verb: decide.Reset, Quota: b.quota()})
+	return b.order(ctx, decide.Op{Verb: decide.Reset})
 }
 
 // A request is a take, or a look at how a take would fare.
@@ -174,6 +174,7 @@ func (b *Bucket) order(ctx context.Context, op decide.Op) error {
 		return err
 	}
 	l := b.l
+	op.Quota = b.quota()
 	defer l.waiters.wake(b.key)
 	err := l.decide(ctx, b.key, &op, new(decide.Outcome))
 	// A block or reset also holds for the part of an outage that this process rules on.

@@ -22,7 +22,7 @@ func (b Bucket) Settle(ctx context.Context, taken Result, actual int) error {
 	if actual < 0 || taken.Cost < 0 {
 		return fmt.Errorf("%w, got %d", ErrInvalidCost, min(actual, taken.Cost))
 	}
-	if !taken.Allowed || taken.At <= 0 || actual == taken.Cost {
+	if !taken.Allowed || taken.At <= 0 {
 		return nil
 	}
 	id := receipt{taken.At, taken.ID}

@@ -1,0 +1,114 @@
+package ratelimiter_test
+
+import (
+	"context"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/time/rate"
+
+	"github.com/ratelimiter/ratelimiter"
+	"github.com/ratelimiter/ratelimiter/algorithms"
+)
+
+type waited struct {
+	took time.Duration
+	err  error
+}
+
+// queue starts a wait, and returns once it has taken its place.
+func queue(ctx context.Context, b ratelimiter.Bucket, n int) <-chan waited {
+	done, began := make(chan waited, 1), time.Now()
+	go func() {
+		_, err := b.WaitN(ctx, n)
+		done <- waited{time.Since(began), err}
+	}()
+	synctest.Wait()
+	return done
+}
+
+func TestWaitersAreServedInOrder(t *testing.T) {
+	onBothPaths(t, func(w world) {
+		b := w.bucket(rate.NewLimiter(1, 5))
+		var waits []<-chan waited
+		for _, cost := range []int{5, 5, 1, 3, 1} {
+			waits = append(waits, queue(w.Context(), b, cost))
+		}
+		for i, seconds := range []time.Duration{0, 5, 6, 9, 10} {
+			assert.Equal(w, waited{took: seconds * time.Second}, <-waits[i])
+		}
+	})
+}
+
+func TestACancelledWaitCostsNothing(t *testing.T) {
+	onBothPaths(t, func(w world) {
+		b := w.bucket(rate.NewLimiter(1, 5))
+		take(w, b, 5)
+		ctx, cancel := context.WithCancel(w.Context())
+		first, second, third := queue(ctx, b, 5), queue(ctx, b, 1), queue(w.Context(), b, 3)
+		time.Sleep(500 * ms)
+		cancel()
+		assert.Equal(w, waited{500 * ms, context.Canceled}, <-first)
+		assert.Equal(w, waited{500 * ms, context.Canceled}, <-second)
+		assert.Equal(w, waited{took: 3 * time.Second}, <-third)
+	})
+}
+
+func TestAnUnreachableDeadlineFailsAtOnce(t *testing.T) {
+	onBothPaths(t, func(w world) {
+		b := w.bucket(rate.NewLimiter(0.1, 1))
+		b.Allow()
+		ctx, cancel := context.WithTimeout(w.Context(), time.Second)
+		defer cancel()
+		alone, patient, behind := queue(ctx, b, 1), queue(w.Context(), b, 1), queue(ctx, b, 1)
+		for _, got := range []waited{<-alone, <-behind} {
+			assert.ErrorIs(w, got.err, context.DeadlineExceeded)
+			assert.Zero(w, got.took)
+		}
+		assert.ErrorIs(w, (<-queue(w.Context(), b, 200)).err, ratelimiter.ErrCostTooLarge)
+		assert.Equal(w, waited{took: 10 * time.Second}, <-patient)
+	})
+}
+
+func TestNoWaiterPassesDuringABlock(t *testing.T) {
+	onBothPaths(t, func(w world) {
+		b := w.limiter(rate.NewLimiter(1, 1), "shared").GetOrAdd("key")
+		b.Allow()
+		first, second := queue(w.Context(), b, 1), queue(w.Context(), b, 1)
+		require.NoError(w, w.limiter(rate.NewLimiter(1, 1), "shared").GetOrAdd("key").Block(w.Context(), time.Minute))
+		assert.Equal(w, waited{took: time.Minute}, <-first)
+		assert.Equal(w, waited{took: time.Minute + time.Second}, <-second)
+	})
+}
+
+func TestWaitersWakeForARefundAResetAndClose(t *testing.T) {
+	onBothPaths(t, func(w world) {
+		l := w.limiter(algorithms.NewTokenBucket(0, day, 1), "")
+		b := l.GetOrAdd("key")
+		taken := take(w, b, 1)
+		waits := []<-chan waited{queue(w.Context(), b, 1), queue(w.Context(), b, 1), queue(w.Context(), b, 1), queue(w.Context(), b, 1)}
+		time.Sleep(time.Second)
+		require.NoError(w, b.Settle(w.Context(), taken, 0))
+		time.Sleep(time.Second)
+		require.NoError(w, b.Reset(w.Context()))
+		time.Sleep(time.Second)
+		require.NoError(w, l.Close())
+		for i, want := range []waited{{time.Second, nil}, {2 * time.Second, nil}, {3 * time.Second, ratelimiter.ErrClosed}, {3 * time.Second, ratelimiter.ErrClosed}} {
+			assert.Equal(w, want, <-waits[i])
+		}
+	})
+}
+
+// On the real clock every timer is late, and yet the receipts are evenly spaced.
+func TestAWaiterTakesAsOfWhenItWasDue(t *testing.T) {
+	l := newLimiter(t, rate.NewLimiter(20, 1), ratelimiter.Options{})
+	assert.Eventually(t, func() bool { // a stall of 50 ms before the wait begins spoils a try
+		b := l.GetOrAdd(time.Now().String())
+		first := take(t, b, 1)
+		second, err := b.WaitN(t.Context(), 1)
+		return err == nil && time.Duration(second.At-first.At) == 50*ms
+	}, 10*time.Second, ms)
+}
