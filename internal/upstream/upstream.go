@@ -25,7 +25,10 @@ func New(target *url.URL) (*httputil.ReverseProxy, error) {
 	if target.Scheme != "http" && target.Scheme != "https" || target.Hostname() == "" {
 		return nil, fmt.Errorf("must be a URL like http://host:port, got %q", target.Redacted())
 	}
-	base := *target // the caller may go on to change its own
+	base := *target                         // the caller may go on to change its own
+	if !strings.HasPrefix(base.Path, "/") { // as after URL.JoinPath on a bare host
+		base.Path, base.RawPath = "/"+base.Path, "/"+base.EscapedPath()
+	}
 	return &httputil.ReverseProxy{
 		Rewrite:       func(r *httputil.ProxyRequest) { rewrite(r, &base) },
 		Transport:     newTransport(),
