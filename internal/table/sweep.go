@@ -4,6 +4,7 @@ import (
 	"context"
 	"math"
 	"runtime"
+	"slices"
 
 	"github.com/ratelimiter/ratelimiter/internal/decide"
 )
@@ -38,13 +39,18 @@ func (t *Table) sweep(s *shard) (next int64, keys int) {
 		return next, keys
 	}
 	now := t.now()
-	// Going backwards, a removal finds the expired keys after it already gone.
-	// What it moves into the gap may have come round the end, so look again.
-	for i := len(s.slots) - 1; i >= 0; i-- {
-		for sl := &s.slots[i]; sl.rule != vacant; t.removeLocked(s, sl, now) {
+	// Going backwards from a vacancy, a removal moves only keys that have been seen.
+	vacancy := slices.IndexFunc(s.slots, func(sl slot) bool { return sl.rule == vacant })
+	for _, part := range [...][]slot{s.slots[:vacancy], s.slots[vacancy:]} {
+		for i := len(part) - 1; i >= 0; i-- {
+			sl := &part[i]
+			if sl.rule == vacant {
+				continue
+			}
 			if life := t.life(s, sl, now); life > 0 {
 				next = min(next, decide.Later(now, life))
-				break
+			} else {
+				t.removeLocked(s, sl, now)
 			}
 		}
 	}

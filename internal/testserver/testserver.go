@@ -2,10 +2,12 @@
 package testserver
 
 import (
+	"cmp"
 	"fmt"
 	"net"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"time"
@@ -64,10 +66,24 @@ type Server struct {
 }
 
 // Redis starts a redis-server that saves nothing, with any further arguments.
+// RATELIMITER_REDIS can name another program, such as valkey-server.
 func Redis(t T, args ...string) *Server {
 	t.Helper()
-	addr := FreeAddr(t)
-	argv := []string{Require(t, "redis-server"), "--bind", "127.0.0.1", "--port", port(addr), "--save", "", "--dir", t.TempDir()}
+	return redisServer(t, "save \"\"", args...)
+}
+
+// Sentinel starts a sentinel that watches master under the name "main".
+func Sentinel(t T, master *Server) *Server {
+	t.Helper()
+	return redisServer(t, "sentinel monitor main 127.0.0.1 "+port(master.Addr)+" 1\nsentinel down-after-milliseconds main 500", "--sentinel")
+}
+
+func redisServer(t T, config string, args ...string) *Server {
+	t.Helper()
+	addr, dir := FreeAddr(t), t.TempDir()
+	file := filepath.Join(dir, "redis.conf")
+	check(t, os.WriteFile(file, []byte(config+"\n"), 0o600))
+	argv := []string{Require(t, cmp.Or(os.Getenv("RATELIMITER_REDIS"), "redis-server")), file, "--bind", "127.0.0.1", "--port", port(addr), "--dir", dir}
 	return launch(&Server{Addr: addr, t: t, argv: append(argv, args...), ping: "PING", reply: "+PONG"})
 }
 

@@ -1,0 +1,99 @@
+package everystorage
+
+import (
+	"bufio"
+	"context"
+	"fmt"
+	"io"
+	"log"
+	"os"
+	"os/exec"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"github.com/redis/go-redis/v9/logging"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ratelimiter/ratelimiter"
+)
+
+const racedLimit = 1500
+
+func TestMain(m *testing.M) {
+	logging.Disable()
+	if args := strings.Fields(os.Getenv("RACER")); len(args) > 0 {
+		racer(args[0], args[1:])
+		return
+	}
+	m.Run()
+}
+
+// racer makes 800 calls under each algorithm when it reads a line, and prints how many passed.
+func racer(kind string, addrs []string) {
+	s, _ := connect(kind, addrs...)
+	start := bufio.NewScanner(os.Stdin)
+	for _, a := range everyAlgorithm {
+		start.Scan()
+		passed, err := hammer(strict(s, a, racedLimit).GetOrAdd("raced"), 8, 100)
+		if err != nil {
+			log.Fatal(err)
+		}
+		fmt.Println(passed)
+	}
+}
+
+func hammer(b ratelimiter.Bucket, callers, calls int) (int, error) {
+	var passed atomic.Int64
+	var failure atomic.Pointer[error]
+	failure.Store(new(error))
+	var wg sync.WaitGroup
+	for range callers {
+		wg.Go(func() {
+			for range calls {
+				if r, err := b.Take(context.Background(), 1); err != nil {
+					failure.Store(&err)
+				} else if r.Allowed {
+					passed.Add(1)
+				}
+			}
+		})
+	}
+	wg.Wait()
+	return int(passed.Load()), *failure.Load()
+}
+
+func TestFourProcessesAdmitExactlyTheLimit(t *testing.T) {
+	for _, kind := range []string{"redis", "cluster", "memcached"} {
+		t.Run(kind, func(t *testing.T) {
+			env := append(os.Environ(), "RACER="+kind+" "+strings.Join(addrsOf(start(t, kind)), " "))
+			var starts []io.Writer
+			var counts []io.Reader
+			for range 4 {
+				cmd := exec.CommandContext(t.Context(), os.Args[0])
+				cmd.Env, cmd.Stderr = env, os.Stderr
+				in, err := cmd.StdinPipe()
+				require.NoError(t, err)
+				out, err := cmd.StdoutPipe()
+				require.NoError(t, err)
+				require.NoError(t, cmd.Start())
+				t.Cleanup(func() { _ = cmd.Wait() })
+				starts, counts = append(starts, in), append(counts, out)
+			}
+			for _, a := range everyAlgorithm {
+				_, err := fmt.Fprintln(io.MultiWriter(starts...))
+				require.NoError(t, err)
+				total := 0
+				for _, count := range counts {
+					var passed int
+					_, err := fmt.Fscanln(count, &passed)
+					require.NoError(t, err)
+					total += passed
+				}
+				assert.Equal(t, racedLimit, total, a.Name())
+			}
+		})
+	}
+}

@@ -1,0 +1,174 @@
+package memory_test
+
+import (
+	"math/rand/v2"
+	"runtime"
+	"runtime/metrics"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ratelimiter/ratelimiter"
+	"github.com/ratelimiter/ratelimiter/algorithms"
+	"github.com/ratelimiter/ratelimiter/storage/memory"
+)
+
+func limiter(t *testing.T, s ratelimiter.Storage, template ratelimiter.Limiter) (l *ratelimiter.BucketLimiter, reported *atomic.Int64) {
+	reported = new(atomic.Int64)
+	l, err := ratelimiter.New(template, ratelimiter.Options{Storage: s, OnFailure: ratelimiter.FailOpen, OnError: func(err error) {
+		assert.ErrorIs(t, err, ratelimiter.ErrFull)
+		reported.Add(1)
+	}})
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = l.Close() })
+	return l, reported
+}
+
+// flood calls once for each of so many new keys, and counts those that pass.
+func flood(l *ratelimiter.BucketLimiter, prefix string, keys int) (passed int) {
+	for i := range keys {
+		if l.GetOrAdd(prefix + strconv.Itoa(i)).Allow() {
+			passed++
+		}
+	}
+	return passed
+}
+
+func TestANewcomerIsRefusedOnlyWhileAllAreExhausted(t *testing.T) {
+	for name, wrap := range map[string]func(*memory.Storage) ratelimiter.Storage{
+		"direct":  func(s *memory.Storage) ratelimiter.Storage { return s },
+		"wrapped": func(s *memory.Storage) ratelimiter.Storage { return struct{ ratelimiter.Storage }{s} },
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				s := memory.New(memory.Options{MaxKeys: 2})
+				l, reported := limiter(t, wrap(s), algorithms.NewTokenBucket(2, time.Hour, 0))
+				spend := func(key string) (ratelimiter.Result, error) { return l.GetOrAdd(key).Take(t.Context(), 2) }
+				taken, err := spend("a")
+				require.NoError(t, err)
+				require.NoError(t, l.GetOrAdd("b").Block(t.Context(), 24*time.Hour))
+				for range 5 {
+					r, err := spend("c")
+					assert.ErrorIs(t, err, ratelimiter.ErrFull)
+					assert.False(t, r.Allowed)
+				}
+				assert.False(t, l.GetOrAdd("a").Allow())
+				assert.Equal(t, memory.Stats{Keys: 2, Refused: 5}, s.Stats())
+				assert.EqualValues(t, 5, reported.Load())
+
+				require.NoError(t, l.GetOrAdd("a").Settle(t.Context(), taken, 1))
+				_, err = spend("c")
+				assert.NoError(t, err, "a refund frees a key to go")
+				_, err = spend("d")
+				assert.ErrorIs(t, err, ratelimiter.ErrFull)
+				time.Sleep(30 * time.Minute)
+				_, err = spend("d")
+				assert.NoError(t, err, "and so does time")
+				assert.Equal(t, memory.Stats{Keys: 2, Evicted: 2, Refused: 6}, s.Stats())
+				assert.False(t, l.GetOrAdd("b").Allow())
+			})
+		})
+	}
+}
+
+func TestAFloodDropsTheKeysThatUsedLeast(t *testing.T) {
+	for _, template := range []ratelimiter.Limiter{algorithms.NewFixedWindow(5, time.Hour), algorithms.NewSlidingWindowLog(5, time.Hour)} {
+		s := memory.New(memory.Options{MaxKeys: 1000})
+		l, reported := limiter(t, s, template)
+		for range 4 {
+			flood(l, "heavy", 500)
+		}
+		var wg sync.WaitGroup
+		for _, prefix := range []string{"a", "b", "c", "d"} {
+			wg.Go(func() { assert.Equal(t, 5000, flood(l, prefix, 5000)) })
+		}
+		wg.Wait()
+		assert.Equal(t, memory.Stats{Keys: 1000, Evicted: 19_500}, s.Stats())
+		assert.EqualValues(t, 19_500, reported.Load())
+		assert.Equal(t, 500, flood(l, "heavy", 500)+flood(l, "heavy", 500))
+	}
+}
+
+// Keys come, spill, and are swept at random, so that slots shift and shards resize.
+func TestNoKeyIsLostAsTheTableChanges(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, random := memory.New(memory.Options{}), rand.New(rand.NewPCG(1, 2))
+		l, _ := limiter(t, s, algorithms.NewFixedWindow(1, time.Second))
+		until := map[string]time.Time{}
+		for round := range 30 {
+			for range []int{100, 20_000, 1000}[round%3] {
+				key, d := strconv.Itoa(random.IntN(30_000)), time.Duration(1+random.IntN(4))*time.Second
+				b := l.GetOrAdd(key).WithQuota(algorithms.Quota{Limit: 1, Per: d})
+				if _, known := until[key]; known {
+					require.False(t, b.WithQuota(algorithms.Quota{Limit: 1, Per: time.Hour}).Allow())
+					continue
+				}
+				if until[key] = time.Now().Add(d); random.IntN(4) == 0 {
+					require.NoError(t, b.Block(t.Context(), d))
+				} else {
+					require.True(t, b.Allow())
+				}
+			}
+			time.Sleep(time.Second)
+			require.NoError(t, s.Sweep(t.Context()))
+			for key, end := range until {
+				if !end.After(time.Now()) {
+					delete(until, key)
+				}
+			}
+			require.Equal(t, len(until), s.Stats().Keys)
+		}
+	})
+}
+
+func TestEachKeyCanHaveItsOwnQuota(t *testing.T) {
+	l, _ := limiter(t, memory.New(memory.Options{}), algorithms.NewFixedWindow(1, time.Hour))
+	for spent := range 2 {
+		for limit := 2; limit < 70_000; limit++ { // more than the table numbers
+			r, err := l.GetOrAdd(strconv.Itoa(limit)).WithQuota(algorithms.Quota{Limit: limit, Per: time.Hour}).Take(t.Context(), 1)
+			if err != nil || r.Remaining != limit-spent-1 {
+				require.Fail(t, "wrong result", "limit %d: %+v, %v", limit, r, err)
+			}
+		}
+	}
+}
+
+func heap() (live, scanned int) {
+	runtime.GC()
+	samples := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/gc/scan/heap:bytes"}}
+	metrics.Read(samples)
+	return int(samples[0].Value.Uint64()), int(samples[1].Value.Uint64())
+}
+
+func TestMemoryIsSmallUnscannedAndGivenBack(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		heap()
+		before, scannedBefore := heap()
+		l, _ := limiter(t, memory.New(memory.Options{}), algorithms.NewTokenBucket(5, time.Minute, 0))
+		empty, _ := heap()
+		assert.Less(t, empty-before, 64<<10)
+
+		for keys := 10_000; keys <= 250_000; keys += 10_000 {
+			flood(l, strconv.Itoa(keys)+strings.Repeat("k", 200), 10_000)
+			if live, scanned := heap(); keys >= 100_000 {
+				assert.LessOrEqual(t, live-before, 64*keys)
+				assert.Less(t, scanned-scannedBefore, 128<<10)
+			}
+		}
+		time.Sleep(2 * time.Minute)
+		synctest.Wait()
+		after, _ := heap()
+		assert.Less(t, after-before, 128<<10)
+	})
+}
+
+func TestANegativeBoundIsNamed(t *testing.T) {
+	assert.PanicsWithError(t, "memory: MaxKeys must not be negative, got -1", func() { memory.New(memory.Options{MaxKeys: -1}) })
+}
