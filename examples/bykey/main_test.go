@@ -1,0 +1,8 @@
+package main
+
+func Example() {
+	main()
+	// Output:
+	// alice made 10 calls
+	// bob made 10 calls
+}
