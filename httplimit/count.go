@@ -2,23 +2,9 @@ package httplimit
 
 import (
 	"bufio"
-	"context"
-	"io"
 	"net"
 	"net/http"
-
-	"github.com/ratelimiter/ratelimiter"
 )
-
-type receipt struct {
-	bucket ratelimiter.Bucket
-	taken  ratelimiter.Result
-}
-
-// refund leaves only an overcharge if it fails, which the limiter's OnError hears of.
-func (r receipt) refund(ctx context.Context) {
-	_ = r.bucket.Settle(context.WithoutCancel(ctx), r.taken, 0)
-}
 
 // Settle refunds r unless [Options.Count] counts the status of its response. Call
 // it after [Middleware.Admit] or [Middleware.Check]; [Middleware.Handler] does so itself.
@@ -75,12 +61,6 @@ func (w *statusWatcher) WriteHeader(status int) {
 func (w *statusWatcher) Write(p []byte) (int, error) {
 	w.begin()
 	return w.ResponseWriter.Write(p)
-}
-
-// ReadFrom keeps sendfile within reach.
-func (w *statusWatcher) ReadFrom(src io.Reader) (int64, error) {
-	w.begin()
-	return io.Copy(w.ResponseWriter, src)
 }
 
 func (w *statusWatcher) Flush() { _ = w.FlushError() }

@@ -1,11 +1,9 @@
 package httplimit
 
 import (
-	"context"
 	"errors"
 	"log/slog"
 	"net/http"
-	"slices"
 
 	"github.com/ratelimiter/ratelimiter"
 	"github.com/ratelimiter/ratelimiter/algorithms"
@@ -32,6 +30,10 @@ type Decision struct {
 	Err error
 
 	receipts []receipt // kept only for Options.Count
+
+	// ownsBody means that the request checked is the very one to be served, so
+	// that its Body may be replaced. A caller of Check may have passed a copy.
+	ownsBody bool
 }
 
 func (d *Decision) undecided() bool { return !(&web.Answer{Err: d.Err}).Decided() }
@@ -50,12 +52,10 @@ func (m *Middleware) check(r *http.Request, d *Decision) {
 			return
 		}
 	}
-	if len(m.limits) > 1 || m.opts.MaxWait > 0 || m.opts.Count != nil {
-		m.takeAll(r, d)
+	if len(m.limits) > 1 {
+		m.conclude(r, m.takeAll(r), d)
 	} else {
-		l := &m.limits[0]
-		d.Name, d.Key = l.Name, m.key(l, r)
-		d.Result, d.Err = l.bucket(d.Key, r).Take(r.Context(), l.cost(r))
+		m.takeOne(r, d)
 	}
 	if d.Result.Allowed && d.Err == nil {
 		return
@@ -78,64 +78,53 @@ func (m *Middleware) key(l *Limit, r *http.Request) string {
 	return web.Keyless(m.clients.Key(m.clients.Of(r)))
 }
 
-func (l *Limit) bucket(key string, r *http.Request) ratelimiter.Bucket {
+func (l *Limit) charge(key string, r *http.Request, c *ratelimiter.Charge) {
+	c.Bucket, c.Cost = l.Limiter.GetOrAdd(key), 1
 	if l.Quota != nil {
 		if q := l.Quota(r); q != (algorithms.Quota{}) {
-			return l.Limiter.GetOrAdd(key).WithQuota(q)
+			c.Bucket = c.Bucket.WithQuota(q)
 		}
 	}
-	return l.Limiter.GetOrAdd(key)
-}
-
-func (l *Limit) cost(r *http.Request) int {
-	if l.Cost == nil {
-		return 1
+	if l.Cost != nil {
+		c.Cost = l.Cost(r)
 	}
-	return l.Cost(r)
 }
 
-// An account is one key of one limit.
-type account struct {
-	limit *Limit
-	key   string
+// takeOne draws up a bill, which allocates, only if there is more to do.
+func (m *Middleware) takeOne(r *http.Request, d *Decision) {
+	l := &m.limits[0]
+	d.Name, d.Key = l.Name, m.key(l, r)
+	var c ratelimiter.Charge
+	l.charge(d.Key, r, &c)
+	d.Result, d.Err = c.Bucket.Take(r.Context(), c.Cost)
+	if m.opts.Count != nil || !d.Result.Allowed && m.lobby.maxWait > 0 {
+		m.conclude(r, bill{[]account{{l, d.Key}}, []ratelimiter.Charge{c}, ratelimiter.Results{d.Result}, d.Err}, d)
+	}
 }
 
-// A bill is what one request owes. Its slices run in parallel.
-type bill struct {
-	accounts []account
-	charges  []ratelimiter.Charge
-	results  ratelimiter.Results
-	err      error
-}
-
-func (b *bill) take(ctx context.Context) { b.results, b.err = ratelimiter.TakeAll(ctx, b.charges...) }
-
-// strictest returns the result that binds, and its index.
-func (b *bill) strictest() (int, ratelimiter.Result) {
-	strictest := b.results.Strictest()
-	return slices.IndexFunc(b.results, func(r ratelimiter.Result) bool {
-		r.Degraded = strictest.Degraded
-		return r == strictest
-	}), strictest
-}
-
-func (m *Middleware) takeAll(r *http.Request, d *Decision) {
-	b := bill{accounts: make([]account, 0, len(m.limits)), charges: make([]ratelimiter.Charge, 0, len(m.limits))}
+func (m *Middleware) takeAll(r *http.Request) bill {
+	b := bill{accounts: make([]account, 0, len(m.limits)), charges: make([]ratelimiter.Charge, len(m.limits))}
 	for i := range m.limits {
 		if l := &m.limits[i]; l.Skip == nil || !l.Skip(r) {
 			key := m.key(l, r)
+			l.charge(key, r, &b.charges[len(b.accounts)])
 			b.accounts = append(b.accounts, account{l, key})
-			b.charges = append(b.charges, ratelimiter.Charge{Bucket: l.bucket(key, r), Cost: l.cost(r)})
 		}
 	}
-	if b.take(r.Context()); m.opts.MaxWait > 0 && !m.opts.Shadow {
-		m.lobby.hold(r.Context(), &b)
-	}
+	b.charges = b.charges[:len(b.accounts)]
+	b.take(r.Context())
+	return b
+}
+
+// conclude holds r if that may help, and fills in d from the outcome.
+func (m *Middleware) conclude(r *http.Request, b bill, d *Decision) {
+	m.lobby.hold(r, &b, d.ownsBody)
 	i, result := b.strictest()
 	d.Name, d.Key, d.Result, d.Err = b.accounts[i].limit.Name, b.accounts[i].key, result, b.err
 	if m.opts.Count != nil && result.Allowed {
+		d.receipts = make([]receipt, len(b.charges))
 		for i, c := range b.charges {
-			d.receipts = append(d.receipts, receipt{c.Bucket, b.results[i]})
+			d.receipts[i] = receipt{c.Bucket, b.results[i]}
 		}
 	}
 }

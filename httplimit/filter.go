@@ -17,8 +17,8 @@ func (o *Options) filters(clients *web.Clients) (filters []filter) {
 	if o.Methods != nil {
 		filters = append(filters, otherMethods(o.Methods))
 	}
-	for name, values := range o.HeaderValues {
-		filters = append(filters, otherValues(headerName(name), values))
+	if len(o.HeaderValues) > 0 {
+		filters = append(filters, otherValues(o.HeaderValues))
 	}
 	if users := o.BasicAuthUsers; users != nil {
 		filters = append(filters, func(r *http.Request) bool { return !users.Contains(BasicAuthUser(r)) })
@@ -48,13 +48,25 @@ func otherMethods(methods *List) filter {
 	}
 }
 
-// otherValues looks at every line of the header, or a decoy could hide a listed value.
-func otherValues(name string, values *List) filter {
-	if values == nil {
-		check(fmt.Errorf("HeaderValues[%q] must not be nil", name))
+func otherValues(lists map[string]*List) filter {
+	type watch struct {
+		name   string
+		values *List
 	}
-	if name == "Host" { // which net/http moves out of the header
-		return func(r *http.Request) bool { return !values.Contains(Host(r)) && !values.Contains(r.Host) }
+	var watches []watch
+	for name, values := range lists {
+		if values == nil {
+			check(fmt.Errorf("HeaderValues[%q] must not be nil", name))
+		}
+		watches = append(watches, watch{headerName(name), values})
 	}
-	return func(r *http.Request) bool { return !slices.ContainsFunc(r.Header[name], values.Contains) }
+	return func(r *http.Request) bool {
+		return !slices.ContainsFunc(watches, func(w watch) bool {
+			if w.name == "Host" { // which net/http moves out of the header
+				return w.values.Contains(Host(r)) || w.values.Contains(r.Host)
+			}
+			// Every line, or a decoy could hide a listed value.
+			return slices.ContainsFunc(r.Header[w.name], w.values.Contains)
+		})
+	}
 }

@@ -3,10 +3,12 @@ package httplimit
 import (
 	"context"
 	"errors"
+	"net/http"
 	"sync"
 	"time"
 
 	"github.com/ratelimiter/ratelimiter"
+	"github.com/ratelimiter/ratelimiter/internal/web"
 )
 
 // A lobby is where requests over the limit are held.
@@ -19,9 +21,9 @@ type lobby struct {
 }
 
 // hold turns a denied bill into a paid one, if that takes no more than maxWait.
-func (l *lobby) hold(ctx context.Context, b *bill) {
+func (l *lobby) hold(r *http.Request, b *bill, ownsBody bool) {
 	i, denial := b.strictest()
-	if b.err != nil || denial.Allowed || denial.RetryAfter > l.maxWait {
+	if l.maxWait == 0 || b.err != nil || denial.Allowed || denial.RetryAfter > l.maxWait {
 		return
 	}
 	held, cost := b.accounts[i], b.charges[i].Cost
@@ -30,29 +32,16 @@ func (l *lobby) hold(ctx context.Context, b *bill) {
 	}
 	defer l.leave(held, cost)
 
-	waiting, cancel := context.WithTimeout(ctx, l.maxWait)
+	if ownsBody {
+		web.WatchHangUp(r)
+	}
+	waiting, cancel := context.WithTimeout(r.Context(), l.maxWait)
 	defer cancel()
 	for ; b.err == nil && !denial.Allowed; i, denial = b.strictest() {
 		b.waitFor(waiting, i)
 	}
 	if errors.Is(b.err, context.DeadlineExceeded) && !errors.Is(b.err, ratelimiter.ErrStorage) {
-		b.take(ctx) // the denial is stale by now, and Retry-After must be true
-	}
-}
-
-// waitFor queues for the charge at i, and then takes the others or gives it back.
-func (b *bill) waitFor(ctx context.Context, i int) {
-	c := b.charges[i]
-	if b.results[i], b.err = c.Bucket.WaitN(ctx, c.Cost); b.err != nil || len(b.charges) == 1 {
-		return
-	}
-	taken := b.results[i]
-	b.charges[i].Cost = 0
-	b.take(ctx)
-	if b.charges[i] = c; b.results.Strictest().Allowed {
-		b.results[i] = taken
-	} else {
-		receipt{c.Bucket, taken}.refund(ctx)
+		b.take(r.Context()) // the denial is stale by now, and Retry-After must be true
 	}
 }
 

@@ -35,6 +35,9 @@ func New(limiter *ratelimiter.BucketLimiter, opts Options) *Middleware {
 	opts.Status = cmp.Or(opts.Status, http.StatusTooManyRequests)
 	opts.Message = cmp.Or(opts.Message, http.StatusText(opts.Status)+"\n")
 	opts.ContentType = cmp.Or(opts.ContentType, web.PlainText)
+	if opts.Shadow {
+		opts.MaxWait = 0
+	}
 	clients := opts.Client.finder()
 	return &Middleware{
 		opts:    opts,
@@ -50,7 +53,7 @@ func New(limiter *ratelimiter.BucketLimiter, opts Options) *Middleware {
 // Handler returns next behind the limits.
 func (m *Middleware) Handler(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		var d Decision
+		d := Decision{ownsBody: true}
 		switch {
 		case !m.admit(w, r, &d):
 		case m.opts.Count != nil && d.receipts != nil:
@@ -85,7 +88,7 @@ func (m *Middleware) SetHeaders(h http.Header, r *http.Request, d Decision) {
 }
 
 func (m *Middleware) setHeaders(h http.Header, r *http.Request, d *Decision, room []string) {
-	if m.opts.Shadow || d.Name == "" {
+	if m.opts.Shadow || d.Name == "" || d.Err == nil && m.style.SetUsual(h, &d.Result, room) {
 		return
 	}
 	a := web.Answer{Result: d.Result, Err: d.Err, Policy: d.Name}

@@ -43,7 +43,7 @@ type Options struct {
 	// that are on every list given. Other requests pass untouched. Methods
 	// ignores case, counts HEAD as GET, and must not start out empty.
 	Methods        *List
-	HeaderValues   map[string]*List // by the header's name
+	HeaderValues   map[string]*List // by name; one listed value of any header is enough
 	BasicAuthUsers *List
 
 	// Exempt are the clients whose requests pass untouched.

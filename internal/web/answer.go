@@ -2,6 +2,7 @@ package web
 
 import (
 	"errors"
+	"math"
 	"net/http"
 	"time"
 
@@ -24,6 +25,11 @@ func (a *Answer) Allowed() bool { return a.Result.Allowed && a.Err == nil }
 // Decided reports whether the limit gave the answer, rather than a failure.
 func (a *Answer) Decided() bool {
 	return a.Err == nil || errors.Is(a.Err, ratelimiter.ErrCostTooLarge)
+}
+
+// hasLimit is false for a Cloner, which tells nothing of its own, and an infinite rate.
+func (a *Answer) hasLimit() bool {
+	return a.Decided() && a.Result.Per != 0 && a.Result.Limit != math.MaxInt
 }
 
 // Status is 200, 429, or 503 if there was no decision.

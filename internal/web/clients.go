@@ -47,6 +47,11 @@ func NewClients(opts ClientOptions) (*Clients, error) {
 	case strings.EqualFold(opts.Header, "Forwarded"):
 		return nil, errors.New("the Header must hold plain addresses, which Forwarded does not")
 	}
+	if opts.Header != "" {
+		if err := CheckToken("header name", opts.Header); err != nil {
+			return nil, err
+		}
+	}
 	opts.Trusted = slices.Clone(opts.Trusted)
 	opts.IPv6Bits = cmp.Or(opts.IPv6Bits, 64)
 	if opts.Header = http.CanonicalHeaderKey(cmp.Or(opts.Header, ForwardedFor)); opts.Header != ForwardedFor {
@@ -60,11 +65,15 @@ func (c *Clients) Header() string { return c.opts.Header }
 
 // Of is [Find] for net/http.
 func (c *Clients) Of(r *http.Request) Address {
-	client := Find(c, ParseAddress(r.RemoteAddr), r.Header[c.opts.Header])
-	if len(c.opts.Trusted) == 0 && !client.unsure && client.internal() && len(r.Header["X-Real-Ip"])+len(r.Header["Forwarded"]) > 0 {
-		return c.untrustedProxy(client)
+	peer := ParseAddress(r.RemoteAddr)
+	if lines := r.Header[c.opts.Header]; len(lines) > 0 {
+		return Find(c, peer, lines)
 	}
-	return client
+	// A proxy that names the client in another header than ours is still a proxy.
+	if (peer.internal() || c.trusts(peer)) && len(r.Header[ForwardedFor])+len(r.Header["X-Real-Ip"])+len(r.Header["Forwarded"]) > 0 {
+		return c.standIn(peer)
+	}
+	return peer
 }
 
 // Find returns the client of a request that came from peer with these lines of
@@ -76,7 +85,7 @@ func Find[T string | []byte](c *Clients, peer Address, lines []T) Address {
 	case c.trusts(peer):
 		return forwarded(c, peer, lines)
 	case peer.internal():
-		return c.untrustedProxy(peer)
+		return c.standIn(peer)
 	}
 	return peer
 }
@@ -92,7 +101,8 @@ func (a Address) internal() bool {
 	return a.ip.IsPrivate() || a.ip.IsLoopback() || !a.ip.IsValid()
 }
 
-func (c *Clients) untrustedProxy(peer Address) Address {
+// standIn returns a proxy in place of a client that it does not credibly name.
+func (c *Clients) standIn(peer Address) Address {
 	if len(c.opts.Trusted) == 0 && !c.warned.Load() && !c.warned.Swap(true) {
 		slog.Warn("rate limiter: forwarded requests arrive from a private address but no proxy is trusted, " +
 			"so all clients behind it share one limit; list it among the trusted proxies")
@@ -161,23 +171,17 @@ var nat64 = netip.MustParsePrefix("64:ff9b::/96")
 
 // Key names a client: "203.0.113.7", "2001:db8::/64", or "local" if it has no IP.
 func (c *Clients) Key(client Address) string {
-	if client.text != "" {
-		return client.text
-	}
-	return string(c.AppendKey(make([]byte, 0, maxEntry), client))
-}
-
-// AppendKey appends [Clients.Key] to dst.
-func (c *Clients) AppendKey(dst []byte, client Address) []byte {
 	switch ip := client.ip; {
+	case client.text != "":
+		return client.text
 	case !ip.IsValid():
-		return append(dst, "local"...)
+		return "local"
 	case ip.Is4():
-		return ip.AppendTo(dst)
+		return ip.String()
 	case nat64.Contains(ip):
 		bytes := ip.As16()
-		return netip.AddrFrom4([4]byte(bytes[12:])).AppendTo(dst)
+		return netip.AddrFrom4([4]byte(bytes[12:])).String()
 	default:
-		return netip.PrefixFrom(ip, c.opts.IPv6Bits).Masked().AppendTo(dst)
+		return string(netip.PrefixFrom(ip, c.opts.IPv6Bits).Masked().AppendTo(make([]byte, 0, maxEntry)))
 	}
 }

@@ -2,7 +2,6 @@ package web
 
 import (
 	"cmp"
-	"math"
 	"net/http"
 	"strconv"
 	"sync"
@@ -58,23 +57,18 @@ var names = [fieldCount]string{
 // stricter limit, that stays. The values are kept in room if it is long enough,
 // which saves an allocation.
 func (s Style) Set(h http.Header, a *Answer, room []string) {
+	if len(h) > 0 {
+		s = s.displace(h, a)
+	}
 	var l layout
 	text := string(s.render(&l, make([]byte, 0, 128), a))
 	if len(room) < l.n {
 		room = make([]string, l.n)
 	}
-	merge, start := len(h) > 0 && a.Allowed(), 0
-	repeated := false
+	start := uint16(0)
 	for i, f := range l.fields[:l.n] {
-		room[i], start = text[start:l.ends[i]], int(l.ends[i])
-		values := room[i : i+1 : i+1]
-		if merge && len(h[names[f]]) > 0 {
-			values, repeated = append(values, h[names[f]]...), true
-		}
-		h[names[f]] = values
-	}
-	if repeated {
-		s.KeepStrictest(h)
+		room[i], start = text[start:l.ends[i]], l.ends[i]
+		h[names[f]] = room[i : i+1 : i+1]
 	}
 }
 
@@ -117,8 +111,7 @@ func (s Style) render(l *layout, text []byte, a *Answer) []byte {
 		text = l.number(retryAfter, text, wait)
 	}
 	r := &a.Result
-	// A Cloner tells nothing of its limit, and an infinite rate has none.
-	if !a.Decided() || r.Per == 0 || r.Limit == math.MaxInt {
+	if !a.hasLimit() {
 		return text
 	}
 	if s&Standard != 0 {

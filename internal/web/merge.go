@@ -1,9 +1,7 @@
 package web
 
 import (
-	"math"
 	"net/http"
-	"slices"
 	"strconv"
 	"strings"
 )
@@ -19,50 +17,29 @@ var families = [...]struct {
 	{Tollbooth, names[tollboothLimit:retryAfter]},
 }
 
-// KeepStrictest leaves one value in each limit header of h that has several, as
-// after a reverse proxy has added its backend's to its own. In each family the
-// limit with the least remaining wins, and of equals the first.
-func (s Style) KeepStrictest(h http.Header) {
-	for i := range families {
-		family := &families[i]
-		if s&family.style == 0 {
-			continue
-		}
-		var strictest int
-		for j, name := range family.names {
-			values := h[name]
-			if len(values) < 2 {
-				continue
-			}
-			if j == 0 {
-				strictest = leastRemaining(values)
-			}
-			h[name] = []string{values[min(strictest, len(values)-1)]}
-		}
-	}
-}
-
-// Merge adds the limit headers of from to h, and keeps the strictest.
-func (s Style) Merge(h, from http.Header) {
+// displace settles each family between a and an earlier limit that has set its
+// headers in h. It deletes those that a wins, and returns them.
+func (s Style) displace(h http.Header, a *Answer) Style {
 	for _, family := range families {
-		for _, name := range family.names {
-			if s&family.style != 0 && len(from[name]) > 0 {
-				h[name] = slices.Concat(from[name], h[name])
+		earlier := h[family.names[0]]
+		switch {
+		case s&family.style == 0 || len(earlier) == 0:
+		case !a.hasLimit() || a.Allowed() && below(earlier[0], a.Result.Remaining):
+			s &^= family.style
+		default:
+			for _, name := range family.names {
+				delete(h, name)
 			}
 		}
 	}
-	s.KeepStrictest(h)
+	return s
 }
 
-func leastRemaining(values []string) (index int) {
-	least := math.Inf(1)
-	for i, value := range values {
-		if at := strings.LastIndex(value, remainingParameter); at >= 0 {
-			value, _, _ = strings.Cut(value[at+len(remainingParameter):], ";")
-		}
-		if n, err := strconv.ParseFloat(value, 64); err == nil && n < least {
-			index, least = i, n
-		}
+// below reports whether a header's value says that less than n remains.
+func below(value string, n int) bool {
+	if at := strings.LastIndex(value, remainingParameter); at >= 0 {
+		value, _, _ = strings.Cut(value[at+len(remainingParameter):], ";")
 	}
-	return index
+	remaining, err := strconv.Atoi(value)
+	return err == nil && remaining < n
 }

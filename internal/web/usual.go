@@ -1,0 +1,52 @@
+package web
+
+import (
+	"net/http"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/ratelimiter/ratelimiter"
+)
+
+// SetUsual is a short cut for [Style.Set] in the usual case: a result that came
+// without an error, in the Standard style, with small numbers, from the only
+// limiter on the route. Otherwise it does nothing and reports false.
+func (s Style) SetUsual(h http.Header, r *ratelimiter.Result, room []string) bool {
+	if s != Standard || r.Per == 0 || r.Limit > maxSmall || max(r.ResetAfter, r.RetryAfter) > maxSmall*time.Second ||
+		len(h) > 0 && h[names[standardRemaining]] != nil {
+		return false
+	}
+	if len(room) < 4 {
+		room = make([]string, 4)
+	}
+	numbers := smallNumbers()
+	room[0], room[1], room[2] = numbers.text(int64(r.Limit)), numbers.text(int64(r.Remaining)), numbers.text(seconds(r.ResetAfter))
+	h[names[standardLimit]], h[names[standardRemaining]], h[names[standardReset]] = room[0:1:1], room[1:2:2], room[2:3:3]
+	if !r.Allowed {
+		room[3] = numbers.text(max(seconds(r.RetryAfter), 1))
+		h[names[retryAfter]] = room[3:4:4]
+	}
+	return true
+}
+
+const maxSmall, smallWidth = 10_000, 5
+
+// numerals holds every number up to maxSmall, each padded to smallWidth.
+type numerals string
+
+var smallNumbers = sync.OnceValue(func() numerals {
+	var text []byte
+	for n := range maxSmall + 1 {
+		text = append(text, strconv.Itoa(10*maxSmall + n)[1:]...)
+	}
+	return numerals(text)
+})
+
+func (all numerals) text(n int64) string {
+	end, digits := (n+1)*smallWidth, int64(1)
+	for bound := int64(10); n >= bound; bound *= 10 {
+		digits++
+	}
+	return string(all[end-digits : end])
+}
