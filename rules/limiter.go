@@ -1,0 +1,146 @@
+package rules
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/ratelimiter/ratelimiter"
+	"github.com/ratelimiter/ratelimiter/internal/engine"
+)
+
+// Options configure a [Limiter]. The zero value works, in memory.
+type Options struct {
+	// Storage holds the usage; nil means a new memory storage. Whoever made it closes it.
+	Storage ratelimiter.Storage
+
+	// Name keeps these rules apart from others in the Storage. Limiters and
+	// services with the same Name, or none, share the rules that they have in common.
+	Name string
+
+	// User says who sent a request, for limitsUser; "" is nobody, who is limited
+	// by address. If nil, the X-User-ID header is believed.
+	User func(*http.Request) string
+
+	// Timeout and OnError are as in [ratelimiter.Options].
+	Timeout time.Duration
+	OnError func(error)
+
+	// OnDecision, unless nil, hears from each rule that was charged or that
+	// refused, on the request's goroutine.
+	OnDecision func(Decision)
+}
+
+// A Decision is what one rule made of one request.
+type Decision struct {
+	Rule   string
+	Shadow bool // the request went on, whatever the Result
+	Result ratelimiter.Result
+	Err    error // why there was no result
+}
+
+// A Limiter enforces a [Set]. It is safe for concurrent use.
+type Limiter struct {
+	engine *engine.Engine
+	user   func(*http.Request) string
+
+	mu      sync.Mutex
+	set     *Set
+	wrapped map[string]bool // the names given to Rule
+}
+
+var errNilSet = errors.New("rules: the Set must not be nil; Load makes one")
+
+// New returns a Limiter that enforces set.
+func New(set *Set, opts Options) (*Limiter, error) {
+	if set == nil {
+		return nil, errNilSet
+	}
+	var onDecision func(engine.Decision)
+	if opts.OnDecision != nil {
+		onDecision = func(d engine.Decision) { opts.OnDecision(Decision(d)) }
+	}
+	e, err := engine.New(&set.file, ratelimiter.Options{Storage: opts.Storage, Name: opts.Name, Timeout: opts.Timeout, OnError: opts.OnError}, onDecision)
+	if err != nil {
+		return nil, err
+	}
+	return &Limiter{engine: e, user: opts.User, set: set, wrapped: map[string]bool{}}, nil
+}
+
+// Handler applies every rule that matches a request. It answers a refusal with
+// 429, or 503 if there was no decision, and sets the strictest rule's
+// RateLimit-Limit, RateLimit-Remaining and RateLimit-Reset.
+func (l *Limiter) Handler(next http.Handler) http.Handler { return l.wrap("", "", next) }
+
+// A Kind is a section of a rule file.
+type Kind string
+
+// The kinds of rule.
+const (
+	Routes     Kind = "routes"
+	LimitsAPI  Kind = "limitsAPI"
+	LimitsUser Kind = "limitsUser"
+	LimitsIP   Kind = "limitsIp"
+)
+
+// Kind is [Limiter.Handler] for the rules of one kind, of which the file need
+// not have any. It panics if kind is not one of the constants.
+func (l *Limiter) Kind(kind Kind, next http.Handler) http.Handler {
+	if !slices.Contains([]Kind{Routes, LimitsAPI, LimitsUser, LimitsIP}, kind) {
+		panic(fmt.Errorf("rules: unknown Kind %q; use Routes, LimitsAPI, LimitsUser or LimitsIP", kind))
+	}
+	return l.wrap(kind, "", next)
+}
+
+// Rule is [Limiter.Handler] for the one rule of that name. The rule's route and
+// host are not matched, since the request has found its handler; its methods are.
+func (l *Limiter) Rule(name string, next http.Handler) (http.Handler, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if !slices.Contains(l.set.Names(), name) {
+		return nil, fmt.Errorf("rules: no rule is named %q; Set.Names lists them", name)
+	}
+	l.wrapped[name] = true
+	return l.wrap("", name, next), nil
+}
+
+func (l *Limiter) wrap(kind Kind, rule string, next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		req := engine.RequestOf(r)
+		req.Section, req.Rule = string(kind), rule
+		if l.user != nil {
+			req.User = func() string { return l.user(r) }
+		}
+		if answer := l.engine.Decide(r.Context(), &req); engine.Admit(w, &answer) {
+			next.ServeHTTP(w, r)
+		}
+	})
+}
+
+// Update replaces the rules while serving. A rule keeps its usage if it keeps
+// its name, algorithm and interval. A set is refused if it lacks a rule that was
+// given to [Limiter.Rule], whose handler would be left without a limit.
+func (l *Limiter) Update(set *Set) error {
+	if set == nil {
+		return errNilSet
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	names := set.Names()
+	for name := range l.wrapped {
+		if !slices.Contains(names, name) {
+			return fmt.Errorf("rules: a handler is wrapped in the rule %q, which the new set lacks", name)
+		}
+	}
+	err := l.engine.Update(&set.file)
+	if err == nil {
+		l.set = set
+	}
+	return err
+}
+
+// Close ends the background work. Requests that match a rule then get 503.
+func (l *Limiter) Close() error { return l.engine.Close() }

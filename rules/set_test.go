@@ -1,0 +1,234 @@
+package rules_test
+
+import (
+	"bytes"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/santhosh-tekuri/jsonschema/v6"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/text/encoding/unicode"
+
+	"github.com/ratelimiter/ratelimiter/rules"
+)
+
+func parse(t testing.TB, text string) *rules.Set {
+	t.Helper()
+	set, err := rules.Parse("rules.json", []byte(text))
+	require.NoError(t, err, text)
+	return set
+}
+
+func sample(t testing.TB, name string) string {
+	t.Helper()
+	text, err := os.ReadFile(filepath.Join("testdata", name))
+	require.NoError(t, err)
+	return strings.ReplaceAll(string(text), "\r\n", "\n")
+}
+
+var samples = []string{"routes", "limits", "full"}
+
+func TestSamplesInPlainWords(t *testing.T) {
+	for _, name := range samples {
+		set, err := rules.Load(filepath.Join("testdata", name+".json"))
+		require.NoError(t, err)
+		assert.Equal(t, sample(t, name+".txt"), set.String())
+	}
+}
+
+func TestFilesAsPeopleSaveThem(t *testing.T) {
+	utf16 := func(order unicode.Endianness) func(string) string {
+		return func(s string) string {
+			s, err := unicode.UTF16(order, unicode.UseBOM).NewEncoder().String(s)
+			require.NoError(t, err)
+			return s
+		}
+	}
+	for way, save := range map[string]func(string) string{
+		"byte-order mark": func(s string) string { return "\uFEFF" + s },
+		"UTF-16 LE":       utf16(unicode.LittleEndian),
+		"UTF-16 BE":       utf16(unicode.BigEndian),
+		"CRLF":            strings.NewReplacer("\n", "\r\n").Replace,
+		"comments": func(s string) string {
+			return "/* it's [ours] */" + strings.ReplaceAll(s, "\n", " // \"{\n") + "// end"
+		},
+		"trailing commas": strings.NewReplacer(" }", ", }", "}\n  ]", "},\n  ]").Replace,
+		"letter case":     strings.NewReplacer(`"limit"`, `"LIMIT"`, "routes", "Routes", "POST", "post", "X-Api-Key", "x-api-key", `"ip"`, `"IP"`, "minutes", "Minutes").Replace,
+		"separators":      strings.NewReplacer("TokenBucket", "token_bucket", "SlidingWindow", "sliding-window-", "onFailure", "on_failure", "FixedWindowCounter", "fixed window").Replace,
+		"quoted":          strings.NewReplacer(": 5,", `: "5",`, ": 3,", `: " 3",`, "true", `"TRUE"`).Replace,
+		"numbers":         strings.NewReplacer("2000,", "2e3,", ": 70,", ": 70.0,").Replace,
+		"other spellings": strings.NewReplacer("limitsIp", "limitByIp", `["POST"]`, `"POST"`, `"10.0.0.0/8"`, `"::ffff:10.1.0.0/104"`).Replace,
+		"null":            strings.NewReplacer(`"limit": 3,`, `"limit": 3, "burst": null,`).Replace,
+	} {
+		changed := false
+		for _, name := range samples {
+			clean := sample(t, name+".json")
+			changed = changed || save(clean) != clean
+			assert.Equal(t, sample(t, name+".txt"), parse(t, save(clean)).String(), "%s, %s", name, way)
+		}
+		assert.True(t, changed, way)
+	}
+}
+
+func TestLengthsOfTime(t *testing.T) {
+	for text, want := range map[string]string{
+		"90s": "90 seconds", "1h30m": "90 minutes", "1d": "day", "15 minutes": "15 minutes", "1 hour 30 min": "90 minutes",
+		"1.5H": "90 minutes", "0.1s": "100 milliseconds", "500ms": "500 milliseconds", "2w": "2 weeks", "5\u00a0s": "5 seconds",
+	} {
+		set := parse(t, fmt.Sprintf(`{"routes": [{"route": "/", "limit": 1, "interval": %q}]}`, text))
+		assert.Contains(t, set.String(), "1 per "+want+" for", text)
+	}
+	for _, unit := range []string{"milliseconds", "seconds", "minutes", "hours", "days"} {
+		set := parse(t, fmt.Sprintf(`{"limitsIp": {"limit": 1, "window": 2, "unit": %q}}`, unit))
+		assert.Contains(t, set.String(), "1 per 2 "+unit)
+	}
+}
+
+func TestErrorsGiveTheFileTheLineAndTheRemedy(t *testing.T) {
+	const ok = `"route": "/", "limit": 1, "interval": "1s"`
+	inRoute := map[string]string{
+		ok + `, "limt": 2`:                                                     `unknown field "limt"; the fields here are name, route,`,
+		ok + `, "Limit": 2`:                                                    "limit is given twice; remove one",
+		ok + `, "algorithm": "Leaky"`:                                          `unknown algorithm "Leaky"; use one of TokenBucket,`,
+		ok + `, "algorithm": "SlidingWindowLog", "burst": 2`:                   "only a TokenBucket has a burst",
+		ok + `, "burst": 0`:                                                    "burst must be at least 1",
+		ok + `, "methods": ["PSOT"]`:                                           `unknown method "PSOT"`,
+		ok + `, "methods": []`:                                                 "methods is empty",
+		ok + `, "key": "cookie:id"`:                                            `unknown key "cookie:id"; use "ip"`,
+		ok + `, "key": "header:"`:                                              "unknown key",
+		ok + `, "host": "*.example.com"`:                                       "is not a host",
+		ok + `, "host": "https://example.com"`:                                 "is not a host",
+		ok + `, "shadow": "maybe"`:                                             "use one of false, true",
+		ok + `, "name": "a\nb"`:                                                "invisible character U+000A",
+		`"route": "/a\u200b", "limit": 1, "interval": "1s"`:                    "invisible character U+200B",
+		ok + `, "block": 60`:                                                   "no unit",
+		ok + ", \"name\": \"caf\xe9\"":                                         "save the file as UTF-8",
+		ok + `, "overrides": {"s3cret": {}}`:                                   "limit is missing",
+		ok + `, "overrides": {"s3cret": 5}`:                                    "an override must be an object",
+		ok + `, "key": "ip", "overrides": {"s3cret": {}}`:                      "must be for one address",
+		ok + `, "key": "global", "overrides": {"s3cret": {}}`:                  "no overrides",
+		ok + `, "overrides": {"s3cret": {"limit": 1}, "s3cret": {"limit": 2}}`: "two overrides",
+		`"route": "/", "interval": "1s"`:                                       `limit is missing; add it, as in "limit": 10`,
+		`"route": "/", "limit": 1`:                                             "interval is missing",
+		`"limit": 1, "interval": "1s"`:                                         "route is missing",
+		`"route": "/", "limit": 1, "interval": 30`:                             `no unit; write it like "30s"`,
+		`"route": "/", "limit": 1, "interval": "1h30"`:                         "no unit",
+		`"route": "/", "limit": 1, "interval": "1M"`:                           "minutes or months",
+		`"route": "/", "limit": 1, "interval": "1 month"`:                      `unknown unit "month"`,
+		`"route": "/", "limit": 1, "interval": "0s"`:                           "out of range",
+		`"route": "/", "limit": 1, "interval": "999999d"`:                      "out of range",
+		`"route": "/", "limit": 1, "interval": "-1s"`:                          "not a length of time",
+		`"route": "/", "limit": -1, "interval": "1s"`:                          "limit must be a whole number",
+		`"route": "/", "limit": 1.5, "interval": "1s"`:                         "limit must be a whole number",
+		`"route": "/", "limit": "1.000", "interval": "1s"`:                     "plain digits",
+		`"route": "/", "limit": 1e99, "interval": "1s"`:                        "limit must be a whole number",
+		`"route": "api", "limit": 1, "interval": "1s"`:                         `must begin with "/"`,
+		`"route": "/a/*/b", "limit": 1, "interval": "1s"`:                      "* may only be the last segment",
+		`"route": "/a*", "limit": 1, "interval": "1s"`:                         "end with /*",
+		`"route": "/a/:id", "limit": 1, "interval": "1s"`:                      "write {name}",
+		`"route": "/a/{rest...}", "limit": 1, "interval": "1s"`:                "end with /*",
+		`"route": "/a?b=1", "limit": 1, "interval": "1s"`:                      "only the path is matched",
+		`"route": "/a/../b", "limit": 1, "interval": "1s"`:                     "names nothing",
+		`"route": "/" "limit": 1`:                                              "check the quotes, commas and brackets",
+	}
+	cases := map[string]string{
+		`"routes": [{"name": "a", ` + ok + `}, {"name": "a", ` + ok + `}]`: `two rules are named "a", this and the one on line 2`,
+		`"routes": [{` + ok + `}, {` + ok + `}]`:                           "give each its own name",
+		`"routes": [null]`:                                                 "has a null",
+		`"routes": ["/a"]`:                                                 "must be an object",
+		`"routes": ` + strings.Repeat(`["]",`, 1<<16):                      "nested more than 32 deep",
+		`"onFailure": "ignore"`:                                            "use one of local, open, closed",
+		`"exempt": ["10.0.0.0/33"]`:                                        "not an address or a range",
+		`"limitsIp": {}, "limitByIp": {}`:                                  "two spellings of one field",
+		`"limitsIp": {"limit": 1, "window": 1}`:                            "unit is missing",
+		`"limitsIp": {"limit": 1, "window": "1m", "unit": "hours"}`:        "window must be a number",
+		`"limitsIp": {"limit": 1, "window": 1, "unit": "fortnights"}`:      "unknown unit",
+		`"limitsAPI": [{"identifier": "http://u:s3cret@h/a"}]`:             "identifier must be a whole URL",
+		`"limitsAPI": [{"identifier": "search"}]`:                          "identifier must be a whole URL",
+	}
+	for fields, want := range inRoute {
+		cases[`"routes": [{`+fields+`}]`] = want
+	}
+	for fields, want := range cases {
+		_, err := rules.Parse("my.json", []byte("{\n"+fields+"\n}"))
+		require.ErrorContains(t, err, want)
+		assert.Regexp(t, `^my.json: line 2\b`, err.Error())
+		assert.NotContains(t, err.Error(), "s3cret")
+	}
+}
+
+func TestUnusableFiles(t *testing.T) {
+	for text, want := range map[string]string{
+		" \n":                              "the file is empty",
+		"[]":                               "the file must be an object",
+		"null":                             "the file must be an object",
+		"{} {}":                            "line 1",
+		"{}" + strings.Repeat(" ", 16<<20): "larger than 16 MB",
+	} {
+		_, err := rules.Parse("my.json", []byte(text))
+		assert.ErrorContains(t, err, want)
+	}
+	_, err := rules.Load(filepath.Join(t.TempDir(), "absent.json"))
+	assert.ErrorIs(t, err, fs.ErrNotExist)
+}
+
+func TestUnnamedRulesAreNamedAfterWhatTheyCover(t *testing.T) {
+	assert.Equal(t, []string{"/a per 1 second", "/a per 1 day", "GET,POST example.com/a/{}/* by header:X-Key"}, parse(t, `{"routes": [
+		{"route": "/a", "limit": 1, "interval": "1s"},
+		{"route": "/A/", "limit": 1, "interval": "1d"},
+		{"route": "/a/{id}/*", "methods": ["POST", "HEAD"], "host": "Example.com", "key": "header:x-key", "limit": 1, "interval": "1s"}
+	]}`).Names())
+}
+
+func TestSchemaAgreesWithTheLoader(t *testing.T) {
+	schema, err := jsonschema.NewCompiler().Compile("schema.json")
+	require.NoError(t, err)
+	agree := func(text string, valid bool) {
+		doc, err := jsonschema.UnmarshalJSON(strings.NewReader(text))
+		require.NoError(t, err)
+		assert.Equal(t, valid, schema.Validate(doc) == nil, text)
+		_, err = rules.Parse("rules.json", []byte(text))
+		assert.Equal(t, valid, err == nil, text)
+	}
+	for _, name := range samples {
+		text := sample(t, name+".json")
+		agree(text, true)
+		agree(strings.Replace(text, "{", `{"$schema": "schema.json",`, 1), true)
+		for _, field := range []string{`"limits": 1, "limit":`, `"burst":`, `"limit": -`} {
+			agree(strings.Replace(text, `"limit": `, field, 1), false)
+		}
+	}
+	agree(strings.Replace(sample(t, "routes.json"), "30s", "30", 1), false)
+	agree(strings.Replace(sample(t, "routes.json"), "30s", "1h 15 minutes", 1), true)
+	agree(strings.Replace(sample(t, "limits.json"), "limitsIp", "limitByIp", 1), true)
+}
+
+// FuzzParse checks that a file is either refused by name, or can be enforced.
+func FuzzParse(f *testing.F) {
+	for _, name := range samples {
+		f.Add([]byte(sample(f, name+".json")))
+	}
+	f.Fuzz(func(t *testing.T, data []byte) {
+		before := bytes.Clone(data)
+		set, err := rules.Parse("my.json", data)
+		require.Equal(t, before, data)
+		if err != nil {
+			require.True(t, strings.HasPrefix(err.Error(), "my.json: "), err)
+			return
+		}
+		require.NotEmpty(t, set.String())
+		limiter, err := rules.New(set, rules.Options{})
+		require.NoError(t, err)
+		defer limiter.Close()
+		for _, name := range set.Names() {
+			handler, err := limiter.Rule(name, backend)
+			require.NoError(t, err)
+			require.Contains(t, []int{200, 429}, send(handler, "GET /").Code)
+		}
+	})
+}
