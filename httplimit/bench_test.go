@@ -67,6 +67,22 @@ func TestAtMostThreeAllocations(t *testing.T) {
 	}
 }
 
+func BenchmarkBills(b *testing.B) {
+	for name, opts := range map[string]httplimit.Options{
+		"two limits": {Also: []httplimit.Limit{{Limiter: perMinute(b, 1e9), Key: httplimit.Global}}},
+		"refunded":   {Count: failedLogin},
+	} {
+		b.Run(name, func(b *testing.B) {
+			h, w, r := httplimit.New(perMinute(b, 1e9), opts).Handler(ok), sink{}, request()
+			b.ReportAllocs()
+			for b.Loop() {
+				clear(w)
+				h.ServeHTTP(w, r)
+			}
+		})
+	}
+}
+
 func BenchmarkHandler(b *testing.B) {
 	for i, path := range hotPaths {
 		b.Run(path.name, func(b *testing.B) {
