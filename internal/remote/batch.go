@@ -1,6 +1,7 @@
 package remote
 
 import (
+	"runtime"
 	"sync"
 	"time"
 )
@@ -111,7 +112,9 @@ func (b *Batcher[T]) work() {
 		for b.coming--; b.due; b.mu.Lock() {
 			batch := b.takeLocked()
 			b.mu.Unlock()
-			b.flush(batch)
+			if b.flush(batch); len(batch) > 1 {
+				runtime.Gosched() // lets the callers just answered join the next batch
+			}
 		}
 		if b.workers > usualWorkers || !b.restLocked(bored) {
 			b.workers--

@@ -5,6 +5,7 @@ package remote
 import (
 	"context"
 	"errors"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -21,6 +22,14 @@ type Keys struct {
 
 	// Submit must not block. It sees to it that the call is finished, unless abandoned.
 	Submit func(*Call)
+
+	bells sync.Pool // making one costs as much as all else in a call
+}
+
+// A bell is what a caller waits on.
+type bell struct {
+	done    chan struct{} // gets one signal, once the call's out and err are set
+	timeout *time.Timer
 }
 
 // A Call is a decision on its way.
@@ -33,7 +42,7 @@ type Call struct {
 
 	contended atomic.Bool
 	state     atomic.Int32
-	done      chan struct{} // closed once out and err are set
+	done      chan<- struct{}
 	out       decide.Outcome
 	err       error
 }
@@ -45,21 +54,27 @@ const (
 	cancelled
 )
 
-func (k *Keys) start(ctx context.Context, storedKey string, op decide.Op) *Call {
-	c := &Call{Keys: k, Context: ctx, Key: storedKey, Op: op, Deadline: time.Now().Add(k.Timeout), done: make(chan struct{})}
+func (k *Keys) start(ctx context.Context, storedKey string, op decide.Op, done chan<- struct{}) *Call {
+	c := &Call{Keys: k, Context: ctx, Key: storedKey, Op: op, Deadline: time.Now().Add(k.Timeout), done: done}
 	k.Submit(c)
 	return c
 }
 
 // Decide implements decide.Keys.
 func (k *Keys) Decide(ctx context.Context, key string, op decide.Op) (decide.Outcome, error) {
-	c := k.start(ctx, k.StoredKey(key), op)
-	timer := time.NewTimer(k.Timeout)
-	defer timer.Stop()
+	b, _ := k.bells.Get().(*bell)
+	if b == nil {
+		b = &bell{make(chan struct{}, 1), time.NewTimer(k.Timeout)}
+	}
+	defer k.bells.Put(b)
+	b.timeout.Reset(k.Timeout)
+	defer b.timeout.Stop()
+
+	c := k.start(ctx, k.StoredKey(key), op, b.done)
 	select {
-	case <-c.done:
+	case <-b.done:
 		return c.out, c.err
-	case <-timer.C:
+	case <-b.timeout.C:
 		if c.state.CompareAndSwap(waiting, timedOut) {
 			return decide.Outcome{}, c.lateness()
 		}
@@ -68,7 +83,7 @@ func (k *Keys) Decide(ctx context.Context, key string, op decide.Op) (decide.Out
 			return decide.Outcome{}, ctx.Err()
 		}
 	}
-	<-c.done // it finished at the same moment
+	<-b.done // it finished at the same moment
 	return c.out, c.err
 }
 
@@ -90,11 +105,11 @@ func (c *Call) Finish(out decide.Outcome, err error) {
 	}
 	if c.state.CompareAndSwap(waiting, finished) {
 		c.out, c.err = out, err
-		close(c.done)
+		c.done <- struct{}{}
 		return
 	}
 	// A caller that cancelled did not go ahead. One that timed out may have, by the failure policy.
 	if c.state.Load() == cancelled && err == nil && c.Op.Verb == decide.Take && c.Op.Cost > 0 && out.RetryAfter == 0 {
-		c.start(c.Context, c.Key, decide.Op{Verb: decide.Settle, Cost: -c.Op.Cost, Quota: c.Op.Quota, At: out.At})
+		c.start(c.Context, c.Key, decide.Op{Verb: decide.Settle, Cost: -c.Op.Cost, Quota: c.Op.Quota, At: out.At}, make(chan struct{}, 1))
 	}
 }

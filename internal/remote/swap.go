@@ -119,7 +119,7 @@ func (w *swapper) attempt(ctx context.Context, calls []*Call, outs []decide.Outc
 // guard runs a user's code on a goroutine of ours, where a panic would end the
 // process, and keeps the key, which may be a secret, out of its error.
 func (w *swapper) guard(c *Call, deadline time.Time, f func(context.Context) error) (err error) {
-	ctx, cancel := context.WithDeadline(context.WithoutCancel(c.Context), deadline)
+	ctx, cancel := context.WithDeadline(context.WithValue(context.WithoutCancel(c.Context), detached{}, true), deadline)
 	defer cancel()
 	defer func() {
 		if p := recover(); p != nil {
@@ -130,6 +130,28 @@ func (w *swapper) guard(c *Call, deadline time.Time, f func(context.Context) err
 		}
 	}()
 	return f(ctx)
+}
+
+// detached marks the context of work on which no caller's goroutine waits.
+type detached struct{}
+
+// Within gives a deadline to a call that takes none, and leaves it to run on.
+// Under a limiter it just makes the call, since the caller can leave anyway.
+func Within(ctx context.Context, call func() error) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	if ctx.Value(detached{}) != nil {
+		return call()
+	}
+	done := make(chan error, 1)
+	go func() { done <- call() }()
+	select {
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
 }
 
 type redacted struct {

@@ -15,6 +15,7 @@ import (
 	"fmt"
 	"math"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/bradfitz/gomemcache/memcache"
@@ -35,7 +36,9 @@ type Options struct {
 type Storage struct {
 	client *memcache.Client
 	prefix string
-	reads  *remote.Batcher[*read]
+
+	reads   *remote.Batcher[*read]
+	readers atomic.Int32 // one alone has nobody to share a get with
 }
 
 // New returns a Storage on the caller's client, of one server or several. It
@@ -81,21 +84,28 @@ func (s *Storage) getMany(reads []*read) {
 // it keeps this long, or fails, asks its own server alone.
 const sharedGetPatience = 25 * time.Millisecond
 
-func (s *Storage) get(ctx context.Context, key string) (*memcache.Item, error) {
+func (s *Storage) getShared(ctx context.Context, key string) (item *memcache.Item, known bool) {
 	r := &read{key, make(chan *memcache.Item, 1)}
 	s.reads.Add(r)
 	timer := time.NewTimer(sharedGetPatience)
 	defer timer.Stop()
 	select {
-	case item, known := <-r.done:
-		if known {
-			return item, nil
-		}
+	case item, known = <-r.done:
 	case <-timer.C:
 	case <-ctx.Done():
 	}
+	return item, known
+}
+
+func (s *Storage) get(ctx context.Context, key string) (*memcache.Item, error) {
+	defer s.readers.Add(-1)
+	if s.readers.Add(1) > 1 {
+		if item, known := s.getShared(ctx, key); known {
+			return item, nil
+		}
+	}
 	var item *memcache.Item
-	switch err := within(ctx, func() (err error) { item, err = s.client.Get(key); return err }); {
+	switch err := remote.Within(ctx, func() (err error) { item, err = s.client.Get(key); return err }); {
 	case err == nil:
 		return item, nil
 	case errors.Is(err, memcache.ErrCacheMiss):
@@ -123,7 +133,7 @@ func (s *Storage) Load(ctx context.Context, key string) (storage.Record, error) 
 // Store implements [storage.Storage].
 func (s *Storage) Store(ctx context.Context, key string, prev storage.Record, value []byte, ttl time.Duration) (bool, error) {
 	item := &memcache.Item{Key: s.prefix + key, Value: bytes.Clone(value), CasID: prev.Version, Expiration: expiration(ttl)}
-	err := within(ctx, func() error {
+	err := remote.Within(ctx, func() error {
 		if prev.Version == 0 {
 			return s.client.Add(item)
 		}
@@ -137,7 +147,7 @@ func (s *Storage) Store(ctx context.Context, key string, prev storage.Record, va
 
 // Delete implements [storage.Storage].
 func (s *Storage) Delete(ctx context.Context, key string) error {
-	if err := within(ctx, func() error { return s.client.Delete(s.prefix + key) }); !errors.Is(err, memcache.ErrCacheMiss) {
+	if err := remote.Within(ctx, func() error { return s.client.Delete(s.prefix + key) }); !errors.Is(err, memcache.ErrCacheMiss) {
 		return err
 	}
 	return nil
@@ -158,20 +168,4 @@ func expiration(ttl time.Duration) int32 {
 		return int32(at)
 	}
 	return 0
-}
-
-// within gives a deadline to a client that takes none. The call itself goes on
-// until the client's own Timeout.
-func within(ctx context.Context, call func() error) error {
-	if err := ctx.Err(); err != nil {
-		return err
-	}
-	done := make(chan error, 1)
-	go func() { done <- call() }()
-	select {
-	case err := <-done:
-		return err
-	case <-ctx.Done():
-		return ctx.Err()
-	}
 }
