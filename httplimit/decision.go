@@ -96,7 +96,11 @@ func (m *Middleware) takeOne(r *http.Request, d *Decision) {
 	d.Name, d.Key = l.Name, m.key(l, r)
 	var c ratelimiter.Charge
 	l.charge(d.Key, r, &c)
-	d.Result, d.Err = c.Bucket.Take(r.Context(), c.Cost)
+	if m.lobby.holds(account{l, d.Key}) {
+		d.Result, d.Err = behind(r.Context(), c)
+	} else {
+		d.Result, d.Err = c.Bucket.Take(r.Context(), c.Cost)
+	}
 	if m.opts.Count != nil || !d.Result.Allowed && m.lobby.maxWait > 0 {
 		m.conclude(r, bill{[]account{{l, d.Key}}, []ratelimiter.Charge{c}, ratelimiter.Results{d.Result}, d.Err}, d)
 	}

@@ -45,6 +45,26 @@ func (l *lobby) hold(r *http.Request, b *bill, ownsBody bool) {
 	}
 }
 
+func (l *lobby) holds(a account) bool {
+	if l.maxWait == 0 {
+		return false
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.owed[a] > 0
+}
+
+// behind stands for a take by a request that comes after held ones. What room
+// there is belongs to them: were it taken, they could starve.
+func behind(ctx context.Context, c ratelimiter.Charge) (ratelimiter.Result, error) {
+	r, err := c.Bucket.Peek(ctx)
+	if err == nil && (c.Cost <= 0 || c.Cost > r.Limit) { // it needs no room, or none would do
+		return c.Bucket.Take(ctx, c.Cost)
+	}
+	r.Allowed, r.Remaining, r.RetryAfter = false, 0, max(r.RetryAfter, time.Nanosecond)
+	return r, err
+}
+
 // enter admits no more of one key than its limit could let through in maxWait, so
 // that one client cannot fill the lobby with requests that have no hope.
 func (l *lobby) enter(a account, cost int, limit *ratelimiter.Result) bool {

@@ -51,6 +51,16 @@ func TestHeldRequestsGoInOrder(t *testing.T) {
 	})
 }
 
+// A small request would fit at once, and a stream of them would starve the large one.
+func TestNewcomersDoNotOvertake(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		limiter := limiterOf(t, algorithms.NewTokenBucket(1, second, 3), ratelimiter.Options{})
+		h := httplimit.New(limiter, httplimit.Options{MaxWait: time.Hour, MaxWaiting: 2, Cost: costHeader}).Handler(ok)
+		assert.Equal(t, []outcome{{200, 0}, {200, 2 * second}, {200, 3 * second}, {429, 0}, {200, 0}, {429, 0}},
+			inTurn(h, cost(2), cost(3), cost(1), cost(1), cost(0), cost(4)))
+	})
+}
+
 func TestAHopelessRequestIsNotHeld(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		h := httplimit.New(perMinute(t, 1), httplimit.Options{MaxWait: time.Minute - 1, Cost: costHeader}).Handler(ok)
