@@ -117,6 +117,7 @@ func TestTheStricterLimitIsReported(t *testing.T) {
 		"unreadable":       {nine, http.Header{"Ratelimit-Remaining": {"-1"}}, nine},
 		"other family":     {nine, github, both},
 		"lists":            {list5, list3, list3},
+		"odd policy name":  {list5, http.Header{"Ratelimit": {`"tier 1 \";r=0,";r=9`}}, list5},
 		"no remainder":     {tollbooth, http.Header{"X-Rate-Limit-Limit": {"7"}}, tollbooth},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -155,15 +155,13 @@ func (l *layout) ietf(text []byte, a *Answer) []byte {
 	}
 	text = l.end(ietfPolicy, text)
 
-	text = strconv.AppendInt(append(appendQuoted(text, policy), remainingParameter...), min(int64(r.Remaining), maxInteger), 10)
+	text = strconv.AppendInt(append(appendQuoted(text, policy), ";r="...), min(int64(r.Remaining), maxInteger), 10)
 	// Retry-After must not be earlier than t.
 	if more := cmp.Or(r.RetryAfter, r.ResetAfter); more != algorithms.Never {
 		text = strconv.AppendInt(append(text, ";t="...), seconds(more), 10)
 	}
 	return l.end(ietfState, text)
 }
-
-const remainingParameter = ";r="
 
 // tollbooth gives the limit as a rate a second, as that library does.
 func (l *layout) tollbooth(text []byte, a *Answer) []byte {

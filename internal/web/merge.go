@@ -1,7 +1,10 @@
 package web
 
 import (
+	"math"
 	"net/http"
+	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -24,7 +27,7 @@ func (s Style) displace(h http.Header, a *Answer) Style {
 		earlier := h[family.names[0]]
 		switch {
 		case s&family.style == 0 || len(earlier) == 0:
-		case !a.hasLimit() || a.Allowed() && below(earlier[0], a.Result.Remaining):
+		case !a.hasLimit() || a.Allowed() && remaining(earlier) < uint64(a.Result.Remaining):
 			s &^= family.style
 		default:
 			for _, name := range family.names {
@@ -35,11 +38,51 @@ func (s Style) displace(h http.Header, a *Answer) Style {
 	return s
 }
 
-// below reports whether a header's value says that less than n remains.
-func below(value string, n int) bool {
-	if at := strings.LastIndex(value, remainingParameter); at >= 0 {
-		value, _, _ = strings.Cut(value[at+len(remainingParameter):], ";")
+// ExtractLimits moves the limit headers out of h. It returns nil if there are none.
+func ExtractLimits(h http.Header) (limits http.Header) {
+	for _, name := range names[:retryAfter] {
+		if values, ok := h[name]; ok {
+			if limits == nil {
+				limits = http.Header{}
+			}
+			limits[name] = values
+			delete(h, name)
+		}
 	}
-	remaining, err := strconv.Atoi(value)
-	return err == nil && remaining < n
+	return limits
+}
+
+// RestoreLimits puts each family of limits back in h, unless h has since come to
+// tell of a stricter limit. A family is never mixed from the two.
+func RestoreLimits(h, limits http.Header) {
+	extracted := func(name string) bool { return limits[name] != nil }
+	for _, family := range families {
+		if first := family.names[0]; !slices.ContainsFunc(family.names, extracted) || remaining(h[first]) < remaining(limits[first]) {
+			continue
+		}
+		for _, name := range family.names {
+			if delete(h, name); extracted(name) {
+				h[name] = limits[name]
+			}
+		}
+	}
+}
+
+var quoted = regexp.MustCompile(`"(\\.|[^"\\])*"`)
+
+// remaining is the least that a header's lines report, as numbers or as the r
+// parameters of a RateLimit list. Where they say nothing, there is no bound.
+func remaining(lines []string) uint64 {
+	least := uint64(math.MaxUint64)
+	for _, line := range lines {
+		if strings.Contains(line, `"`) { // a policy's name may hold anything
+			line = quoted.ReplaceAllLiteralString(line, "")
+		}
+		for field := range strings.FieldsFuncSeq(line, func(c rune) bool { return c == ',' || c == ';' || c == ' ' }) {
+			if n, err := strconv.ParseUint(strings.TrimPrefix(field, "r="), 10, 64); err == nil {
+				least = min(least, n)
+			}
+		}
+	}
+	return least
 }
