@@ -1,5 +1,5 @@
-// Package fleettest runs throttled clients in several processes on one Redis. It
-// stands apart so that importing throttle adds no Redis client to a go.sum.
+// Package fleettest runs throttled clients and proxies on one Redis. It stands
+// apart so that importing them adds no Redis client to a go.sum.
 package fleettest
 
 import (
