@@ -185,7 +185,7 @@ func TestBlock(t *testing.T) {
 		assert.Equal(w, ratelimiter.Result{Limit: 5, Per: time.Second, RetryAfter: time.Hour, ResetAfter: time.Hour, Blocked: true}, take(w, b, 1))
 		time.Sleep(time.Hour - 1)
 		assert.False(w, b.Allow())
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		assert.Equal(w, 5, allowed(b, 9))
 
 		assert.NoError(w, b.Block(w.Context(), algorithms.Never))

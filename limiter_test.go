@@ -79,7 +79,7 @@ func TestRacesAdmitExactlyTheLimit(t *testing.T) {
 			w.limiter(template(w, a, 10, time.Hour), "shared"),
 			world{w.T, hidden{w.storage}}.limiter(template(w, a, 10, time.Hour), "shared"),
 		}
-		for _, key := range strings.Split("abcdefghij", "") {
+		for key := range strings.SplitSeq("abcdefghij", "") {
 			assert.Equal(w, 10, race(100, func(i int) bool { return limiters[i%2].GetOrAdd(key).Allow() }))
 		}
 	})
@@ -201,7 +201,7 @@ func TestCloner(t *testing.T) {
 		assert.Equal(t, 3, race(50, func(int) bool { return b.Allow() }))
 		assert.Equal(t, ratelimiter.Result{Allowed: true}, take(t, l.GetOrAdd("b"), 1))
 		assert.Equal(t, "----", timeline(b, 4, time.Minute-1), "each call keeps the clone alive")
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		assert.Equal(t, 3, allowed(b, 9), "idle for DeleteAfter, it restarts")
 
 		errs := verbs(t.Context(), b)

@@ -158,7 +158,7 @@ func TestResultsAreTruthful(t *testing.T) {
 				time.Sleep(r.RetryAfter - 1)
 				sweep()
 				require.Equal(t, time.Nanosecond, take(t, b, n).RetryAfter)
-				time.Sleep(1)
+				time.Sleep(time.Nanosecond)
 				require.True(t, take(t, b, n).Allowed)
 			}
 		})

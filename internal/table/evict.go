@@ -93,19 +93,9 @@ func (t *Table) sample(index int, f *search) {
 		return
 	}
 	if f.now >= s.pinnedUntil {
-		// A prime stride visits each slot once. Taking neighbours would thin out
-		// the sparse stretches and let the dense ones grow.
-		n := len(s.slots)
-		i, stride, pinnedUntil := rand.IntN(n), math.MaxInt32%n, int64(math.MaxInt64)
-		for range n {
-			if i += stride; i >= n {
-				i -= n
-			}
-			sl := &s.slots[i]
-			if sl.rule == vacant {
-				continue
-			}
-			c := candidate{standing: t.standing(s, sl, f.now), key: digest{sl.hi, uint64(index)<<32 | uint64(sl.lo)}}
+		pinnedUntil := int64(math.MaxInt64)
+		for sl := range s.scattered {
+			c := candidate{standing: t.standing(s, &sl, f.now), key: digest{sl.hi, uint64(index)<<32 | uint64(sl.lo)}}
 			pinnedUntil = min(pinnedUntil, decide.Later(f.now, c.pinned))
 			if c.pinned == 0 {
 				if t.advisor != nil && c.used > 0 {
@@ -120,6 +110,28 @@ func (t *Table) sample(index int, f *search) {
 		s.pinnedUntil = pinnedUntil
 	}
 	f.pinnedUntil = min(f.pinnedUntil, s.pinnedUntil)
+}
+
+// scattered yields each key once, by a prime stride from a random start. Taking
+// neighbours would thin out the sparse stretches and let the dense ones grow.
+func (s *shard) scattered(yield func(slot) bool) {
+	n := len(s.slots)
+	i, stride := rand.IntN(n), math.MaxInt32%n
+	var ahead [12]slot // copied together, so that their cache misses overlap
+	for left := n; left > 0; left -= len(ahead) {
+		batch := ahead[:min(left, len(ahead))]
+		for j := range batch {
+			if i += stride; i >= n {
+				i -= n
+			}
+			batch[j] = s.slots[i]
+		}
+		for _, sl := range batch {
+			if sl.rule != vacant && !yield(sl) {
+				return
+			}
+		}
+	}
 }
 
 // drop removes the victim unless it has been used since it was picked, and

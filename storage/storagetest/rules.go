@@ -33,7 +33,7 @@ func values(p *probe) {
 	}
 	// The largest is more than a full sliding log needs.
 	for _, value := range []string{"\x00", string(every[:]), " padded\r\n ", "007", strings.Repeat(string(every[:]), 200), "x"} {
-		p.set(p.key, value, time.Hour)
+		p.set(p.key, value)
 		p.holds(p.key, value)
 	}
 }
@@ -46,7 +46,7 @@ func keys(p *probe) {
 	}
 	for _, key := range all {
 		p.absent(key)
-		p.set(key, key, time.Hour)
+		p.set(key, key)
 	}
 	for _, key := range all {
 		p.holds(key, key)
@@ -54,10 +54,10 @@ func keys(p *probe) {
 }
 
 func prev(p *probe) {
-	first := p.set(p.key, "first", time.Hour)
+	first := p.set(p.key, "first")
 	p.require(!p.store(p.key, storage.Record{}, "intruder", time.Hour), "Store wrote over a record, given the zero Record as prev")
 	p.holds(p.key, "first")
-	second := p.set(p.key, "second", time.Hour)
+	second := p.set(p.key, "second")
 	p.require(!p.store(p.key, first, "intruder", time.Hour), "Store wrote, given a prev that had been replaced")
 	p.holds(p.key, "second")
 	p.delete(p.key)
@@ -67,8 +67,8 @@ func prev(p *probe) {
 
 func remove(p *probe) {
 	p.delete(p.key)
-	p.set(p.key, "gone", time.Hour)
-	p.set(p.key+"neighbour", "stays", time.Hour)
+	p.set(p.key, "gone")
+	p.set(p.key+"neighbour", "stays")
 	p.delete(p.key)
 	p.absent(p.key)
 	p.holds(p.key+"neighbour", "stays")
@@ -77,11 +77,11 @@ func remove(p *probe) {
 func versions(p *probe) {
 	var old []storage.Record
 	for i := range 3 {
-		old = append(old, p.set(p.key, "old"+strconv.Itoa(i), time.Hour))
+		old = append(old, p.set(p.key, "old"+strconv.Itoa(i)))
 	}
 	p.delete(p.key)
 	for i := range 3 {
-		p.set(p.key, "new"+strconv.Itoa(i), time.Hour)
+		p.set(p.key, "new"+strconv.Itoa(i))
 		for _, stale := range old {
 			p.require(!p.store(p.key, stale, "intruder", time.Hour), "Store wrote, given version %d from before the Delete", stale.Version)
 		}
@@ -154,7 +154,7 @@ func lifetime(p *probe) {
 
 func expiry(p *probe) {
 	const patience = 6 * time.Second
-	p.set(p.key, "long", time.Hour)
+	p.set(p.key, "long")
 	p.require(p.store(p.key, p.load(p.key), "brief", time.Millisecond), didNotWrite)
 	for began := time.Now(); len(p.load(p.key).Value) > 0; time.Sleep(20 * time.Millisecond) {
 		p.require(time.Since(began) < patience, "a record with a ttl of 1ms was still there after %v", patience)

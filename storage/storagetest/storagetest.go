@@ -59,9 +59,9 @@ func (p *probe) store(key string, prev storage.Record, value string, ttl time.Du
 const didNotWrite = "Store did not write, although prev was what Load had just returned"
 
 // set replaces whatever the key holds, and returns the new record.
-func (p *probe) set(key, value string, ttl time.Duration) storage.Record {
+func (p *probe) set(key, value string) storage.Record {
 	p.t.Helper()
-	p.require(p.store(key, p.load(key), value, ttl), didNotWrite)
+	p.require(p.store(key, p.load(key), value, time.Hour), didNotWrite)
 	return p.load(key)
 }
 
