@@ -3,6 +3,7 @@ package measure
 import (
 	"fmt"
 	"math"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -77,6 +78,14 @@ func (t Table) String() string {
 		line(cells)
 	}
 	return out.String()
+}
+
+// Ratios reads the cells and their ratios back from tables that String rendered.
+func Ratios(markdown string) (ratios []Figure) {
+	for _, row := range regexp.MustCompile(`(?m)^\| (.*?) \| \d.*\*\*([\d.]+)x\*\* \|$`).FindAllStringSubmatch(markdown, -1) {
+		ratios = append(ratios, Figure{row[1], Must(strconv.ParseFloat(row[2], 64))})
+	}
+	return ratios
 }
 
 func format(v float64) string {
