@@ -41,14 +41,14 @@ func forwardAuth(target, method, host string, refusal int) mode {
 func (s *service) answerer() fasthttp.RequestHandler {
 	m, byBackend := modes[s.mode], s.mode == defaultMode
 	return func(c *fasthttp.RequestCtx) {
+		q := question{c}
 		for _, name := range m.required {
-			if len(c.Request.Header.Peek(name)) == 0 {
+			if len(q.peek(name)) == 0 {
 				s.metrics.badRequests.Inc()
 				say(c, http.StatusBadRequest, "Bad Request: the "+name+" header is missing, and the "+s.mode+" mode needs it\n")
 				return
 			}
 		}
-		q := question{c}
 		req := engine.Request{Target: q.Header(m.target), Method: q.Header(m.method), Host: q.Header(m.host), Message: fromProxy{q}}
 		if byBackend {
 			req.Caller, req.Message = q.Header(keyHeader), fromBackend{q}
@@ -58,7 +58,7 @@ func (s *service) answerer() fasthttp.RequestHandler {
 		}
 		// c is a context too, but one that ends when the drain begins.
 		answer := s.decide(context.Background(), &req)
-		engine.Style.Each(&answer, c.Response.Header.SetBytesV)
+		engine.Style.Each(&answer, func(name string, value []byte) { c.Response.Header.SetCanonical([]byte(name), value) })
 
 		switch status, wait := answer.Status(), answer.RetryAfter(); {
 		case wait > 0:
@@ -79,8 +79,12 @@ func say(c *fasthttp.RequestCtx, status int, text string) {
 
 type question struct{ c *fasthttp.RequestCtx }
 
+func (q question) peek(canonical string) []byte {
+	return q.c.Request.Header.PeekCanonical([]byte(canonical))
+}
+
 // Header copies, since a storage may hold a key for longer than fasthttp holds its buffer.
-func (q question) Header(name string) string { return string(q.c.Request.Header.Peek(name)) }
+func (q question) Header(name string) string { return string(q.peek(name)) }
 
 // forwarded never falls back on the peer, which is asking for somebody else.
 func (q question) forwarded(t *engine.Trust) web.Address {

@@ -68,7 +68,8 @@ func (s *service) mainServer() (server, error) {
 			SecureErrorLogMessage:        true,
 			Logger:                       slog.NewLogLogger(s.log.Handler(), slog.LevelDebug), // it quotes what clients send
 		}
-		return server{serve: f.Serve, shutdown: f.ShutdownWithContext}, nil
+		serve := func(l net.Listener) error { return f.Serve(lazyListener{l}) }
+		return server{serve: serve, shutdown: f.ShutdownWithContext}, nil
 	}
 	target, err := url.Parse(s.upstream)
 	if err != nil {

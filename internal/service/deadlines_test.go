@@ -1,0 +1,72 @@
+package service
+
+import (
+	"io"
+	"log/slog"
+	"net"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"github.com/valyala/fasthttp"
+)
+
+// pipes is a listener whose connections obey synctest's clock.
+type pipes chan net.Conn
+
+func (p pipes) Accept() (net.Conn, error) {
+	if conn, ok := <-p; ok {
+		return conn, nil
+	}
+	return nil, io.EOF
+}
+
+func (p pipes) Close() error { return nil }
+func (pipes) Addr() net.Addr { return &net.TCPAddr{} }
+
+func TestSlowAndIdleConnectionsAreClosed(t *testing.T) {
+	const request = "GET / HTTP/1.1\r\nHost: h\r\n\r\n"
+	s := &service{config: config{mode: defaultMode}, log: slog.New(slog.DiscardHandler), metrics: newMetrics(nil)}
+	new(fasthttp.ResponseHeader).Header() // starts the clock of the Date header, which never stops, outside the bubble
+	for name, c := range map[string]struct {
+		answered int    // requests, a few seconds apart
+		then     string // is sent, and nothing more
+		closed   time.Duration
+	}{
+		"silent":         {0, "", readTimeout},
+		"idle":           {50, "", idleTimeout},
+		"half a request": {2, "GET / HT", readTimeout},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			server, err := s.mainServer()
+			require.NoError(t, err)
+			listener := make(pipes)
+			var wg sync.WaitGroup
+			wg.Go(func() { assert.NoError(t, server.serve(listener)) })
+			client, accepted := net.Pipe()
+			listener <- accepted
+
+			for range c.answered {
+				time.Sleep(4 * time.Second)
+				_, err = io.WriteString(client, request)
+				require.NoError(t, err)
+				_, err = client.Read(make([]byte, 1024))
+				require.NoError(t, err)
+			}
+			_, err = io.Copy(client, strings.NewReader(c.then))
+			require.NoError(t, err)
+			began := time.Now()
+			_, err = io.ReadAll(client)
+			require.NoError(t, err)
+			assert.InDelta(t, c.closed, time.Since(began), float64(deadlineSlack), name)
+
+			close(listener)
+			wg.Wait()
+			time.Sleep(time.Minute) // for fasthttp's cleaner to see that
+		})
+	}
+}
