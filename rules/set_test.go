@@ -106,6 +106,7 @@ func TestErrorsGiveTheFileTheLineAndTheRemedy(t *testing.T) {
 		ok + `, "shadow": "maybe"`:                                             "use one of false, true",
 		ok + `, "name": "a\nb"`:                                                "invisible character U+000A",
 		`"route": "/a\u200b", "limit": 1, "interval": "1s"`:                    "invisible character U+200B",
+		ok + `, "block": "` + strings.Repeat("1s", 3000) + `"`:                 "longer than 4096 bytes",
 		ok + `, "block": 60`:                                                   "no unit",
 		ok + ", \"name\": \"caf\xe9\"":                                         "save the file as UTF-8",
 		ok + `, "overrides": {"s3cret": {}}`:                                   "limit is missing",

@@ -21,6 +21,7 @@ import (
 const (
 	maxSize  = 16 << 20
 	maxDepth = 32
+	maxText  = 4096
 )
 
 // A document is a file being read. It keeps the first error, after which what
@@ -185,6 +186,10 @@ func (v value) text() string {
 	text := strings.TrimSpace(literal.String())
 	if text == "" {
 		v.fail("%s is empty; fill it in or leave it out", v.field)
+	}
+	if len(text) > maxText {
+		v.fail("%s is longer than %d bytes; shorten it", v.field, maxText)
+		return ""
 	}
 	v.check(legible(text))
 	return text
