@@ -1,0 +1,117 @@
+// Package service measures the built command under wrk, beside nginx's limit_req
+// and an empty net/http handler. Each server has one core and wrk the other.
+// It needs Linux, wrk, nginx and redis-server.
+package service
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/ratelimiter/ratelimiter/bench/measure"
+	"github.com/ratelimiter/ratelimiter/internal/testserver"
+	"github.com/ratelimiter/ratelimiter/rules"
+)
+
+// Run measures the whole suite.
+func Run() []measure.Table {
+	r := newRig()
+	defer r.Close()
+	return append(r.headline(), r.inputs(), r.setups(), loading())
+}
+
+const (
+	plenty = `"limit": 1000000, "interval": "1s"`
+	scarce = `"limit": 1, "interval": "1h"`
+)
+
+// routes returns a file with n rules, for /r0/{id} and so on.
+func routes(n int, fields string) string {
+	each := make([]string, n)
+	for i := range each {
+		each[i] = fmt.Sprintf(`{"route": "/r%d/{id}", %s}`, i, fields)
+	}
+	return `{"routes": [` + strings.Join(each, ",\n") + `]}`
+}
+
+// usual has 10,000 keys, spread over n routes.
+func usual(n int) load { return load{key: `"user-" .. i`, routes: n} }
+
+func (r *rig) headline() []measure.Table {
+	p99s := map[string][]float64{}
+	contender := func(name, url string, l load) measure.Contender {
+		return measure.Contender{Name: name, Sample: func() float64 {
+			perSecond, p99 := r.wrk(url, l)
+			p99s[name] = append(p99s[name], p99)
+			return perSecond
+		}}
+	}
+	all := measure.Compare("",
+		contender("ratelimiter", r.ours(routes(10, plenty)), usual(10)),
+		contender("empty net/http", r.empty(), usual(10)),
+		contender("nginx limit_req", r.nginx(false), usual(10)),
+		contender("with 10,000 rules", r.ours(routes(10_000, plenty)), usual(10_000)),
+	).Figures
+	latency := measure.Row{Cell: "10,000 keys"}
+	for _, f := range all {
+		latency.Figures = append(latency.Figures, measure.Figure{Name: f.Name, Value: measure.Quantile(p99s[f.Name], 0.5)})
+	}
+	return []measure.Table{
+		{Title: "service, requests a second", Better: measure.Higher, Rows: []measure.Row{
+			{Cell: "beside no limiter", Figures: []measure.Figure{all[0], all[1]}},
+			{Cell: "beside nginx", Figures: []measure.Figure{all[0], all[2]}},
+			{Cell: "10 rules beside 10,000", Figures: []measure.Figure{all[0], all[3]}},
+		}},
+		{Title: "service, p99 in ms", Rows: []measure.Row{latency}},
+	}
+}
+
+func (r *rig) contender(name, url string, l load) measure.Contender {
+	return measure.Contender{Name: name, Sample: func() float64 {
+		perSecond, _ := r.wrk(url, l)
+		return perSecond
+	}}
+}
+
+func (r *rig) inputs() measure.Table {
+	table := measure.Table{Title: "service by input, requests a second", Better: measure.Higher}
+	for _, c := range []struct {
+		cell, fields string
+		load
+	}{
+		{"Zipf keys", plenty, load{key: `"user-" .. math.floor(10000 ^ math.random())`}},
+		{"a new key every time", plenty, load{key: `"user-" .. i`, fresh: true}},
+		{"200-byte keys", plenty, load{key: `string.rep("k", 190) .. string.format("%010d", i)`}},
+		{"mostly refusals", scarce, load{key: `"user-" .. i`, refused: true}},
+	} {
+		table.Rows = append(table.Rows, measure.Compare(c.cell,
+			r.contender("ratelimiter", r.ours(routes(10, c.fields)), c.load),
+			r.contender("nginx limit_req", r.nginx(c.refused), c.load)))
+	}
+	return table
+}
+
+func (r *rig) setups() measure.Table {
+	one := routes(10, plenty)
+	three := strings.Replace(one, "[", `[{"route": "/*", "limit": 1000000000, "interval": "1m"}, {"route": "/r0/*", `+plenty+"},", 1)
+	ipv6 := load{key: `string.format("2001:db8:%x::1", i)`, header: `X-Forwarded-Method: GET\r\nX-Forwarded-Uri: /r0/7\r\nX-Forwarded-For`}
+	return measure.Table{Title: "service by set-up, requests a second", Rows: []measure.Row{measure.Compare("10,000 keys",
+		r.contender("one rule a request", r.ours(one), usual(1)),
+		r.contender("three rules", r.ours(three), usual(1)),
+		r.contender("forward auth, IPv6", r.ours(one, "-mode", "caddy"), ipv6),
+		r.contender("Redis", r.ours(one, "-storage", "redis://"+testserver.Redis(r).Addr), usual(1)),
+	)}}
+}
+
+func loading() measure.Table {
+	table := measure.Table{Title: "loading a rule file, ms"}
+	for _, n := range []int{10_000, 100_000} {
+		file := []byte(routes(n, plenty))
+		table.Rows = append(table.Rows, measure.Compare(fmt.Sprint(n, " rules"), measure.Contender{Name: "ratelimiter", Sample: func() float64 {
+			began := time.Now()
+			measure.Check(measure.Must(rules.New(measure.Must(rules.Parse("bench", file)), rules.Options{})).Close())
+			return time.Since(began).Seconds() * 1000
+		}}))
+	}
+	return table
+}
