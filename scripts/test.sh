@@ -1,0 +1,40 @@
+#!/bin/sh
+# Runs every test of every module, with the race detector. It installs the servers
+# that are missing, with apt or Homebrew; the tests start their own, on free
+# loopback ports. Arguments go to go test.
+set -eu
+cd "$(dirname "$0")/.."
+PATH=$PATH:/usr/sbin
+
+missing=
+need() { # program, Debian's package, Homebrew's
+	command -v "$1" >/dev/null && return
+	if command -v apt-get >/dev/null; then missing="$missing $2"; else missing="$missing $3"; fi
+}
+need gcc "gcc libc6-dev" gcc # for the race detector
+need redis-server redis-server redis
+need memcached memcached memcached
+need nginx nginx-light nginx
+need caddy caddy caddy
+need npm npm node
+
+# shellcheck disable=SC2086 # the list is meant to split
+if [ -z "$missing" ]; then
+	:
+elif command -v apt-get >/dev/null; then
+	sudo=
+	[ "$(id -u)" = 0 ] || sudo=sudo
+	$sudo apt-get update -q
+	$sudo env DEBIAN_FRONTEND=noninteractive apt-get install -qy --no-install-recommends $missing
+elif command -v brew >/dev/null; then
+	brew install $missing
+else
+	echo "test.sh: found neither apt-get nor brew; please install:$missing" >&2
+	exit 1
+fi
+[ -d examples/express/node_modules/express ] || (cd examples/express && npm install --no-audit --no-fund --no-package-lock --ignore-scripts)
+
+export RATELIMITER_REQUIRE_SERVERS=1
+for module in . examples/integrations bench; do
+	go -C "$module" test -race "$@" ./...
+done
