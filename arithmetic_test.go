@@ -219,3 +219,12 @@ func TestAHammeredKeyStillHearsOfChanges(t *testing.T) {
 		assert.True(w, take(w, b, 1).Blocked)
 	})
 }
+
+func TestWindowsIgnoreABurst(t *testing.T) {
+	onBothPaths(t, func(w world) {
+		for _, a := range append([]algorithms.Algorithm{&algorithms.SlidingWindowLog{}}, builtIn[1:]...) {
+			_, err := w.bucket(template(w, a, 1, day)).WithQuota(algorithms.Quota{Limit: 5, Per: day, Burst: 10}).Take(w.Context(), 7)
+			assert.ErrorIs(w, err, ratelimiter.ErrCostTooLarge)
+		}
+	})
+}

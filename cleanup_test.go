@@ -109,3 +109,16 @@ func TestTheJanitorEndsWithALimiterThatNobodyClosed(t *testing.T) {
 		assert.EqualValues(t, 100, s.sweeps.Load())
 	})
 }
+
+func TestMemoryBehindAWrapperIsStillSwept(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := ratelimiter.NewInMemoryStorage()
+		w := world{t, hidden{s}}
+		w.bucket(algorithms.NewFixedWindow(1, time.Hour)).Allow()
+		w.bucket(algorithms.NewFixedWindow(1, time.Second)).Allow()
+		for _, keys := range []int{1, 0} {
+			time.Sleep(31 * time.Minute)
+			assert.Equal(t, keys, s.Stats().Keys)
+		}
+	})
+}

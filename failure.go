@@ -42,7 +42,9 @@ type breaker struct {
 	keys   decide.Keys
 	space  *decide.Space
 	policy FailurePolicy
-	prober *chore
+
+	prober  *chore
+	probing atomic.Bool
 
 	failures atomic.Int32
 	outage   atomic.Pointer[error] // why it is tripped; nil if it is not
@@ -91,16 +93,31 @@ func (b *breaker) decide(ctx context.Context, key string, op decide.Op) (decide.
 		}
 		return out, nil
 	case errors.Is(err, ctx.Err()):
+		// That is no failure. But if every caller left before the timeout, only a probe could find one.
+		b.watch(key)
 		return out, err
 	case isOutage(err):
-		err = fmt.Errorf("%w: %w", ErrStorage, err)
-		b.probeKey.Store(new(key))
-		if b.failures.Add(1) >= failuresToTrip && b.outage.CompareAndSwap(nil, new(err)) {
-			b.prober.schedule(probeInterval)
+		if err = b.fail(err); b.outage.Load() != nil {
+			b.watch(key)
 		}
 	}
 	b.space.Report(err)
 	return out, err
+}
+
+func (b *breaker) fail(cause error) error {
+	err := fmt.Errorf("%w: %w", ErrStorage, cause)
+	if b.failures.Add(1) >= failuresToTrip {
+		b.outage.Store(&err)
+	}
+	return err
+}
+
+// watch has the storage probed until it answers.
+func (b *breaker) watch(key string) {
+	if b.probeKey.Store(new(key)); b.probing.CompareAndSwap(false, true) {
+		b.prober.schedule(probeInterval)
+	}
 }
 
 func isOutage(err error) bool {
@@ -116,12 +133,13 @@ func (l *BucketLimiter) probe() (again time.Duration) {
 	b := l.remote
 	_, err := b.keys.Decide(l.life, *b.probeKey.Load(), decide.Op{Verb: decide.Look, Quota: l.space.Quota})
 	if !isOutage(err) {
+		b.probing.Store(false) // first, or an outage found meanwhile could be left unwatched
 		b.failures.Store(0)
 		b.outage.Store(nil)
 		return 0
 	}
 	if !l.closed.Load() {
-		l.space.Report(fmt.Errorf("%w: %w", ErrStorage, err))
+		l.space.Report(b.fail(err))
 	}
 	return probeInterval
 }

@@ -166,3 +166,21 @@ func TestTheDefaultLogIsSparingAndHasNoKeys(t *testing.T) {
 		assert.NotContains(t, log.String(), "secret")
 	}
 }
+
+func TestAnOutageIsFoundAlthoughEveryCallerLeavesEarly(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b, s, told := failing(t, ratelimiter.FailLocal)
+		s.hung.Store(true)
+		var r ratelimiter.Result
+		for range 20 {
+			ctx, cancel := context.WithTimeout(t.Context(), 100*ms)
+			r, _ = b.Take(ctx, 1)
+			cancel()
+		}
+		assert.True(t, r.Allowed && r.Degraded)
+		assert.ErrorIs(t, told.all(), ratelimiter.ErrStorage)
+		s.hung.Store(false)
+		time.Sleep(time.Second)
+		assert.False(t, take(t, b, 1).Degraded)
+	})
+}

@@ -56,3 +56,25 @@ func TestALateRefundCreditsNothing(t *testing.T) {
 		assert.False(w, b.Allow(), "in a later window")
 	})
 }
+
+func TestARefundNeverTakesOffAnotherHit(t *testing.T) {
+	onBothPaths(t, func(w world) {
+		b := w.bucket(algorithms.NewSlidingWindowLog(10, time.Minute))
+		forgotten := take(w, b, 10)
+		require.NoError(w, b.Reset(w.Context()))
+		time.Sleep(ms)
+		take(w, b, 10)
+		require.NoError(w, b.Settle(w.Context(), forgotten, 0))
+		assert.False(w, b.Allow())
+	})
+}
+
+func TestARoundedHitIsRefunded(t *testing.T) {
+	onBothPaths(t, func(w world) {
+		b := w.bucket(algorithms.NewSlidingWindowLog(2000, time.Minute))
+		timeline(b, 1100, ms)
+		taken := take(w, b, 900)
+		require.NoError(w, b.Settle(w.Context(), taken, 100))
+		assert.Equal(w, 800, peek(w, b).Remaining)
+	})
+}

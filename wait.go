@@ -52,14 +52,14 @@ func (b *Bucket) wait(ctx context.Context, n int, r *Result) error {
 	}
 
 	w := &waiter{signal: make(chan struct{}, 1), asOf: l.now()}
-	defer l.waiters.leave(b.key, w)
+	defer func() { l.waiters.leave(b.key, w, r.Allowed, l.now()) }()
 	if !l.waiters.join(b.key, w) {
 		if _, err := l.sleep(ctx, w, nil); err != nil {
 			return err
 		}
 	}
 	for {
-		*r, req.asOf = Result{}, w.asOf
+		*r, req.asOf = Result{}, max(w.asOf, l.now()-int64(longestLag))
 		if err := b.ask(ctx, req, r); err != nil || r.Allowed {
 			return err
 		}
@@ -85,6 +85,10 @@ func (b *Bucket) wait(ctx context.Context, n int, r *Result) error {
 		w.asOf = due
 	}
 }
+
+// longestLag is how late a waiter may be and still take as of when it was due.
+// Without a bound, all that fell due during a long stall would go at once.
+const longestLag = 25 * time.Millisecond
 
 // now is the storage's time, or 0 if it is not in this process.
 func (l *BucketLimiter) now() int64 {
@@ -162,7 +166,8 @@ func (ws *waiters) join(key string, w *waiter) bool {
 	return q.Len() == 1
 }
 
-func (ws *waiters) leave(key string, w *waiter) {
+// leave makes the next waiter due when w took or, if it gave up, now.
+func (ws *waiters) leave(key string, w *waiter, took bool, now int64) {
 	ws.mu.Lock()
 	defer ws.mu.Unlock()
 	q := ws.queues[key]
@@ -172,7 +177,9 @@ func (ws *waiters) leave(key string, w *waiter) {
 		ws.count.Add(-1)
 	} else if wasFirst {
 		next := q.Front().Value.(*waiter)
-		next.asOf = max(next.asOf, w.asOf)
+		if next.asOf = max(next.asOf, w.asOf); !took {
+			next.asOf = now
+		}
 		next.wake()
 	}
 }

@@ -2,6 +2,7 @@ package ratelimiter_test
 
 import (
 	"context"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -111,4 +112,42 @@ func TestAWaiterTakesAsOfWhenItWasDue(t *testing.T) {
 		second, err := b.WaitN(t.Context(), 1)
 		return err == nil && time.Duration(second.At-first.At) == 50*ms
 	}, 10*time.Second, ms)
+}
+
+func TestWaitersBehindOneThatGaveUpAreChargedAsOfNow(t *testing.T) {
+	onBothPaths(t, func(w world) {
+		b := w.bucket(algorithms.NewSlidingWindowLog(2, time.Minute))
+		b.Allow()
+		ctx, cancel := context.WithCancel(w.Context())
+		first, second := queue(ctx, b, 2), queue(w.Context(), b, 1)
+		time.Sleep(59 * time.Second)
+		cancel()
+		assert.Error(w, (<-first).err)
+		assert.NoError(w, (<-second).err)
+		assert.Equal(w, time.Minute, peek(w, b).ResetAfter)
+	})
+}
+
+// stalling is a sliding log that holds up its caller once, as a paused process would.
+type stalling struct {
+	algorithms.SlidingWindowLog
+	stall *atomic.Int64
+}
+
+func (s stalling) Decide(state algorithms.State, q algorithms.Quota, r algorithms.Request) (algorithms.State, algorithms.Verdict) {
+	time.Sleep(time.Duration(s.stall.Swap(0)))
+	return s.SlidingWindowLog.Decide(state, q, r)
+}
+
+func TestAStallDoesNotReleaseAllThatFellDue(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a := stalling{stall: new(atomic.Int64)}
+		b := world{t, nil}.bucket(template(t, a, 1, time.Second))
+		b.Allow()
+		waits := []<-chan waited{queue(t.Context(), b, 1), queue(t.Context(), b, 1), queue(t.Context(), b, 1)}
+		a.stall.Store(int64(time.Minute))
+		<-waits[0]
+		second, third := <-waits[1], <-waits[2]
+		assert.Equal(t, time.Second-25*ms, third.took-second.took)
+	})
 }

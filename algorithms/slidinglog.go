@@ -94,7 +94,10 @@ func first(hits []hit, matches func(hit) bool) int {
 	return sort.Search(len(hits), func(i int) bool { return matches(hits[i]) })
 }
 
-func grain(per time.Duration) int64 { return (int64(per)-1)/exactHits + 1 }
+func roundUp(at int64, per time.Duration) int64 {
+	grain := (int64(per)-1)/exactHits + 1
+	return add(at, (grain-at%grain)%grain)
+}
 
 func (l *hitLog) add(at, cost int64, per time.Duration) {
 	kept := l.kept()
@@ -105,8 +108,8 @@ func (l *hitLog) add(at, cost int64, per time.Duration) {
 		kept[len(kept)-1].total += cost
 		return
 	}
-	if g := grain(per); len(kept) >= exactHits {
-		at = add(at, (g-at%g)%g)
+	if len(kept) >= exactHits {
+		at = roundUp(at, per)
 	}
 	total := l.dropped + sum(kept, l.dropped) + cost
 	if len(l.hits) == cap(l.hits) && l.head >= len(kept) {
@@ -118,7 +121,7 @@ func (l *hitLog) add(at, cost int64, per time.Duration) {
 // refund takes up to cost off the entry into which a hit at the given time went.
 func (l *hitLog) refund(at, cost int64, per time.Duration) {
 	hits, base := l.after(at - 1)
-	if len(hits) == 0 || hits[0].at-at >= grain(per) {
+	if len(hits) == 0 || hits[0].at != at && hits[0].at != roundUp(at, per) {
 		return
 	}
 	cost = min(cost, hits[0].total-base)

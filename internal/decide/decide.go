@@ -64,9 +64,12 @@ func Capacity(q algorithms.Quota) int {
 
 // Normal drops the burst from q if the algorithm has no use for one.
 func Normal(a algorithms.Algorithm, q algorithms.Quota) algorithms.Quota {
-	switch a.(type) {
-	case algorithms.FixedWindow, algorithms.SlidingWindowLog, algorithms.SlidingWindowCounter:
-		q.Burst = min(q.Burst, 0) // a negative one is left for Validate to refuse
+	if q.Burst <= 0 || a == nil { // a negative one is left for Validate to refuse
+		return q
+	}
+	switch a.Name() { // by name, to know one behind a pointer or a wrapper too
+	case algorithms.FixedWindow{}.Name(), algorithms.SlidingWindowLog{}.Name(), algorithms.SlidingWindowCounter{}.Name():
+		q.Burst = 0
 	}
 	return q
 }

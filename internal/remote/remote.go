@@ -54,8 +54,8 @@ const (
 	cancelled
 )
 
-func (k *Keys) start(ctx context.Context, storedKey string, op decide.Op, done chan<- struct{}) *Call {
-	c := &Call{Keys: k, Context: ctx, Key: storedKey, Op: op, Deadline: time.Now().Add(k.Timeout), done: done}
+func (k *Keys) start(ctx context.Context, key string, op decide.Op, done chan<- struct{}) *Call {
+	c := &Call{Keys: k, Context: ctx, Key: key, Op: op, Deadline: time.Now().Add(k.Timeout), done: done}
 	k.Submit(c)
 	return c
 }
@@ -104,7 +104,7 @@ func (c *Call) Finish(out decide.Outcome, err error) {
 		err = c.lateness()
 	}
 	if c.state.CompareAndSwap(waiting, finished) {
-		c.out, c.err = out, err
+		c.out, c.err = out, redact(err)
 		c.done <- struct{}{}
 		return
 	}

@@ -2,10 +2,8 @@ package remote
 
 import (
 	"context"
-	"fmt"
 	"math/rand/v2"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -35,7 +33,7 @@ type lane struct {
 func (w *swapper) submit(c *Call) {
 	if c.Op.Verb == decide.Reset {
 		go func() {
-			c.Finish(decide.Outcome{}, w.guard(c, c.Deadline, func(ctx context.Context) error { return w.storage.Delete(ctx, c.Key) }))
+			c.Finish(decide.Outcome{}, c.Guard(func(ctx context.Context) error { return w.storage.Delete(ctx, c.Key) }))
 		}()
 		return
 	}
@@ -72,7 +70,7 @@ func (w *swapper) serve(key string, l *lane) {
 	losses := 0
 	for calls := w.next(key, l, nil); len(calls) > 0; calls = w.next(key, l, calls) {
 		last, outs, began, won := calls[len(calls)-1], make([]decide.Outcome, len(calls)), time.Now(), false
-		err := w.guard(last, last.Deadline, func(ctx context.Context) (err error) {
+		err := last.Guard(func(ctx context.Context) (err error) {
 			won, err = w.attempt(ctx, calls, outs)
 			return err
 		})
@@ -115,49 +113,3 @@ func (w *swapper) attempt(ctx context.Context, calls []*Call, outs []decide.Outc
 	}
 	return w.storage.Store(ctx, key, prev, e.Encode(), decide.TTL(e.Life(algorithm, now)))
 }
-
-// guard runs a user's code on a goroutine of ours, where a panic would end the
-// process, and keeps the key, which may be a secret, out of its error.
-func (w *swapper) guard(c *Call, deadline time.Time, f func(context.Context) error) (err error) {
-	ctx, cancel := context.WithDeadline(context.WithValue(context.WithoutCancel(c.Context), detached{}, true), deadline)
-	defer cancel()
-	defer func() {
-		if p := recover(); p != nil {
-			err = fmt.Errorf("panic: %v", p)
-		}
-		if err != nil && strings.Contains(err.Error(), c.Key) {
-			err = redacted{err, strings.ReplaceAll(err.Error(), c.Key, c.Prefix+"...")}
-		}
-	}()
-	return f(ctx)
-}
-
-// detached marks the context of work on which no caller's goroutine waits.
-type detached struct{}
-
-// Within gives a deadline to a call that takes none, and leaves it to run on.
-// Under a limiter it just makes the call, since the caller can leave anyway.
-func Within(ctx context.Context, call func() error) error {
-	if err := ctx.Err(); err != nil {
-		return err
-	}
-	if ctx.Value(detached{}) != nil {
-		return call()
-	}
-	done := make(chan error, 1)
-	go func() { done <- call() }()
-	select {
-	case err := <-done:
-		return err
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
-type redacted struct {
-	cause error
-	text  string
-}
-
-func (r redacted) Error() string { return r.text }
-func (r redacted) Unwrap() error { return r.cause }

@@ -33,7 +33,8 @@ func TestImportsPointOneWay(t *testing.T) {
 	layers := [][]string{
 		{"/algorithms"},
 		{"/storage"},
-		{"/storage/memory", "/storage/ristretto", "/storage/memcached", "/storage/redisstore", "/storage/storagetest"},
+		{"/storage/memory"},
+		{"/storage/ristretto", "/storage/memcached", "/storage/redisstore", "/storage/storagetest"},
 		{""},
 		{"/httplimit", "/throttle"},
 		{"/proxy", "/rules"},

@@ -51,7 +51,7 @@ func openStore(url string, maxKeys int) (store, error) {
 			return s, err
 		}
 		s.Storage, s.close = r, r.Close
-		s.stats = func() memory.Stats { return memory.Stats(r.Stats()) }
+		s.stats = r.Stats
 
 	case isURL && (s.kind == "redis" || s.kind == "rediss"):
 		opts, err := redis.ParseURL(url)

@@ -87,7 +87,10 @@ func (t *Table) Store(ctx context.Context, key string, prev storage.Record, b []
 		}
 		return &record{expiry(decide.Later(now, ttl)), bytes.Clone(b), decide.BuiltIn(key)}
 	})
-	return wrote && err == nil, err
+	if wrote = wrote && err == nil; wrote {
+		t.sweepBy(decide.Later(t.now(), ttl))
+	}
+	return wrote, err
 }
 
 // Delete implements storage.Storage.

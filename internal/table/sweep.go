@@ -5,6 +5,9 @@ import (
 	"math"
 	"runtime"
 	"slices"
+	"sync"
+	"time"
+	"weak"
 
 	"github.com/ratelimiter/ratelimiter/internal/decide"
 )
@@ -28,6 +31,35 @@ func (t *Table) Sweep(ctx context.Context) error {
 	}
 	t.noneExpired.Store(&next)
 	return nil
+}
+
+// An alarm has the table sweep itself. A limiter that calls Store has it behind
+// a wrapper, which may hide Sweep from the janitor.
+type alarm struct {
+	mu    sync.Mutex
+	timer *time.Timer
+	due   int64
+}
+
+// sweepBy sees to a sweep at the given time, but no sooner than in a minute.
+func (t *Table) sweepBy(at int64) {
+	a, now := &t.alarm, t.now()
+	at = max(at, now+int64(time.Minute))
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if at == math.MaxInt64 || a.due > now && a.due <= at {
+		return
+	}
+	if a.due = at; a.timer != nil {
+		a.timer.Reset(time.Duration(at - now))
+		return
+	}
+	owner := weak.Make(t)
+	a.timer = time.AfterFunc(time.Duration(at-now), func() {
+		if t := owner.Value(); t != nil && t.Sweep(context.Background()) == nil {
+			t.sweepBy(t.noneExpired.Load().until)
+		}
+	})
 }
 
 // sweep returns when the shard's next key expires, and how many it looked at.

@@ -46,6 +46,8 @@ type Table struct {
 	loosened         atomic.Int64
 	noneExpired      atomic.Pointer[lull]
 	noneCanBeDropped atomic.Pointer[lull]
+
+	alarm alarm
 }
 
 // A lull remembers that a search of the whole table will find nothing for a while.

@@ -36,6 +36,7 @@ type Options struct {
 type Storage struct {
 	client *memcache.Client
 	prefix string
+	busy   chan struct{} // holds a token for each connection in use
 
 	reads   *remote.Batcher[*read]
 	readers atomic.Int32 // one alone has nobody to share a get with
@@ -46,6 +47,7 @@ type Storage struct {
 //
 // If the client's MaxIdleConns is unset, New sets it to 64, so call it before the
 // client is in use. The default of 2 would open a connection for most decisions.
+// At most 128 calls, or MaxIdleConns if that is more, are under way at once.
 func New(client *memcache.Client, opts Options) *Storage {
 	if client == nil {
 		panic("memcached: client must not be nil")
@@ -56,9 +58,22 @@ func New(client *memcache.Client, opts Options) *Storage {
 	if client.MaxIdleConns == 0 {
 		client.MaxIdleConns = 64
 	}
-	s := &Storage{client: client, prefix: cmp.Or(opts.Prefix, "rl:")}
+	s := &Storage{client: client, prefix: cmp.Or(opts.Prefix, "rl:"), busy: make(chan struct{}, max(client.MaxIdleConns, 128))}
 	s.reads = remote.NewBatcher(s.getMany)
 	return s
+}
+
+// call bounds the connections, which the client does not: a burst would use up the server's.
+func (s *Storage) call(ctx context.Context, f func() error) error {
+	return remote.Within(ctx, func() error {
+		select {
+		case s.busy <- struct{}{}:
+			defer func() { <-s.busy }()
+			return f()
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	})
 }
 
 type read struct {
@@ -71,7 +86,8 @@ func (s *Storage) getMany(reads []*read) {
 	for i, r := range reads {
 		keys[i] = r.key
 	}
-	items, err := s.client.GetMulti(keys)
+	var items map[string]*memcache.Item
+	err := s.call(context.Background(), func() (err error) { items, err = s.client.GetMulti(keys); return err })
 	for _, r := range reads {
 		if item := items[r.key]; item != nil || err == nil {
 			r.done <- item
@@ -105,7 +121,7 @@ func (s *Storage) get(ctx context.Context, key string) (*memcache.Item, error) {
 		}
 	}
 	var item *memcache.Item
-	switch err := remote.Within(ctx, func() (err error) { item, err = s.client.Get(key); return err }); {
+	switch err := s.call(ctx, func() (err error) { item, err = s.client.Get(key); return err }); {
 	case err == nil:
 		return item, nil
 	case errors.Is(err, memcache.ErrCacheMiss):
@@ -133,7 +149,7 @@ func (s *Storage) Load(ctx context.Context, key string) (storage.Record, error) 
 // Store implements [storage.Storage].
 func (s *Storage) Store(ctx context.Context, key string, prev storage.Record, value []byte, ttl time.Duration) (bool, error) {
 	item := &memcache.Item{Key: s.prefix + key, Value: bytes.Clone(value), CasID: prev.Version, Expiration: expiration(ttl)}
-	err := remote.Within(ctx, func() error {
+	err := s.call(ctx, func() error {
 		if prev.Version == 0 {
 			return s.client.Add(item)
 		}
@@ -147,7 +163,7 @@ func (s *Storage) Store(ctx context.Context, key string, prev storage.Record, va
 
 // Delete implements [storage.Storage].
 func (s *Storage) Delete(ctx context.Context, key string) error {
-	if err := remote.Within(ctx, func() error { return s.client.Delete(s.prefix + key) }); !errors.Is(err, memcache.ErrCacheMiss) {
+	if err := s.call(ctx, func() error { return s.client.Delete(s.prefix + key) }); !errors.Is(err, memcache.ErrCacheMiss) {
 		return err
 	}
 	return nil

@@ -2,6 +2,7 @@ package memcached_test
 
 import (
 	"context"
+	"strconv"
 	"sync"
 	"testing"
 	"time"
@@ -91,4 +92,17 @@ func TestAServerWithoutCompareAndSwapIsNamed(t *testing.T) {
 func TestBadArguments(t *testing.T) {
 	assert.PanicsWithValue(t, "memcached: client must not be nil", func() { memcached.New(nil, memcached.Options{}) })
 	assert.Panics(t, func() { memcached.New(memcache.New(), memcached.Options{Prefix: "a b"}) })
+}
+
+func TestABurstDoesNotUseUpTheServersConnections(t *testing.T) {
+	proxy := testserver.NewProxy(t, testserver.Memcached(t, "-c", "300").Addr, 20*time.Millisecond)
+	s := open(t, &testserver.Server{Addr: proxy.Addr})
+	var wg sync.WaitGroup
+	for i := range 600 {
+		wg.Go(func() {
+			_, err := s.Store(t.Context(), strconv.Itoa(i), ratelimiter.Record{}, []byte("x"), 0)
+			assert.NoError(t, err)
+		})
+	}
+	wg.Wait()
 }

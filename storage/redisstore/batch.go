@@ -23,9 +23,7 @@ func (s *Storage) submit(c *remote.Call) {
 		return
 	}
 	go func() {
-		ctx, cancel := context.WithDeadline(context.Background(), c.Deadline)
-		defer cancel()
-		c.Finish(decide.Outcome{}, s.Delete(ctx, c.Key))
+		c.Finish(decide.Outcome{}, c.Guard(func(ctx context.Context) error { return s.Delete(ctx, c.Key) }))
 	}()
 }
 
@@ -116,6 +114,11 @@ func (s *Storage) travel(ctx context.Context, t *trip, keysPerRun int) {
 	for i, turn := range t.turns {
 		add(appendScript, i, turn.key, turn.seal(), decide.TTL(turn.horizon).Milliseconds())
 	}
+	for i, turn := range t.turns {
+		if r := runs[folds+i/keysPerRun]; turn.debt > 0 {
+			r.args = append(r.args, i%keysPerRun+1, turn.debt.Milliseconds()+1)
+		}
+	}
 	s.send(ctx, runs)
 
 	// A fold that failed needs nothing: a later one will do its work.
@@ -136,6 +139,6 @@ func (s *Storage) travel(ctx context.Context, t *trip, keysPerRun int) {
 		}
 		value, exists := reply[i%keysPerRun].(string)
 		stamp, _ := reply[len(r.keys)].(string)
-		s.replay(ctx, turn, value, exists, []byte(stamp))
+		s.replay(turn, value, exists, []byte(stamp))
 	}
 }

@@ -3,6 +3,7 @@ package redisstore
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -15,6 +16,10 @@ import (
 // op lands on a multiple folds; if all who found it long did, most would lose.
 const foldEvery = 8
 
+// A fold usually goes with the next batch, which never comes for a process that
+// exits. So a lone caller that finds this many ops folds before it is answered.
+const neglected = 8 * foldEvery
+
 var errBadReply = errors.New("redisstore: the reply is not what the script returns")
 
 // A turn is all that one batch asks of one key. Its ops share a stamp.
@@ -24,6 +29,7 @@ type turn struct {
 	ops     []byte // those that are written; framed by seal
 	written int
 	horizon time.Duration // how long the key must live at least
+	debt    time.Duration // and how much longer than it would have, to pay off settlements
 }
 
 // A fold replaces the start of a journal with a snapshot.
@@ -43,6 +49,10 @@ func (t *turn) add(c *remote.Call) {
 	t.ops = decide.AppendOp(t.ops, &c.Op)
 	t.written++
 	t.horizon = max(t.horizon, horizon(c))
+	if _, repays := c.Algorithm.(algorithms.TokenBucket); repays && c.Op.Verb == decide.Settle && c.Op.Cost > 0 {
+		owed := algorithms.Quota{Limit: c.Op.Quota.Limit, Per: c.Op.Quota.Per, Burst: int(c.Op.Cost)}
+		t.debt = decide.Later(t.debt, decide.Refill(owed))
+	}
 }
 
 func (t *turn) seal() []byte {
@@ -52,14 +62,17 @@ func (t *turn) seal() []byte {
 	return t.ops
 }
 
-func (t *turn) fail(err error) {
-	for _, c := range t.calls {
-		c.Finish(decide.Outcome{}, err)
+func (t *turn) fail(err error) { t.finish(make([]decide.Outcome, len(t.calls)), err) }
+
+func (t *turn) finish(outs []decide.Outcome, err error) {
+	for i, c := range t.calls {
+		c.Finish(outs[i], err)
 	}
 }
 
 // horizon bounds how long the key can matter after c, short of debt. Redis is
-// told before the answer is known; replay mends a bound that proves too short.
+// told before the answer is known. Where a changed quota or a user's algorithm
+// proves it too short, replay mends it.
 func horizon(c *remote.Call) time.Duration {
 	const slack = 100 * time.Millisecond
 	if c.Op.Verb == decide.Block {
@@ -73,46 +86,79 @@ func horizon(c *remote.Call) time.Duration {
 	return decide.Later(decide.Later(10*slack, refill), refill)
 }
 
-// replay answers a turn's calls from the value that the script found.
-func (s *Storage) replay(ctx context.Context, t *turn, found string, exists bool, stamp []byte) {
+// A reading is what a turn came to.
+type reading struct {
+	outs     []decide.Outcome // nil if the journal was too long to take the turn
+	fold     *fold            // if one is due
+	replayed int
+	life     time.Duration // of the state, if that is worth checking
+}
+
+// read replays the value that the script found, and then the turn.
+func (t *turn) read(found string, exists bool, stamp []byte) (r reading, err error) {
+	defer func() {
+		if p := recover(); p != nil { // the op stays in the journal, so this key is lost until it is reset
+			err = fmt.Errorf("%w: its algorithm panicked: %v; Reset clears it", decide.ErrCorrupt, p)
+		}
+	}()
 	algorithm, value := t.calls[0].Algorithm, []byte(found)
 	e, replayed, err := decide.Decode(algorithm, value)
 	switch {
 	case len(stamp) != decide.StampSize:
-		err = errBadReply
+		return r, errBadReply
 	case exists && found == "":
-		err = decide.ErrDamaged
+		return r, decide.ErrDamaged
+	case err != nil:
+		return r, err
 	case !exists:
 		value = []byte(decide.Blank)
-	}
-	if err != nil {
-		t.fail(err)
-		return
-	}
-	if len(value) >= largestJournal && t.written > 0 {
-		s.batcher.AddLater(job{fold: &fold{t.key, value, e.Encode()}})
-		s.resubmit(t)
-		return
+	case len(value) >= largestJournal && t.written > 0:
+		return reading{fold: &fold{t.key, value, e.Encode()}}, nil
 	}
 
 	now, changed := decide.StampTime(stamp), false
-	outs := make([]decide.Outcome, len(t.calls))
+	r = reading{outs: make([]decide.Outcome, len(t.calls)), replayed: replayed}
 	for i, c := range t.calls {
-		changed = e.Apply(algorithm, &c.Op, now, &outs[i]) || changed
+		changed = e.Apply(algorithm, &c.Op, now, &r.outs[i]) || changed
 	}
-	folding := (replayed+t.written)/foldEvery > replayed/foldEvery
-	if folding {
-		s.batcher.AddLater(job{fold: &fold{t.key, slices.Concat(value, stamp, t.ops), e.Encode()}})
+	if (replayed+t.written)/foldEvery > replayed/foldEvery {
+		r.fold = &fold{t.key, slices.Concat(value, stamp, t.ops), e.Encode()}
 	}
 	// Looking again at a fold makes up for a caller that died before it got here.
-	if changed || folding {
+	if changed || r.fold != nil {
 		e.BlockedUntil = 0 // a block's horizon was exact
-		if life := e.Life(algorithm, now); life > t.horizon {
-			err = s.extend(ctx, t.key, decide.TTL(life))
-		}
+		r.life = e.Life(algorithm, now)
 	}
-	for i, c := range t.calls {
-		c.Finish(outs[i], err)
+	return r, nil
+}
+
+// replay answers a turn's calls, after any upkeep that cannot wait.
+func (s *Storage) replay(t *turn, found string, exists bool, stamp []byte) {
+	r, err := t.read(found, exists, stamp)
+	foldNow := r.fold != nil && r.replayed >= neglected && t.written == 1
+	expiresEarly := r.life > decide.Later(t.horizon, t.debt)
+	if r.fold != nil && !foldNow {
+		s.batcher.AddLater(job{fold: r.fold})
+	}
+	switch {
+	case err != nil:
+		t.fail(err)
+	case r.outs == nil:
+		s.resubmit(t)
+	case !foldNow && !expiresEarly:
+		t.finish(r.outs, nil)
+	default:
+		go func() { // the rest of the batch should not wait for this round trip
+			t.finish(r.outs, t.calls[len(t.calls)-1].Guard(func(ctx context.Context) error {
+				if foldNow {
+					s.travel(ctx, &trip{folds: []*fold{r.fold}}, 1)
+				}
+				if !expiresEarly {
+					return nil
+				}
+				return s.extend(ctx, t.key, decide.TTL(r.life))
+			}))
+		}()
 	}
 }
 

@@ -248,3 +248,59 @@ func TestSentinelFailover(t *testing.T) {
 	await(func() bool { _, err := b.Peek(t.Context()); return err == nil })
 	assert.Equal(t, 5, take(t, b, 1).Remaining)
 }
+
+func TestDebtNeedsNoSecondTripToLast(t *testing.T) {
+	ctx, server := t.Context(), testserver.Redis(t)
+	client := dial(t, server)
+	b := limiter(t, client, algorithms.NewTokenBucket(10, time.Hour, 0)).GetOrAdd("key")
+	first, second := take(t, b, 5), take(t, b, 5)
+	server.Command("CONFIG RESETSTAT")
+	require.NoError(t, b.Settle(ctx, first, 25))
+	assert.Contains(t, server.Command("INFO commandstats"), "cmdstat_pexpire:calls=2,", "both are the script's")
+	require.NoError(t, b.Settle(ctx, second, 35))
+	assert.InDelta(t, 6*time.Hour, client.PTTL(ctx, onlyKey(t, client)).Val(), float64(time.Minute))
+
+	slower := b.WithQuota(algorithms.Quota{Limit: 1, Per: time.Hour, Burst: 10})
+	require.NoError(t, slower.Settle(ctx, take(t, b.WithQuota(algorithms.Quota{Limit: 100, Per: day}), 1), 2))
+	assert.InDelta(t, 62*time.Hour, client.PTTL(ctx, onlyKey(t, client)).Val(), float64(time.Minute), "a changed quota stretches it")
+}
+
+func TestClientsThatExitAtOnceStillFold(t *testing.T) {
+	server := testserver.Redis(t)
+	for range 200 {
+		client := dial(t, server)
+		take(t, limiter(t, client, algorithms.NewFixedWindow(1000, day)).GetOrAdd("key"), 1)
+		require.NoError(t, client.Close())
+	}
+	client := dial(t, server)
+	assert.Less(t, client.StrLen(t.Context(), onlyKey(t, client)).Val(), int64(2500))
+}
+
+type brittle struct{ algorithms.FixedWindow }
+
+func (a brittle) Decide(s algorithms.State, q algorithms.Quota, r algorithms.Request) (algorithms.State, algorithms.Verdict) {
+	if r.Cost == 13 {
+		panic("unlucky")
+	}
+	return a.FixedWindow.Decide(s, q, r)
+}
+
+func TestAnAlgorithmsPanicFailsOnlyItsKey(t *testing.T) {
+	template, err := algorithms.New(brittle{}, algorithms.Quota{Limit: 20, Per: day})
+	require.NoError(t, err)
+	l := limiter(t, dial(t, testserver.Redis(t)), template)
+	for _, cost := range []int{13, 1, 1, 1, 1} {
+		_, err := l.GetOrAdd("key").Take(t.Context(), cost)
+		assert.ErrorContains(t, err, "unlucky")
+	}
+	assert.True(t, l.GetOrAdd("other").Allow())
+	require.NoError(t, l.GetOrAdd("key").Reset(t.Context()))
+	assert.True(t, l.GetOrAdd("key").Allow())
+}
+
+func TestErrorsQuoteNoKey(t *testing.T) {
+	server := testserver.Redis(t, "--rename-command", "EVALSHA", "")
+	_, err := limiter(t, dial(t, server), algorithms.NewFixedWindow(1, day)).GetOrAdd("secret").Take(t.Context(), 1)
+	require.ErrorContains(t, err, "unknown command")
+	assert.NotContains(t, err.Error(), "secret")
+}

@@ -15,8 +15,9 @@ const largestJournal = 128 << 10
 
 // appendScript has two arguments for each key: a turn (empty to only read) and
 // the least time to live in milliseconds (0: for ever). It returns each key's
-// value from before the turn, ” for one of another type, and last the stamp.
-// A value that is of another format or too long is left alone.
+// value from before the turn, empty for one of another type, and last the stamp.
+// A value that is of another format or too long is left alone. Any further
+// arguments are pairs of a key's number and the milliseconds that debt adds.
 var appendScript = newScript(fmt.Sprintf(`
 local time = redis.call('TIME')
 local stamp = struct.pack('>I4I4', time[1], time[2])
@@ -34,6 +35,11 @@ for i, key in ipairs(KEYS) do
 		value = '\%[1]d\%[2]d' .. stamp .. turn
 		if ttl == '0' then redis.call('SET', key, value) else redis.call('SET', key, value, 'PX', ttl) end
 	end
+end
+for i = 2*#KEYS + 1, #ARGV, 2 do
+	local key = KEYS[tonumber(ARGV[i])]
+	local ttl = redis.call('PTTL', key)
+	if ttl >= 0 then redis.call('PEXPIRE', key, string.format('%%.0f', math.min(ttl + ARGV[i+1], 1e15))) end
 end
 values[#KEYS+1] = stamp
 return values`, decide.Blank[0], decide.Blank[1], largestJournal))

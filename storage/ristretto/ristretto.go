@@ -19,6 +19,7 @@ import (
 
 	"github.com/ratelimiter/ratelimiter/internal/decide"
 	"github.com/ratelimiter/ratelimiter/internal/table"
+	"github.com/ratelimiter/ratelimiter/storage/memory"
 )
 
 // Options configure a [Storage]. The zero value works.
@@ -34,8 +35,8 @@ type Options struct {
 // The cache takes about 30 bytes for each of MaxKeys from the start.
 const mostKeys = 100_000_000
 
-// A Storage can serve any number of limiters. Besides Close it has the methods
-// of storage.Storage, Sweeper and Decider.
+// A Storage can serve any number of limiters. Besides those below it has the
+// methods of storage.Storage, Sweeper and Decider.
 type Storage struct {
 	*keyTable
 	advisor *advisor
@@ -61,6 +62,9 @@ func New(opts Options) (*Storage, error) {
 	a := &advisor{cache: cache}
 	return &Storage{table.New(2*keys, a), a}, nil
 }
+
+// Stats returns the counters. It takes no lock.
+func (s *Storage) Stats() memory.Stats { return memory.Stats(s.keyTable.Stats()) }
 
 // Close may be called while decisions are being made, and more than once. Later
 // ones get ErrClosed.

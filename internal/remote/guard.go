@@ -1,0 +1,61 @@
+package remote
+
+import (
+	"context"
+	"fmt"
+	"regexp"
+)
+
+// Guard runs part of the call's work, until its deadline. That may be a user's
+// code on a goroutine of ours, where a panic would end the process.
+func (c *Call) Guard(f func(context.Context) error) (err error) {
+	ctx, cancel := context.WithDeadline(context.WithValue(context.WithoutCancel(c.Context), detached{}, true), c.Deadline)
+	defer cancel()
+	defer func() {
+		if p := recover(); p != nil {
+			err = fmt.Errorf("panic: %v", p)
+		}
+	}()
+	return f(ctx)
+}
+
+// detached marks the context of work on which no caller's goroutine waits.
+type detached struct{}
+
+// Within gives a deadline to a call that takes none, and leaves it to run on.
+// Under a limiter it just makes the call, since the caller can leave anyway.
+func Within(ctx context.Context, call func() error) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	if ctx.Done() == nil || ctx.Value(detached{}) != nil {
+		return call()
+	}
+	done := make(chan error, 1)
+	go func() { done <- call() }()
+	select {
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// storedKey matches from the hash in a stored key to its end. Servers quote keys
+// in their errors, cut short or of other calls in a batch, and keys may be secrets.
+var storedKey = regexp.MustCompile(`(\.[\w-]{16}:)\S+`)
+
+func redact(err error) error {
+	if err == nil || !storedKey.MatchString(err.Error()) {
+		return err
+	}
+	return redacted{err, storedKey.ReplaceAllString(err.Error(), "$1...")}
+}
+
+type redacted struct {
+	cause error
+	text  string
+}
+
+func (r redacted) Error() string { return r.text }
+func (r redacted) Unwrap() error { return r.cause }
