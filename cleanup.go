@@ -14,10 +14,10 @@ const shortestSweepInterval = 100 * time.Millisecond
 // startJanitor has the storage, and the failure policy's own, swept from time to time.
 func (l *BucketLimiter) startJanitor(s Storage, interval time.Duration) {
 	interval = max(interval, shortestSweepInterval)
-	sweeper, _ := s.(Sweeper)
+	l.sweeper, _ = s.(Sweeper)
 	l.janitor = newChore(l, func(l *BucketLimiter) time.Duration {
 		began := time.Now()
-		l.sweep(sweeper)
+		l.sweep(l.sweeper)
 		if l.remote != nil {
 			l.sweep(l.remote.sweeper())
 		}

@@ -8,6 +8,7 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+	"weak"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -121,4 +122,12 @@ func TestMemoryBehindAWrapperIsStillSwept(t *testing.T) {
 			assert.Equal(t, keys, s.Stats().Keys)
 		}
 	})
+}
+
+func TestADroppedLimiterLetsGoOfItsStorage(t *testing.T) {
+	s := ratelimiter.NewInMemoryStorage()
+	ratelimiter.NewBucketLimiter(rate.NewLimiter(1, 1), day, s).GetOrAdd("key").Allow()
+	held := weak.Make(s)
+	runtime.GC()
+	assert.Nil(t, held.Value())
 }

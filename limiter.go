@@ -68,6 +68,7 @@ type BucketLimiter struct {
 	life    context.Context // ends at Close
 	end     context.CancelFunc
 	janitor *chore
+	sweeper Sweeper // kept here, so that a pending sweep does not hold a dropped limiter's keys
 
 	waiters waiters
 	settled receipts

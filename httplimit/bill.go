@@ -2,7 +2,6 @@ package httplimit
 
 import (
 	"context"
-	"slices"
 
 	"github.com/ratelimiter/ratelimiter"
 )
@@ -22,15 +21,6 @@ type bill struct {
 }
 
 func (b *bill) take(ctx context.Context) { b.results, b.err = ratelimiter.TakeAll(ctx, b.charges...) }
-
-// strictest returns the index and the result of the limit that binds.
-func (b *bill) strictest() (int, ratelimiter.Result) {
-	strictest := b.results.Strictest()
-	return slices.IndexFunc(b.results, func(r ratelimiter.Result) bool {
-		r.Degraded = strictest.Degraded // which is that of them all
-		return r == strictest
-	}), strictest
-}
 
 // waitFor queues for the charge at i, and then takes the others or gives it back.
 func (b *bill) waitFor(ctx context.Context, i int) {

@@ -123,7 +123,7 @@ func (m *Middleware) takeAll(r *http.Request) bill {
 // conclude holds r if that may help, and fills in d from the outcome.
 func (m *Middleware) conclude(r *http.Request, b bill, d *Decision) {
 	m.lobby.hold(r, &b, d.ownsBody)
-	i, result := b.strictest()
+	i, result := web.Strictest(b.results)
 	d.Name, d.Key, d.Result, d.Err = b.accounts[i].limit.Name, b.accounts[i].key, result, b.err
 	if m.opts.Count != nil && result.Allowed {
 		d.receipts = make([]receipt, len(b.charges))

@@ -14,15 +14,16 @@ import (
 // A lobby is where requests over the limit are held.
 type lobby struct {
 	maxWait time.Duration
+	size    int
 
 	mu   sync.Mutex
-	room int             // for how many more requests
+	held int
 	owed map[account]int // the costs of those held
 }
 
 // hold turns a denied bill into a paid one, if that takes no more than maxWait.
 func (l *lobby) hold(r *http.Request, b *bill, ownsBody bool) {
-	i, denial := b.strictest()
+	i, denial := web.Strictest(b.results)
 	if l.maxWait == 0 || b.err != nil || denial.Allowed || denial.RetryAfter > l.maxWait {
 		return
 	}
@@ -37,7 +38,7 @@ func (l *lobby) hold(r *http.Request, b *bill, ownsBody bool) {
 	}
 	waiting, cancel := context.WithTimeout(r.Context(), l.maxWait)
 	defer cancel()
-	for ; b.err == nil && !denial.Allowed; i, denial = b.strictest() {
+	for ; b.err == nil && !denial.Allowed; i, denial = web.Strictest(b.results) {
 		b.waitFor(waiting, i)
 	}
 	if errors.Is(b.err, context.DeadlineExceeded) && !errors.Is(b.err, ratelimiter.ErrStorage) {
@@ -65,19 +66,24 @@ func behind(ctx context.Context, c ratelimiter.Charge) (ratelimiter.Result, erro
 	return r, err
 }
 
-// enter admits no more of one key than its limit could let through in maxWait, so
-// that one client cannot fill the lobby with requests that have no hope.
+// enter admits no more of one key than its limit could let through in maxWait.
+// Those that depend on a whole burst coming back may well have no hope, and get
+// only half of the lobby, so that they cannot keep other clients out.
 func (l *lobby) enter(a account, cost int, limit *ratelimiter.Result) bool {
-	hope := float64(limit.Limit) * (1 + float64(l.maxWait)/float64(limit.Per))
+	steady := float64(limit.Limit) * float64(l.maxWait) / float64(limit.Per)
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.room == 0 || float64(l.owed[a])+float64(cost) > hope {
+	ahead, room := float64(l.owed[a]), l.size
+	if ahead > steady && limit.ResetAfter > l.maxWait {
+		room /= 2
+	}
+	if l.held >= room || ahead+float64(cost) > steady+float64(limit.Limit) {
 		return false
 	}
 	if l.owed == nil {
 		l.owed = map[account]int{}
 	}
-	l.room--
+	l.held++
 	l.owed[a] += cost
 	return true
 }
@@ -85,7 +91,7 @@ func (l *lobby) enter(a account, cost int, limit *ratelimiter.Result) bool {
 func (l *lobby) leave(a account, cost int) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.room++
+	l.held--
 	if l.owed[a] -= cost; l.owed[a] == 0 {
 		delete(l.owed, a)
 	}

@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -157,4 +158,13 @@ func TestAnAbandonedPostLeaves(t *testing.T) {
 	case <-time.After(30 * second):
 		t.Error("it is still held")
 	}
+}
+
+func TestOneClientCannotFillTheLobbyOnTheStrengthOfItsBurst(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		limiter := limiterOf(t, algorithms.NewTokenBucket(1, second, 100), ratelimiter.Options{})
+		h := httplimit.New(limiter, httplimit.Options{MaxWait: 2 * second, MaxWaiting: 10}).Handler(ok)
+		outcomes := inTurn(h, append(slices.Repeat([]edit{ann}, 120), slices.Repeat([]edit{bob}, 101)...)...)
+		assert.Equal(t, outcome{200, second}, outcomes[220])
+	})
 }

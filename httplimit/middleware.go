@@ -45,7 +45,7 @@ func New(limiter *ratelimiter.BucketLimiter, opts Options) *Middleware {
 		filters: opts.filters(clients),
 		clients: clients,
 		style:   web.Style(cmp.Or(opts.Headers, Standard) &^ NoHeaders),
-		lobby:   lobby{room: cmp.Or(opts.MaxWaiting, 1000), maxWait: opts.MaxWait},
+		lobby:   lobby{size: cmp.Or(opts.MaxWaiting, 1000), maxWait: opts.MaxWait},
 		logging: rate.Sometimes{Interval: time.Second},
 	}
 }

@@ -54,7 +54,8 @@ type Options struct {
 
 	// Count, unless nil, reports whether a response with this status counts, as a
 	// failed login does. Each request is charged first, so that parallel ones
-	// cannot slip through, and [Middleware.Handler] refunds those that do not count.
+	// cannot slip through, and [Middleware.Handler] refunds those that do not count,
+	// to every limit.
 	Count func(status int) bool
 
 	// MaxWait is how long a request over the limit may be held until it fits.

@@ -61,7 +61,7 @@ func expect(t *testing.T, h http.Handler, steps ...string) {
 const hourly = `"interval": "1h", `
 
 func TestSpellingsOfAPathShareItsAllowance(t *testing.T) {
-	for _, spelling := range []string{"/LOGIN", "/login/", "//login", "/%6cogin", "/a/../login", "/./login", "/login?next=/a"} {
+	for _, spelling := range []string{"/LOGIN", "/login/", "//login", "/%6cogin", "/a/../login", "/./login", "/login?next=/a", `/login\`} {
 		_, h := start(t, routes(hourly+`"route": "/login", "methods": ["GET"], "limit": 1`), rules.Options{})
 		expect(t, h, "200 GET "+spelling, "429 GET /login", "429 HEAD "+spelling, "200 POST "+spelling, "200 GET /login2")
 	}
@@ -91,6 +91,9 @@ func TestNoMatchPassesWithoutHeaders(t *testing.T) {
 	refusal := send(h, "GET /a")
 	assert.Equal(t, http.StatusTooManyRequests, refusal.Code)
 	assert.Empty(t, refusal.Header().Get("Retry-After"), "a limit of 0 never recovers")
+
+	_, alone := start(t, routes(hourly+`"route": "/a", "limit": 0`), rules.Options{})
+	assert.Equal(t, refusal.Header(), send(alone, "GET /a").Header())
 }
 
 func TestKeys(t *testing.T) {

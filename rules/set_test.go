@@ -144,6 +144,7 @@ func TestErrorsGiveTheFileTheLineAndTheRemedy(t *testing.T) {
 		`"routes": ["/a"]`:                                                 "must be an object",
 		`"routes": ` + strings.Repeat(`["]",`, 1<<16):                      "nested more than 32 deep",
 		`"onFailure": "ignore"`:                                            "use one of local, open, closed",
+		`"exempt": ["::/0"]`:                                               "would switch limiting off",
 		`"exempt": ["10.0.0.0/33"]`:                                        "not an address or a range",
 		`"limitsIp": {}, "limitByIp": {}`:                                  "two spellings of one field",
 		`"limitsIp": {"limit": 1, "window": 1}`:                            "unit is missing",

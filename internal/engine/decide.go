@@ -4,9 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/ratelimiter/ratelimiter"
+	"github.com/ratelimiter/ratelimiter/algorithms"
 	"github.com/ratelimiter/ratelimiter/internal/rulefile"
 	"github.com/ratelimiter/ratelimiter/internal/web"
 )
@@ -74,11 +74,7 @@ func (e *Engine) takeAll(ctx context.Context, accounts []Account) web.Answer {
 			e.conclude(ctx, a, *r, err)
 		}
 	}
-	strictest := results.Strictest()
-	i := slices.IndexFunc(results, func(r ratelimiter.Result) bool {
-		r.Degraded = strictest.Degraded
-		return r == strictest
-	})
+	i, strictest := web.Strictest(results)
 	return web.Answer{Result: strictest, Err: err, Policy: accounts[i].rule.Name}
 }
 
@@ -96,14 +92,25 @@ func (e *Engine) conclude(ctx context.Context, a Account, r ratelimiter.Result, 
 			r.Remaining, r.RetryAfter, r.ResetAfter = 0, max(r.RetryAfter, block), max(r.ResetAfter, block)
 		}
 	}
-	if r.Limit == 0 && errors.Is(err, ratelimiter.ErrCostTooLarge) {
-		err = nil // a limit of 0 is how a file says "refuse these"
-	}
+	r, err = refusedForGood(r, err)
 	d := Decision{a.rule.Name, a.rule.Shadow, r, err}
 	if e.onDecision != nil {
 		e.onDecision(d)
 	}
 	return d
+}
+
+// Peek tells how a take of 1 would fare.
+func (a Account) Peek(ctx context.Context) (ratelimiter.Result, error) {
+	return refusedForGood(a.Bucket.Peek(ctx))
+}
+
+// refusedForGood makes a denial of a limit of 0, which is how a file says "refuse these".
+func refusedForGood(r ratelimiter.Result, err error) (ratelimiter.Result, error) {
+	if r.Limit == 0 && errors.Is(err, ratelimiter.ErrCostTooLarge) {
+		r.RetryAfter, err = algorithms.Never, nil
+	}
+	return r, err
 }
 
 // ErrNoRule is a name that no rule has.

@@ -1,6 +1,7 @@
 package route
 
 import (
+	"path"
 	"slices"
 	"strings"
 
@@ -74,12 +75,20 @@ func (x *Index) Match(buffer []int, host, target string) []int {
 		host, port = splitHost(host)
 		hosted = x.byHost[host]
 	}
-	target, _, _ = strings.Cut(target, "?")
-	path := web.TargetPath(target)
-	ids := hosted.match(x.anyHost.match(buffer[:0], port, path), port, path)
-	if path != target && strings.ContainsAny(target, "%.") {
-		path = unresolved(target)
-		ids = hosted.match(x.anyHost.match(ids, port, path), port, path)
+	ids := buffer[:0]
+	read := func(path string) { ids = hosted.match(x.anyHost.match(ids, port, path), port, path) }
+
+	// Routers differ, and a request must not escape by being read another way behind us.
+	for target, _, _ = strings.Cut(target, "?"); ; target = strings.ReplaceAll(target, `\`, "/") {
+		normal := web.TargetPath(target)
+		if read(normal); normal != target && strings.ContainsAny(target, "%.") {
+			raw := web.RawPath(target)
+			read(unresolved(raw))
+			read(unresolved(path.Clean("/" + raw)))
+		}
+		if !strings.Contains(target, `\`) {
+			break
+		}
 	}
 	slices.Sort(ids)
 	return slices.Compact(ids)
@@ -88,13 +97,9 @@ func (x *Index) Match(buffer []int, host, target string) []int {
 // unresolved is the path as a router sees it that takes ".." and "a%2Fb" for
 // ordinary segments, as many do. Each of those becomes one that only a wildcard
 // matches. Were this reading ignored, /users/a%2Fb would escape /users/{id}.
-func unresolved(target string) string {
-	target, _, _ = strings.Cut(target, "#")
-	if _, rest, ok := strings.Cut(target, "://"); ok && target[0] != '/' {
-		_, target, _ = strings.Cut(rest, "/")
-	}
+func unresolved(raw string) string {
 	var path strings.Builder
-	for segment := range strings.FieldsFuncSeq(target, func(r rune) bool { return r == '/' }) {
+	for segment := range strings.FieldsFuncSeq(raw, func(r rune) bool { return r == '/' }) {
 		if segment = web.TargetPath("/" + segment); segment == "/" || strings.Count(segment, "/") > 1 {
 			segment = "/.."
 		}

@@ -21,14 +21,14 @@ func matches(p route.Pattern, host, target string) bool {
 func TestPaths(t *testing.T) {
 	for text, c := range map[string]struct{ yes, no string }{
 		"/login": {
-			"/login /LOGIN /login/ //login /%6cogin /./login /a/../login /a/%2e%2e/login /login?x=/y /login#x login http://example.com/login",
+			"/login /LOGIN /login/ //login /%6cogin /./login /a/../login /a/%2e%2e/login /login?x=/y /login#x login http://example.com/login /login\\# http://example.com\\login",
 			"/ /log /login2 /login/x /x/login /x?/login",
 		},
 		"/Login/":       {"/login", "/"},
 		"/":             {"/ // /?x /a/..", "/a"},
 		"*":             {"/ /a /a/b *", ""},
 		"/api/*":        {"/api /api/ /API/a/b /x/../api/a /api/../x /api/a%2F..%2F..%2Fx", "/ /apis /ap /x/api"},
-		"/u/{id}/posts": {"/u/7/posts /u/a%2Fb/posts /u/%2e/posts /u/../posts /u/7/posts?a.b", "/u/posts /u//posts /u/7/8/posts /u/7"},
+		"/u/{id}/posts": {"/u/7/posts /u/a%2Fb/posts /u/./a%2Fb/posts /u/%2e/posts /u/../posts /u/7/posts?a.b", "/u/posts /u//posts /u/7/8/posts /u/7"},
 		"/u/{id}/*":     {"/u/7 /u/7/x", "/u"},
 		"/café":         {"/caf%C3%A9 /CAFÉ", "/cafe"},
 		"/a%2A":         {"/a* /a%2a", "/ab"},

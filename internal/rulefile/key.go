@@ -3,7 +3,6 @@ package rulefile
 import (
 	"net/http"
 	"net/netip"
-	"regexp"
 	"strings"
 
 	"github.com/ratelimiter/ratelimiter/internal/web"
@@ -31,8 +30,6 @@ const (
 // keyNames is in the order of the sources from IP on.
 var keyNames = []string{"ip", "global", "header:", "basic-auth"}
 
-var headerName = regexp.MustCompile("^[-!#$%&'*+.^_`|~0-9A-Za-z]+$")
-
 func (v value) key() Key {
 	if !v.present() {
 		return Key{}
@@ -40,7 +37,7 @@ func (v value) key() Key {
 	source, header, hasHeader := strings.Cut(v.text(), ":")
 	header = strings.TrimSpace(header)
 	switch i := lookUp(source, []string{"ip", "global", "header", "basicAuth"}); {
-	case i < 0, hasHeader != (IP+Source(i) == Header), hasHeader && !headerName.MatchString(header):
+	case i < 0, hasHeader != (IP+Source(i) == Header), hasHeader && web.CheckToken("header name", header) != nil:
 		v.fail(`unknown key %.40q; use "ip", "global", "basic-auth" or a header such as "header:X-Api-Key"`, v.text())
 		return Key{}
 	default:

@@ -6,12 +6,14 @@ import (
 	"io"
 	"net/netip"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/ratelimiter/ratelimiter"
 	"github.com/ratelimiter/ratelimiter/algorithms"
 	"github.com/ratelimiter/ratelimiter/internal/route"
+	"github.com/ratelimiter/ratelimiter/internal/web"
 )
 
 // A File is a valid rule file.
@@ -91,6 +93,9 @@ func Read(name string, r io.Reader) (*File, error) {
 		TrustedProxies: top["trustedProxies"].ranges(),
 		Exempt:         top["exempt"].ranges(),
 	}
+	if slices.ContainsFunc(file.Exempt, func(p netip.Prefix) bool { return p.Bits() == 0 }) {
+		top["exempt"].fail(`exempt: a range of /0 would switch limiting off; to refuse nobody, give the rules "shadow": true`)
+	}
 	drafts := append(readRoutes(top), readLimits(top)...)
 	file.Rules = distinguish(drafts)
 	if root.doc.err != nil {
@@ -140,10 +145,7 @@ func (v value) ranges() (ranges []netip.Prefix) {
 		if err != nil {
 			element.fail(`%s: %.60q is not an address or a range; write it like "192.0.2.7" or "10.0.0.0/8"`, v.field, text)
 		}
-		if prefix.Addr().Is4In6() && prefix.Bits() >= 96 {
-			prefix = netip.PrefixFrom(prefix.Addr().Unmap(), prefix.Bits()-96)
-		}
-		ranges = append(ranges, prefix.Masked())
+		ranges = append(ranges, web.Unmapped(prefix).Masked())
 	}
 	return ranges
 }

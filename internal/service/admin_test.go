@@ -19,7 +19,8 @@ func call(t *testing.T, s *servicetest.Service, verb, fields string) servicetest
 
 type verdict struct {
 	Allowed, Blocked, ShadowDenied bool
-	Remaining, RetryAfterMs        int
+	Remaining                      int
+	RetryAfterMs                   int64
 	Receipt                        string
 }
 
@@ -69,7 +70,7 @@ func TestVerbsFindEveryKindOfKey(t *testing.T) {
 		succeed(t, s, "block", `"duration": "1h", "rule": "`+rule+`"`+who)
 		expect(t, s.URL, "429"+request)
 	}
-	assert.Equal(t, verdict{Allowed: true, ShadowDenied: true}, succeed(t, s, "take", `"rule": "shadow", "key": "k"`))
+	assert.Equal(t, verdict{Allowed: true, ShadowDenied: true, RetryAfterMs: 9223372036855}, succeed(t, s, "take", `"rule": "shadow", "key": "k"`))
 }
 
 func TestBadCalls(t *testing.T) {

@@ -7,7 +7,6 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
-	"net/url"
 	"time"
 
 	"github.com/valyala/fasthttp"
@@ -71,11 +70,7 @@ func (s *service) mainServer() (server, error) {
 		serve := func(l net.Listener) error { return f.Serve(lazyListener{l}) }
 		return server{serve: serve, shutdown: f.ShutdownWithContext}, nil
 	}
-	target, err := url.Parse(s.upstream)
-	if err != nil {
-		return server{}, misuse{errors.New("-upstream must be a URL like http://host:port")}
-	}
-	proxy, err := upstream.New(target)
+	proxy, err := s.reverseProxy()
 	if err != nil {
 		return server{}, misuse{fmt.Errorf("-upstream %w", err)}
 	}

@@ -7,7 +7,6 @@ import (
 	"io/fs"
 	"log/slog"
 	"net"
-	"net/http"
 	"sync"
 	"time"
 
@@ -136,14 +135,4 @@ func (s *service) storageTrouble() func(error) {
 		s.metrics.storageErrors.Inc()
 		sparingly.Do(func() { s.log.Error("storage trouble", "error", err) })
 	}
-}
-
-// limit puts the rules in front of a handler.
-func (s *service) limit(next http.Handler) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		req := engine.RequestOf(r)
-		if answer := s.decide(r.Context(), &req); engine.Admit(w, &answer) {
-			next.ServeHTTP(w, r)
-		}
-	})
 }

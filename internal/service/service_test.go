@@ -158,6 +158,9 @@ func TestUpstream(t *testing.T) {
 	assert.Equal(t, "/a?q=1 for 127.0.0.1", reply.Body)
 	assert.Equal(t, []string{"0"}, reply.Header.Values("RateLimit-Remaining"))
 	expect(t, s.URL, "429 GET //A; X-Original-Path: /b"+bob, "200 GET /b")
+
+	trusting := start(t, `{"trustedProxies": ["127.0.0.1"]}`, "-upstream", backend.URL)
+	assert.Equal(t, "/ for 192.0.2.1, 127.0.0.1", ask(t, "GET", trusting.URL, "", "X-Forwarded-For: 192.0.2.1").Body)
 	backend.Close()
 	expect(t, s.URL, "502 GET /b")
 }

@@ -61,7 +61,7 @@ func (s *service) take(ctx context.Context, a engine.Account, call takeCall) (ve
 }
 
 func peek(ctx context.Context, a engine.Account, _ target) (verdict, error) {
-	result, err := a.Bucket.Peek(ctx)
+	result, err := a.Peek(ctx)
 	return verdictOf(result), err
 }
 

@@ -38,6 +38,7 @@ func New(target *url.URL) (*httputil.ReverseProxy, error) {
 }
 
 func rewrite(r *httputil.ProxyRequest, target *url.URL) {
+	r.Out.URL.Opaque = "" // it would be sent in place of the path that was limited
 	if len(target.Path) > 1 {
 		confine(r.Out.URL)
 	}

@@ -138,3 +138,12 @@ func TestDeadBackendIsABadGateway(t *testing.T) {
 	assert.Equal(t, http.StatusBadGateway, got.status)
 	assert.Equal(t, []string{"9"}, got.header["Ratelimit-Remaining"])
 }
+
+func TestAnOpaqueTargetIsNotPassedOn(t *testing.T) {
+	backend := serve(t, func(w http.ResponseWriter, r *http.Request) { _, _ = io.WriteString(w, r.RequestURI) })
+	proxy, err := upstream.New(backend.JoinPath("public"))
+	require.NoError(t, err)
+	w := httptest.NewRecorder()
+	proxy.ServeHTTP(w, httptest.NewRequest(http.MethodGet, "x:"+backend.String()+"/admin", nil))
+	assert.Equal(t, "/public/", w.Body.String())
+}

@@ -67,14 +67,19 @@ func (a Address) In(ranges []netip.Prefix) bool {
 // within ignores the ranges shorter than minBits.
 func within(ip netip.Addr, ranges []netip.Prefix, minBits int) bool {
 	for _, p := range ranges {
-		if p.Addr().Is4In6() && p.Bits() >= 96 {
-			p = netip.PrefixFrom(p.Addr().Unmap(), p.Bits()-96)
-		}
-		if p.Bits() >= minBits && p.Contains(ip) {
+		if p = Unmapped(p); p.Bits() >= minBits && p.Contains(ip) {
 			return true
 		}
 	}
 	return false
+}
+
+// Unmapped returns a range of mapped IPv4 addresses as IPv4, and any other as it is.
+func Unmapped(p netip.Prefix) netip.Prefix {
+	if p.Addr().Is4In6() && p.Bits() >= 96 {
+		return netip.PrefixFrom(p.Addr().Unmap(), p.Bits()-96)
+	}
+	return p
 }
 
 // CheckRanges says which of the ranges in a named setting is not valid, if any.

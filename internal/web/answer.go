@@ -4,6 +4,7 @@ import (
 	"errors"
 	"math"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/ratelimiter/ratelimiter"
@@ -17,6 +18,15 @@ type Answer struct {
 
 	Policy                   string // the limit's name in the [IETF] style; "default" if empty
 	RemoteAddr, ForwardedFor string // of the request, which the [Tollbooth] style repeats
+}
+
+// Strictest returns the result that binds, and its index.
+func Strictest(results ratelimiter.Results) (int, ratelimiter.Result) {
+	strictest := results.Strictest()
+	return slices.IndexFunc(results, func(r ratelimiter.Result) bool {
+		r.Degraded = strictest.Degraded // which is that of them all
+		return r == strictest
+	}), strictest
 }
 
 // Allowed reports whether the request may go on.

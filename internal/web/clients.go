@@ -60,9 +60,6 @@ func NewClients(opts ClientOptions) (*Clients, error) {
 	return &Clients{opts: opts}, CheckRanges("Trusted", opts.Trusted)
 }
 
-// Header is the header whose lines [Find] needs.
-func (c *Clients) Header() string { return c.opts.Header }
-
 // Of is [Find] for net/http.
 func (c *Clients) Of(r *http.Request) Address {
 	peer := ParseAddress(r.RemoteAddr)
@@ -77,7 +74,7 @@ func (c *Clients) Of(r *http.Request) Address {
 }
 
 // Find returns the client of a request that came from peer with these lines of
-// [Clients.Header]. If they do not name one, it is the last proxy to be believed.
+// the forwarding header. If they do not name one, it is the last proxy to be believed.
 func Find[T string | []byte](c *Clients, peer Address, lines []T) Address {
 	switch {
 	case len(lines) == 0:

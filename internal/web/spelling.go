@@ -21,7 +21,10 @@ func Path(decoded string) string {
 
 // TargetPath is [Path] for a request target as it was sent: still
 // percent-encoded, and perhaps with a query, or a scheme and a host.
-func TargetPath(target string) string {
+func TargetPath(target string) string { return Path(unescape(RawPath(target))) }
+
+// RawPath returns the path of a request target, as it was spelled.
+func RawPath(target string) string {
 	target, _, _ = strings.Cut(target, "?")
 	target, _, _ = strings.Cut(target, "#")
 	if !strings.HasPrefix(target, "/") {
@@ -29,7 +32,7 @@ func TargetPath(target string) string {
 			_, target, _ = strings.Cut(rest, "/")
 		}
 	}
-	return Path(unescape(target))
+	return target
 }
 
 // unescape leaves a bad escape as it is, where [url.PathUnescape] would give up
