@@ -52,20 +52,21 @@ func sizes() measure.Table {
 	}}
 }
 
-// longest returns the slowest of the decisions made while more is true, in ms.
-func longest(l limiter, keys []string, more func(i int) bool) float64 {
+// longest returns the slowest of the decisions made while more is true, in ms. The
+// keys are made as it goes: a list of them would have the collector do the holding up.
+func longest(l limiter, keys int, more func(i int) bool) float64 {
 	var worst time.Duration
 	for i := 0; more(i); i++ {
-		began := time.Now()
-		allow(l, keys[i%len(keys)])
+		key, began := strconv.Itoa(i%keys), time.Now()
+		allow(l, key)
 		worst = max(worst, time.Since(began))
 	}
 	return worst.Seconds() * 1e3
 }
 
 func pauses() measure.Table {
-	keys := names(1_000_000, user)
-	once := func(i int) bool { return i < len(keys) }
+	const keys = 1_000_000
+	once := func(i int) bool { return i < keys }
 	filled := func(q algorithms.Quota) (*memory.Storage, limiter, float64) {
 		debug.FreeOSMemory()
 		s := ratelimiter.NewInMemoryStorage()
@@ -76,7 +77,7 @@ func pauses() measure.Table {
 		s, l, _ := filled(q)
 		done := make(chan error, 1)
 		go func() { done <- s.Sweep(ctx) }()
-		return longest(l, keys[:10_000], func(int) bool { return len(done) == 0 })
+		return longest(l, 10_000, func(int) bool { return len(done) == 0 })
 	}
 	return measure.Table{Title: "longest decision, ms", Rows: []measure.Row{measure.Compare("1,000,000 keys",
 		measure.Contender{Name: "at rest", Sample: func() float64 { _, l, _ := filled(plenty); return longest(l, keys, once) }},
