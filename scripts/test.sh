@@ -26,6 +26,12 @@ elif command -v apt-get >/dev/null; then
 	[ "$(id -u)" = 0 ] || sudo=sudo
 	$sudo apt-get update -q
 	$sudo env DEBIAN_FRONTEND=noninteractive apt-get install -qy --no-install-recommends $missing
+	# Debian leaves each new server running, and some listen on every interface.
+	for package in $missing; do
+		case $package in redis-server | memcached | nginx-light | caddy)
+			[ ! -d /run/systemd/system ] || $sudo systemctl disable --now "${package%-light}"
+		esac
+	done
 elif command -v brew >/dev/null; then
 	brew install $missing
 else
