@@ -142,7 +142,12 @@ func (s *Server) Kill() {
 }
 
 // Freeze stops the server, leaving its connections open.
-func (s *Server) Freeze() { s.signal("STOP") }
+func (s *Server) Freeze() {
+	s.signal("STOP")
+	for err := error(nil); err == nil; { // on a busy machine its threads run on for a while
+		_, err = s.send(s.ping, 200*time.Millisecond)
+	}
+}
 
 // Thaw undoes Freeze.
 func (s *Server) Thaw() { s.signal("CONT") }
@@ -154,7 +159,7 @@ func (s *Server) signal(name string) {
 // Command sends one line of the server's text protocol and returns the start of the reply.
 func (s *Server) Command(line string) string {
 	s.t.Helper()
-	reply, err := s.send(line)
+	reply, err := s.send(line, 10*time.Second)
 	check(s.t, err)
 	if strings.HasPrefix(reply, "-") {
 		s.t.Fatalf("testserver: %s: %s", line, reply)
@@ -162,13 +167,13 @@ func (s *Server) Command(line string) string {
 	return reply
 }
 
-func (s *Server) send(line string) (string, error) {
+func (s *Server) send(line string, patience time.Duration) (string, error) {
 	conn, err := net.DialTimeout("tcp", s.Addr, time.Second)
 	if err != nil {
 		return "", err
 	}
 	defer conn.Close()
-	_ = conn.SetDeadline(time.Now().Add(10 * time.Second)) // cannot fail on an open connection
+	_ = conn.SetDeadline(time.Now().Add(patience)) // cannot fail on an open connection
 	if _, err := fmt.Fprintf(conn, "%s\r\n", line); err != nil {
 		return "", err
 	}
@@ -180,7 +185,7 @@ func (s *Server) send(line string) (string, error) {
 func (s *Server) await(line, want string) {
 	s.t.Helper()
 	for deadline := time.Now().Add(30 * time.Second); ; time.Sleep(5 * time.Millisecond) {
-		reply, err := s.send(line)
+		reply, err := s.send(line, 10*time.Second)
 		if strings.Contains(reply, want) {
 			return
 		}
