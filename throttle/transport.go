@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/ratelimiter/ratelimiter"
+	"github.com/ratelimiter/ratelimiter/internal/web"
 )
 
 // A Transport is an [http.RoundTripper] that makes each request wait for a
@@ -43,7 +44,7 @@ type Transport struct {
 // ByHost gives each host and port its own budget. Letter case, a final dot and
 // the scheme's default port make no difference.
 func ByHost(r *http.Request) string {
-	host := strings.ToLower(strings.TrimSuffix(r.URL.Hostname(), "."))
+	host := web.Host(r.URL.Host)
 	port := strings.TrimLeft(r.URL.Port(), "0")
 	if port == "" || port == "80" && r.URL.Scheme == "http" || port == "443" && r.URL.Scheme == "https" {
 		return host

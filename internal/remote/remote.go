@@ -10,11 +10,12 @@ import (
 	"time"
 
 	"github.com/ratelimiter/ratelimiter/internal/decide"
+	"github.com/ratelimiter/ratelimiter/storage"
 )
 
-// ErrTimeout is the outage of a storage that took too long. It is not
+// errTimeout is the outage of a storage that took too long. It is not
 // context.DeadlineExceeded, which is kept for the caller's own deadline.
-var ErrTimeout = errors.New("no answer within the timeout")
+var errTimeout = errors.New("no answer within the timeout")
 
 // Keys implements decide.Keys by handing calls to a storage and waiting.
 type Keys struct {
@@ -92,11 +93,16 @@ func (c *Call) lateness() error {
 	if c.contended.Load() {
 		return decide.ErrContended
 	}
-	return ErrTimeout
+	return errTimeout
 }
 
 // Abandoned reports whether the caller has left, so that the call should not be sent.
 func (c *Call) Abandoned() bool { return c.state.Load() != waiting }
+
+// Reset finishes the call by deleting its key, which works on corrupt state too.
+func (c *Call) Reset(s storage.Storage) {
+	c.Finish(decide.Outcome{}, c.Guard(func(ctx context.Context) error { return s.Delete(ctx, c.Key) }))
+}
 
 // Finish answers the call, once. It may call Submit.
 func (c *Call) Finish(out decide.Outcome, err error) {

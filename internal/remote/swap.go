@@ -32,9 +32,7 @@ type lane struct {
 
 func (w *swapper) submit(c *Call) {
 	if c.Op.Verb == decide.Reset {
-		go func() {
-			c.Finish(decide.Outcome{}, c.Guard(func(ctx context.Context) error { return w.storage.Delete(ctx, c.Key) }))
-		}()
+		go c.Reset(w.storage)
 		return
 	}
 	w.mu.Lock()

@@ -50,8 +50,7 @@ func openStore(url string, maxKeys int) (store, error) {
 		if err != nil {
 			return s, err
 		}
-		s.Storage, s.close = r, r.Close
-		s.stats = r.Stats
+		s.Storage, s.stats, s.close = r, r.Stats, r.Close
 
 	case isURL && (s.kind == "redis" || s.kind == "rediss"):
 		opts, err := redis.ParseURL(url)
@@ -99,7 +98,7 @@ func memcachedClient(hosts string) (*memcache.Client, error) {
 		return nil, fmt.Errorf("memcached: %w", err)
 	}
 	client := memcache.NewFromSelector(&list)
-	client.MaxIdleConns = 128 // the default of 2 dials anew for most requests under load
+	client.MaxIdleConns = 128 // as many as the storage has under way at once
 	return client, nil
 }
 

@@ -18,13 +18,11 @@ type job struct {
 }
 
 func (s *Storage) submit(c *remote.Call) {
-	if c.Op.Verb != decide.Reset {
-		s.batcher.Add(job{call: c})
+	if c.Op.Verb == decide.Reset {
+		go c.Reset(s)
 		return
 	}
-	go func() {
-		c.Finish(decide.Outcome{}, c.Guard(func(ctx context.Context) error { return s.Delete(ctx, c.Key) }))
-	}()
+	s.batcher.Add(job{call: c})
 }
 
 // A trip is what goes to one server in one round trip.
