@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/ratelimiter/ratelimiter/algorithms"
-	"github.com/ratelimiter/ratelimiter/internal/decide"
+	"github.com/ratelimiter/ratelimiter/internal/backend"
 )
 
 // A Bucket is one key's limiter, from [BucketLimiter.GetOrAdd]. It is a small
@@ -36,7 +36,7 @@ const missingPer = math.MinInt64
 // have counted it. If q is not valid, the verbs return why.
 func (b Bucket) WithQuota(q algorithms.Quota) Bucket {
 	if b.l != nil {
-		b.custom = decide.Normal(b.l.space.Algorithm, q)
+		b.custom = backend.Normal(b.l.space.Algorithm, q)
 		b.custom.Per = cmp.Or(q.Per, missingPer)
 	}
 	return b
@@ -62,7 +62,7 @@ func (b Bucket) Take(ctx context.Context, n int) (r Result, err error) {
 		}
 		return r, err
 	}
-	err = b.ask(ctx, &request{verb: decide.Take, n: n}, &r)
+	err = b.ask(ctx, &request{verb: backend.Take, n: n}, &r)
 	b.observe(&r, err)
 	return r, err
 }
@@ -84,20 +84,20 @@ func directCapacity(q algorithms.Quota) int {
 	if q.Per <= unlimitedPer || q.Limit < 0 {
 		return 0
 	}
-	return decide.Capacity(q)
+	return backend.Capacity(q)
 }
 
 func (b *Bucket) describe(r *Result) {
 	r.Limit, r.Per = b.l.capacity, b.l.refill
 	if b.custom.Per != 0 {
-		r.Limit, r.Per = decide.Capacity(b.custom), decide.Refill(b.custom)
+		r.Limit, r.Per = backend.Capacity(b.custom), backend.Refill(b.custom)
 	}
 }
 
 // Peek tells whether a take of 1 would pass, and stores nothing. Remaining is
 // what is there now.
 func (b Bucket) Peek(ctx context.Context) (r Result, err error) {
-	err = b.ask(ctx, &request{verb: decide.Look, n: 1}, &r)
+	err = b.ask(ctx, &request{verb: backend.Look, n: 1}, &r)
 	return r, err
 }
 
@@ -107,17 +107,17 @@ func (b Bucket) Block(ctx context.Context, d time.Duration) error {
 	if d <= 0 {
 		return b.usable(ctx)
 	}
-	return b.order(ctx, decide.Op{Verb: decide.Block, Cost: int64(d)})
+	return b.order(ctx, backend.Op{Verb: backend.Block, Cost: int64(d)})
 }
 
 // Reset forgets the key's use, any block, and state that is corrupt.
 func (b Bucket) Reset(ctx context.Context) error {
-	return b.order(ctx, decide.Op{Verb: decide.Reset})
+	return b.order(ctx, backend.Op{Verb: backend.Reset})
 }
 
 // A request is a take, or a look at how a take would fare.
 type request struct {
-	verb     decide.Verb
+	verb     backend.Verb
 	n        int
 	asOf     int64 // in process, the past moment as of which to take, or 0; ask sets it to the one used
 	degraded bool  // the storage has just failed this caller, who should not wait again
@@ -126,7 +126,7 @@ type request struct {
 // ask is the path of every take and look. It fills in r, with a receipt if it charged.
 func (b *Bucket) ask(ctx context.Context, req *request, r *Result) error {
 	if err := b.usable(ctx); err != nil {
-		if errors.Is(err, errCloner) && req.verb == decide.Take && req.n == 1 && b.custom.Per == 0 {
+		if errors.Is(err, errCloner) && req.verb == backend.Take && req.n == 1 && b.custom.Per == 0 {
 			r.Allowed, err = b.l.allowClone(b.key)
 		}
 		return err
@@ -135,12 +135,12 @@ func (b *Bucket) ask(ctx context.Context, req *request, r *Result) error {
 	if b.describe(r); req.n < 0 || req.n > r.Limit {
 		return b.refuseCost(ctx, req.n, r)
 	}
-	op := decide.Op{Verb: req.verb, Cost: int64(req.n), Quota: b.quota(), At: req.asOf}
+	op := backend.Op{Verb: req.verb, Cost: int64(req.n), Quota: b.quota(), At: req.asOf}
 	if b.quota() == unlimited {
 		op.Cost = 0
 	}
 
-	var out decide.Outcome
+	var out backend.Outcome
 	var err error
 	if !req.degraded {
 		err = l.decide(ctx, b.key, &op, &out)
@@ -152,7 +152,7 @@ func (b *Bucket) ask(ctx context.Context, req *request, r *Result) error {
 		return err
 	}
 	r.fill(out.Verdict, out.Blocked)
-	if req.asOf = out.At; req.verb == decide.Take {
+	if req.asOf = out.At; req.verb == backend.Take {
 		r.sign(req.n, out.At)
 	}
 	return nil
@@ -163,28 +163,28 @@ func (b *Bucket) refuseCost(ctx context.Context, n int, r *Result) error {
 	if n < 0 {
 		return fmt.Errorf("%w, got %d", ErrInvalidCost, n)
 	}
-	_ = b.ask(ctx, &request{verb: decide.Look}, r) // the cost is the error that matters
+	_ = b.ask(ctx, &request{verb: backend.Look}, r) // the cost is the error that matters
 	r.Allowed, r.RetryAfter = false, 0
 	return fmt.Errorf("%w: %d is more than %d", ErrCostTooLarge, n, r.Limit)
 }
 
 // order is the path of the verbs that have no result, and so no policy to fall back on.
-func (b *Bucket) order(ctx context.Context, op decide.Op) error {
+func (b *Bucket) order(ctx context.Context, op backend.Op) error {
 	if err := b.usable(ctx); err != nil {
 		return err
 	}
 	l := b.l
 	op.Quota = b.quota()
 	defer l.waiters.wake(b.key)
-	err := l.decide(ctx, b.key, &op, new(decide.Outcome))
+	err := l.decide(ctx, b.key, &op, new(backend.Outcome))
 	// A block or reset also holds for the part of an outage that this process rules on.
-	if r := l.remote; r != nil && op.Verb != decide.Settle && r.policy == FailLocal && (errors.Is(err, ErrStorage) || op.Verb == decide.Reset && r.standIn.Load() != nil) {
-		_ = r.degrade(b.key, &op, new(decide.Outcome)) // err is what the caller must hear of
+	if r := l.remote; r != nil && op.Verb != backend.Settle && r.policy == FailLocal && (errors.Is(err, ErrStorage) || op.Verb == backend.Reset && r.standIn.Load() != nil) {
+		_ = r.degrade(b.key, &op, new(backend.Outcome)) // err is what the caller must hear of
 	}
 	return err
 }
 
-func (l *BucketLimiter) decide(ctx context.Context, key string, op *decide.Op, out *decide.Outcome) (err error) {
+func (l *BucketLimiter) decide(ctx context.Context, key string, op *backend.Op, out *backend.Outcome) (err error) {
 	if l.local != nil {
 		return l.local.Apply(key, op, out)
 	}

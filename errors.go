@@ -3,7 +3,7 @@ package ratelimiter
 import (
 	"errors"
 
-	"github.com/ratelimiter/ratelimiter/internal/decide"
+	"github.com/ratelimiter/ratelimiter/internal/backend"
 )
 
 // A denial is a [Result], not an error. These errors mean that no decision was
@@ -19,15 +19,15 @@ var (
 	ErrStorage = errors.New("ratelimiter: storage unavailable")
 
 	// ErrContended means that other processes kept changing the key until the timeout.
-	ErrContended = decide.ErrContended
+	ErrContended = backend.ErrContended
 
 	// ErrCorrupt is stored state that is damaged, or from a newer release.
 	// [Bucket.Reset] clears it.
-	ErrCorrupt = decide.ErrCorrupt
+	ErrCorrupt = backend.ErrCorrupt
 
 	// ErrFull is a new key for which a bounded storage has no room.
-	ErrFull = decide.ErrFull
+	ErrFull = backend.ErrFull
 
 	// ErrClosed is a call on a limiter or storage after its Close.
-	ErrClosed = decide.ErrClosed
+	ErrClosed = backend.ErrClosed
 )

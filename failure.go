@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/ratelimiter/ratelimiter/algorithms"
-	"github.com/ratelimiter/ratelimiter/internal/decide"
-	"github.com/ratelimiter/ratelimiter/internal/table"
+	"github.com/ratelimiter/ratelimiter/internal/backend"
+	"github.com/ratelimiter/ratelimiter/internal/backend/table"
 )
 
 // A FailurePolicy says what happens to a take while the storage is out. Lost
@@ -39,8 +39,8 @@ const (
 // A breaker stands before a storage that can fail. Once tripped it lets no call
 // wait, and probes in the background until the storage answers.
 type breaker struct {
-	keys   decide.Keys
-	space  *decide.Space
+	keys   backend.Keys
+	space  *backend.Space
 	policy FailurePolicy
 
 	prober  *chore
@@ -59,7 +59,7 @@ type breaker struct {
 	standInKeys func() *table.Keys
 }
 
-func newBreaker(l *BucketLimiter, keys decide.Keys, policy FailurePolicy) *breaker {
+func newBreaker(l *BucketLimiter, keys backend.Keys, policy FailurePolicy) *breaker {
 	b := &breaker{keys: keys, space: &l.space, policy: policy, prober: newChore(l, (*BucketLimiter).probe)}
 	b.standInKeys = sync.OnceValue(func() *table.Keys {
 		space := l.space
@@ -80,10 +80,10 @@ func (b *breaker) sweeper() Sweeper {
 }
 
 // decide asks the storage. An outage is an error that matches ErrStorage.
-func (b *breaker) decide(ctx context.Context, key string, op decide.Op) (decide.Outcome, error) {
+func (b *breaker) decide(ctx context.Context, key string, op backend.Op) (backend.Outcome, error) {
 	if outage := b.outage.Load(); outage != nil {
 		b.probeKey.Store(new(key))
-		return decide.Outcome{}, *outage
+		return backend.Outcome{}, *outage
 	}
 	out, err := b.keys.Decide(ctx, key, op)
 	switch {
@@ -131,7 +131,7 @@ func isOutage(err error) bool {
 
 func (l *BucketLimiter) probe() (again time.Duration) {
 	b := l.remote
-	_, err := b.keys.Decide(l.life, *b.probeKey.Load(), decide.Op{Verb: decide.Look, Quota: l.space.Quota})
+	_, err := b.keys.Decide(l.life, *b.probeKey.Load(), backend.Op{Verb: backend.Look, Quota: l.space.Quota})
 	if !isOutage(err) {
 		b.probing.Store(false) // first, or an outage found meanwhile could be left unwatched
 		b.failures.Store(0)
@@ -145,9 +145,9 @@ func (l *BucketLimiter) probe() (again time.Duration) {
 }
 
 // degrade decides by the policy, which is not FailClosed.
-func (b *breaker) degrade(key string, op *decide.Op, out *decide.Outcome) error {
+func (b *breaker) degrade(key string, op *backend.Op, out *backend.Outcome) error {
 	if b.policy == FailOpen {
-		*out = decide.Outcome{Verdict: algorithms.Verdict{Remaining: int64(decide.Capacity(op.Quota))}}
+		*out = backend.Outcome{Verdict: algorithms.Verdict{Remaining: int64(backend.Capacity(op.Quota))}}
 		return nil
 	}
 	return b.standInKeys().Apply(key, op, out)

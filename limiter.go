@@ -8,9 +8,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/ratelimiter/ratelimiter/internal/decide"
-	"github.com/ratelimiter/ratelimiter/internal/remote"
-	"github.com/ratelimiter/ratelimiter/internal/table"
+	"github.com/ratelimiter/ratelimiter/internal/backend"
+	"github.com/ratelimiter/ratelimiter/internal/backend/remote"
+	"github.com/ratelimiter/ratelimiter/internal/backend/table"
 	"github.com/ratelimiter/ratelimiter/storage"
 )
 
@@ -48,7 +48,7 @@ type Options struct {
 
 // A BucketLimiter gives each key its own limiter. It is safe for concurrent use.
 type BucketLimiter struct {
-	space      decide.Space
+	space      backend.Space
 	capacity   int           // of the template's quota
 	refill     time.Duration // likewise
 	onDecision func(key string, r Result, err error)
@@ -103,10 +103,10 @@ func New(template Limiter, opts Options) (*BucketLimiter, error) {
 	if opts.Storage == nil {
 		opts.Storage = NewInMemoryStorage()
 	}
-	l := &BucketLimiter{space: space, capacity: decide.Capacity(space.Quota), refill: decide.Refill(space.Quota), onDecision: opts.OnDecision}
+	l := &BucketLimiter{space: space, capacity: backend.Capacity(space.Quota), refill: backend.Refill(space.Quota), onDecision: opts.OnDecision}
 	l.life, l.end = context.WithCancel(context.Background())
 
-	var keys decide.Keys
+	var keys backend.Keys
 	if decider, ok := opts.Storage.(storage.Decider); ok {
 		keys = decider.Open(space)
 	} else {

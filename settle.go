@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"sync"
 
-	"github.com/ratelimiter/ratelimiter/internal/decide"
+	"github.com/ratelimiter/ratelimiter/internal/backend"
 )
 
 // Settle corrects a take to its actual cost: 0 refunds it, and more than was
@@ -37,7 +37,7 @@ func (b Bucket) Settle(ctx context.Context, taken Result, actual int) error {
 }
 
 func (b *Bucket) settle(ctx context.Context, taken *Result, actual int) error {
-	op := decide.Op{Verb: decide.Settle, Cost: int64(actual - taken.Cost), Quota: b.quota(), At: taken.At}
+	op := backend.Op{Verb: backend.Settle, Cost: int64(actual - taken.Cost), Quota: b.quota(), At: taken.At}
 	switch {
 	case op.Cost == 0 || b.quota() == unlimited:
 		return nil
@@ -48,7 +48,7 @@ func (b *Bucket) settle(ctx context.Context, taken *Result, actual int) error {
 	}
 	// The storage never saw this take, so it must not hear of the refund.
 	defer b.l.waiters.wake(b.key)
-	return b.l.remote.degrade(b.key, &op, new(decide.Outcome))
+	return b.l.remote.degrade(b.key, &op, new(backend.Outcome))
 }
 
 type receipt struct {

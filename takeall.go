@@ -7,7 +7,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/ratelimiter/ratelimiter/internal/decide"
+	"github.com/ratelimiter/ratelimiter/internal/backend"
 )
 
 // A Charge is one part of a [TakeAll].
@@ -36,11 +36,11 @@ func TakeAll(ctx context.Context, charges ...Charge) (Results, error) {
 
 func takeAll(ctx context.Context, charges []Charge, results Results) error {
 	if len(charges) > 1 {
-		if err := askAll(ctx, decide.Look, cumulative(charges), results); err != nil || !results.Strictest().Allowed {
+		if err := askAll(ctx, backend.Look, cumulative(charges), results); err != nil || !results.Strictest().Allowed {
 			return err
 		}
 	}
-	err := askAll(ctx, decide.Take, charges, results)
+	err := askAll(ctx, backend.Take, charges, results)
 	if err == nil && results.Strictest().Allowed {
 		return nil
 	}
@@ -78,7 +78,7 @@ func cumulative(charges []Charge) []Charge {
 
 // askAll asks storages outside this process all at once, so that they take one
 // round trip and one timeout between them.
-func askAll(ctx context.Context, verb decide.Verb, charges []Charge, results Results) (err error) {
+func askAll(ctx context.Context, verb backend.Verb, charges []Charge, results Results) (err error) {
 	if len(charges) > 1 && slices.ContainsFunc(charges, func(c Charge) bool { return c.Bucket.l != nil && c.Bucket.l.remote != nil }) {
 		var wg sync.WaitGroup
 		errs := make([]error, len(charges))
@@ -94,7 +94,7 @@ func askAll(ctx context.Context, verb decide.Verb, charges []Charge, results Res
 	return err
 }
 
-func (c *Charge) ask(ctx context.Context, verb decide.Verb, r *Result) error {
+func (c *Charge) ask(ctx context.Context, verb backend.Verb, r *Result) error {
 	req := &request{verb: verb, n: c.Cost, degraded: r.Degraded}
 	*r = Result{}
 	return c.Bucket.ask(ctx, req, r)

@@ -10,7 +10,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/ratelimiter/ratelimiter/algorithms"
-	"github.com/ratelimiter/ratelimiter/internal/decide"
+	"github.com/ratelimiter/ratelimiter/internal/backend"
 )
 
 // A Limiter is a template for the limiter that each key gets. It must be a
@@ -35,7 +35,7 @@ var unlimited = algorithms.Quota{Limit: math.MaxInt, Per: unlimitedPer}
 const unlimitedPer = time.Nanosecond
 
 // spaceOf works out the template's rule, and its identity in a storage.
-func spaceOf(template Limiter, name string) (space decide.Space, err error) {
+func spaceOf(template Limiter, name string) (space backend.Space, err error) {
 	if isNil(template) {
 		return space, errors.New("ratelimiter: template must not be nil")
 	}
@@ -52,7 +52,7 @@ func spaceOf(template Limiter, name string) (space decide.Space, err error) {
 		if t.Algorithm() == nil {
 			return space, errors.New("ratelimiter: template is an empty algorithms.Limiter; make it with algorithms.New")
 		}
-		space.Algorithm, space.Quota, per = t.Algorithm(), decide.Normal(t.Algorithm(), t.Quota()), t.Quota().Per
+		space.Algorithm, space.Quota, per = t.Algorithm(), backend.Normal(t.Algorithm(), t.Quota()), t.Quota().Per
 	case Cloner:
 		kind = fmt.Sprintf("%T", t)
 	default:
@@ -64,9 +64,9 @@ func spaceOf(template Limiter, name string) (space decide.Space, err error) {
 	identity := algorithms.Quota{Per: per}
 	if space.Private = name == ""; space.Private {
 		identity = space.Quota
-		identity.Burst = decide.Capacity(identity)
+		identity.Burst = backend.Capacity(identity)
 	}
-	space.Prefix = decide.Prefix(kind, name, identity)
+	space.Prefix = backend.Prefix(kind, name, identity)
 	return space, nil
 }
 

@@ -8,7 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/ratelimiter/ratelimiter/internal/decide"
+	"github.com/ratelimiter/ratelimiter/internal/backend"
 )
 
 // Wait is [Bucket.WaitN] for a cost of 1.
@@ -33,7 +33,7 @@ func (b *Bucket) wait(ctx context.Context, n int, r *Result) error {
 	if err := b.usable(ctx); err != nil {
 		return err
 	}
-	l, req := b.l, &request{verb: decide.Take, n: n}
+	l, req := b.l, &request{verb: backend.Take, n: n}
 
 	// Behind others, only look: to fail now if the cost or the deadline is hopeless.
 	_, hasDeadline := ctx.Deadline()
@@ -41,8 +41,8 @@ func (b *Bucket) wait(ctx context.Context, n int, r *Result) error {
 		if err := b.ask(ctx, req, r); err != nil || r.Allowed {
 			return err
 		}
-	} else if hasDeadline || n < 0 || n > decide.Capacity(b.quota()) {
-		err := b.ask(ctx, &request{verb: decide.Look, n: n}, r)
+	} else if hasDeadline || n < 0 || n > backend.Capacity(b.quota()) {
+		err := b.ask(ctx, &request{verb: backend.Look, n: n}, r)
 		if r.Allowed = false; err != nil {
 			return err
 		}
@@ -66,7 +66,7 @@ func (b *Bucket) wait(ctx context.Context, n int, r *Result) error {
 		// In process each take is as of when it was due, so a late timer costs no rate.
 		pause, due := r.RetryAfter, int64(0)
 		if l.local != nil {
-			due = decide.Later(req.asOf, r.RetryAfter)
+			due = backend.Later(req.asOf, r.RetryAfter)
 			pause = time.Duration(due - l.now())
 		}
 		if pause > 0 {

@@ -6,7 +6,7 @@ import (
 	"net/url"
 	"strings"
 
-	"github.com/ratelimiter/ratelimiter/internal/upstream"
+	"github.com/ratelimiter/ratelimiter/internal/web/upstream"
 )
 
 // A RateLimitedMultipleRP is an [http.Handler] that sends /host:port/rest to that

@@ -6,7 +6,7 @@ import (
 	"net/http/httputil"
 	"net/url"
 
-	"github.com/ratelimiter/ratelimiter/internal/upstream"
+	"github.com/ratelimiter/ratelimiter/internal/web/upstream"
 )
 
 // A RateLimitedSingleRP is an [http.Handler] that forwards to one backend at a

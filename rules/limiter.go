@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/ratelimiter/ratelimiter"
-	"github.com/ratelimiter/ratelimiter/internal/engine"
+	"github.com/ratelimiter/ratelimiter/internal/rules/engine"
 )
 
 // Options configure a [Limiter]. The zero value works, in memory.

@@ -13,7 +13,7 @@ package rules
 import (
 	"bytes"
 
-	"github.com/ratelimiter/ratelimiter/internal/rulefile"
+	"github.com/ratelimiter/ratelimiter/internal/rules/rulefile"
 )
 
 // A Set is the rules of one file. It never changes, and holds no usage.

@@ -7,7 +7,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/ratelimiter/ratelimiter/internal/decide"
+	"github.com/ratelimiter/ratelimiter/internal/backend"
 )
 
 // A Storage keeps small values by key, safely for concurrent use. Its keys are
@@ -46,5 +46,5 @@ type Sweeper interface {
 // A wrapper that embeds one of them by its concrete type is a Decider too, and
 // its own Load and Store are passed by. Embed the Storage interface to see every call.
 type Decider interface {
-	Open(decide.Space) decide.Keys
+	Open(backend.Space) backend.Keys
 }

@@ -85,7 +85,7 @@ var peers = []keyed{
 	{"throttled", func(n limit) (func(string) bool, func()) {
 		quota := throttled.RateQuota{MaxRate: throttled.PerHour(int(n)), MaxBurst: int(n) - 1}
 		l := measure.Must(throttled.NewGCRARateLimiterCtx(measure.Must(memstore.NewCtx(0)), quota))
-		l.SetMaxCASAttemptsLimit(1000)
+		l.SetMaxCASAttemptsLimit(1 << 30)
 		return func(key string) bool {
 			limited, _, err := l.RateLimitCtx(ctx, key, 1)
 			return err == nil && !limited

@@ -9,8 +9,8 @@ import (
 	"strings"
 
 	"github.com/ratelimiter/ratelimiter/bench/measure"
-	"github.com/ratelimiter/ratelimiter/internal/servicetest"
-	"github.com/ratelimiter/ratelimiter/internal/testserver"
+	"github.com/ratelimiter/ratelimiter/internal/testing/servicetest"
+	"github.com/ratelimiter/ratelimiter/internal/testing/testserver"
 )
 
 // A rig starts servers on core 0. Its methods return their URLs.

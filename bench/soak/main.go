@@ -16,8 +16,8 @@ import (
 	"time"
 
 	"github.com/ratelimiter/ratelimiter/bench/measure"
-	"github.com/ratelimiter/ratelimiter/internal/servicetest"
-	"github.com/ratelimiter/ratelimiter/internal/testserver"
+	"github.com/ratelimiter/ratelimiter/internal/testing/servicetest"
+	"github.com/ratelimiter/ratelimiter/internal/testing/testserver"
 )
 
 func main() {

@@ -11,7 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/ratelimiter/ratelimiter/internal/servicetest"
+	"github.com/ratelimiter/ratelimiter/internal/testing/servicetest"
 )
 
 const (

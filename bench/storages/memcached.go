@@ -9,7 +9,7 @@ import (
 
 	"github.com/ratelimiter/ratelimiter/algorithms"
 	"github.com/ratelimiter/ratelimiter/bench/measure"
-	"github.com/ratelimiter/ratelimiter/internal/testserver"
+	"github.com/ratelimiter/ratelimiter/internal/testing/testserver"
 	"github.com/ratelimiter/ratelimiter/storage/memcached"
 )
 

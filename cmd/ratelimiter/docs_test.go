@@ -18,8 +18,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/ratelimiter/ratelimiter/internal/servicetest"
-	"github.com/ratelimiter/ratelimiter/internal/testserver"
+	"github.com/ratelimiter/ratelimiter/internal/testing/servicetest"
+	"github.com/ratelimiter/ratelimiter/internal/testing/testserver"
 )
 
 func blocks(t *testing.T, page, language string) (texts []string) {

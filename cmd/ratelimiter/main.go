@@ -10,7 +10,7 @@ import (
 	"os/signal"
 	"syscall"
 
-	"github.com/ratelimiter/ratelimiter/internal/service"
+	"github.com/ratelimiter/ratelimiter/cmd/ratelimiter/internal/service"
 )
 
 // version is set by the linker in a release.

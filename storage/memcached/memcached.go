@@ -20,8 +20,8 @@ import (
 
 	"github.com/bradfitz/gomemcache/memcache"
 
-	"github.com/ratelimiter/ratelimiter/internal/decide"
-	"github.com/ratelimiter/ratelimiter/internal/remote"
+	"github.com/ratelimiter/ratelimiter/internal/backend"
+	"github.com/ratelimiter/ratelimiter/internal/backend/remote"
 	"github.com/ratelimiter/ratelimiter/storage"
 )
 
@@ -140,7 +140,7 @@ func (s *Storage) Load(ctx context.Context, key string) (storage.Record, error) 
 	case item.CasID == 0:
 		return storage.Record{}, errors.New("memcached: the server has compare-and-swap turned off; start it without -C")
 	case len(item.Value) == 0:
-		return storage.Record{}, decide.ErrDamaged
+		return storage.Record{}, backend.ErrDamaged
 	}
 	// Another reader of the same key may have been given the same item.
 	return storage.Record{Value: bytes.Clone(item.Value), Version: item.CasID}, nil

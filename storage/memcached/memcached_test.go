@@ -13,7 +13,7 @@ import (
 
 	"github.com/ratelimiter/ratelimiter"
 	"github.com/ratelimiter/ratelimiter/algorithms"
-	"github.com/ratelimiter/ratelimiter/internal/testserver"
+	"github.com/ratelimiter/ratelimiter/internal/testing/testserver"
 	"github.com/ratelimiter/ratelimiter/storage/memcached"
 )
 

@@ -7,8 +7,8 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/ratelimiter/ratelimiter/internal/decide"
-	"github.com/ratelimiter/ratelimiter/internal/remote"
+	"github.com/ratelimiter/ratelimiter/internal/backend"
+	"github.com/ratelimiter/ratelimiter/internal/backend/remote"
 )
 
 // A job is a caller's decision, or else the folding of a journal.
@@ -18,7 +18,7 @@ type job struct {
 }
 
 func (s *Storage) submit(c *remote.Call) {
-	if c.Op.Verb == decide.Reset {
+	if c.Op.Verb == backend.Reset {
 		go c.Reset(s)
 		return
 	}
@@ -110,7 +110,7 @@ func (s *Storage) travel(ctx context.Context, t *trip, keysPerRun int) {
 	}
 	folds := len(runs)
 	for i, turn := range t.turns {
-		add(appendScript, i, turn.key, turn.seal(), decide.TTL(turn.horizon).Milliseconds())
+		add(appendScript, i, turn.key, turn.seal(), backend.TTL(turn.horizon).Milliseconds())
 	}
 	for i, turn := range t.turns {
 		if r := runs[folds+i/keysPerRun]; turn.debt > 0 {

@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/ratelimiter/ratelimiter/algorithms"
-	"github.com/ratelimiter/ratelimiter/internal/decide"
-	"github.com/ratelimiter/ratelimiter/internal/remote"
+	"github.com/ratelimiter/ratelimiter/internal/backend"
+	"github.com/ratelimiter/ratelimiter/internal/backend/remote"
 )
 
 // foldEvery is how many ops a journal gains between folds. Only the caller whose
@@ -40,31 +40,31 @@ type fold struct {
 
 func (t *turn) add(c *remote.Call) {
 	t.calls = append(t.calls, c)
-	if c.Op.Verb == decide.Look || c.Op.Cost == 0 {
+	if c.Op.Verb == backend.Look || c.Op.Cost == 0 {
 		return
 	}
 	if t.ops == nil {
 		t.ops = make([]byte, 0, 32)
 	}
-	t.ops = decide.AppendOp(t.ops, &c.Op)
+	t.ops = backend.AppendOp(t.ops, &c.Op)
 	t.written++
 	t.horizon = max(t.horizon, horizon(c))
-	if _, repays := c.Algorithm.(algorithms.TokenBucket); repays && c.Op.Verb == decide.Settle && c.Op.Cost > 0 {
+	if _, repays := c.Algorithm.(algorithms.TokenBucket); repays && c.Op.Verb == backend.Settle && c.Op.Cost > 0 {
 		owed := algorithms.Quota{Limit: c.Op.Quota.Limit, Per: c.Op.Quota.Per, Burst: int(c.Op.Cost)}
-		t.debt = decide.Later(t.debt, decide.Refill(owed))
+		t.debt = backend.Later(t.debt, backend.Refill(owed))
 	}
 }
 
 func (t *turn) seal() []byte {
 	if t.written > 0 {
-		t.ops = decide.AppendFrame(make([]byte, 0, len(t.ops)+8), t.ops)
+		t.ops = backend.AppendFrame(make([]byte, 0, len(t.ops)+8), t.ops)
 	}
 	return t.ops
 }
 
-func (t *turn) fail(err error) { t.finish(make([]decide.Outcome, len(t.calls)), err) }
+func (t *turn) fail(err error) { t.finish(make([]backend.Outcome, len(t.calls)), err) }
 
-func (t *turn) finish(outs []decide.Outcome, err error) {
+func (t *turn) finish(outs []backend.Outcome, err error) {
 	for i, c := range t.calls {
 		c.Finish(outs[i], err)
 	}
@@ -75,21 +75,21 @@ func (t *turn) finish(outs []decide.Outcome, err error) {
 // proves it too short, replay mends it.
 func horizon(c *remote.Call) time.Duration {
 	const slack = 100 * time.Millisecond
-	if c.Op.Verb == decide.Block {
-		return decide.Later(slack, time.Duration(c.Op.Cost))
+	if c.Op.Verb == backend.Block {
+		return backend.Later(slack, time.Duration(c.Op.Cost))
 	}
-	refill := decide.Refill(c.Op.Quota)
+	refill := backend.Refill(c.Op.Quota)
 	switch c.Algorithm.(type) {
 	case algorithms.TokenBucket, algorithms.FixedWindow, algorithms.SlidingWindowLog:
-		return decide.Later(slack+refill/1024, refill)
+		return backend.Later(slack+refill/1024, refill)
 	}
-	return decide.Later(decide.Later(10*slack, refill), refill)
+	return backend.Later(backend.Later(10*slack, refill), refill)
 }
 
 // A reading is what a turn came to.
 type reading struct {
-	outs     []decide.Outcome // nil if the journal was too long to take the turn
-	fold     *fold            // if one is due
+	outs     []backend.Outcome // nil if the journal was too long to take the turn
+	fold     *fold             // if one is due
 	replayed int
 	life     time.Duration // of the state, if that is worth checking
 }
@@ -98,26 +98,26 @@ type reading struct {
 func (t *turn) read(found string, exists bool, stamp []byte) (r reading, err error) {
 	defer func() {
 		if p := recover(); p != nil { // the op stays in the journal, so this key is lost until it is reset
-			err = fmt.Errorf("%w: its algorithm panicked: %v; Reset clears it", decide.ErrCorrupt, p)
+			err = fmt.Errorf("%w: its algorithm panicked: %v; Reset clears it", backend.ErrCorrupt, p)
 		}
 	}()
 	algorithm, value := t.calls[0].Algorithm, []byte(found)
-	e, replayed, err := decide.Decode(algorithm, value)
+	e, replayed, err := backend.Decode(algorithm, value)
 	switch {
-	case len(stamp) != decide.StampSize:
+	case len(stamp) != backend.StampSize:
 		return r, errBadReply
 	case exists && found == "":
-		return r, decide.ErrDamaged
+		return r, backend.ErrDamaged
 	case err != nil:
 		return r, err
 	case !exists:
-		value = []byte(decide.Blank)
+		value = []byte(backend.Blank)
 	case len(value) >= largestJournal && t.written > 0:
 		return reading{fold: &fold{t.key, value, e.Encode()}}, nil
 	}
 
-	now, changed := decide.StampTime(stamp), false
-	r = reading{outs: make([]decide.Outcome, len(t.calls)), replayed: replayed}
+	now, changed := backend.StampTime(stamp), false
+	r = reading{outs: make([]backend.Outcome, len(t.calls)), replayed: replayed}
 	for i, c := range t.calls {
 		changed = e.Apply(algorithm, &c.Op, now, &r.outs[i]) || changed
 	}
@@ -136,7 +136,7 @@ func (t *turn) read(found string, exists bool, stamp []byte) (r reading, err err
 func (s *Storage) replay(t *turn, found string, exists bool, stamp []byte) {
 	r, err := t.read(found, exists, stamp)
 	foldNow := r.fold != nil && r.replayed >= neglected && t.written == 1
-	expiresEarly := r.life > decide.Later(t.horizon, t.debt)
+	expiresEarly := r.life > backend.Later(t.horizon, t.debt)
 	if r.fold != nil && !foldNow {
 		s.batcher.AddLater(job{fold: r.fold})
 	}
@@ -156,7 +156,7 @@ func (s *Storage) replay(t *turn, found string, exists bool, stamp []byte) {
 				if !expiresEarly {
 					return nil
 				}
-				return s.extend(ctx, t.key, decide.TTL(r.life))
+				return s.extend(ctx, t.key, backend.TTL(r.life))
 			}))
 		}()
 	}

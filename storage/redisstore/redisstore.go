@@ -17,8 +17,8 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/ratelimiter/ratelimiter/internal/decide"
-	"github.com/ratelimiter/ratelimiter/internal/remote"
+	"github.com/ratelimiter/ratelimiter/internal/backend"
+	"github.com/ratelimiter/ratelimiter/internal/backend/remote"
 	"github.com/ratelimiter/ratelimiter/storage"
 )
 
@@ -52,7 +52,7 @@ func New(client redis.UniversalClient, opts Options) *Storage {
 }
 
 // Open implements [storage.Decider].
-func (s *Storage) Open(space decide.Space) decide.Keys {
+func (s *Storage) Open(space backend.Space) backend.Keys {
 	return &remote.Keys{Space: space, Submit: s.submit}
 }
 
@@ -63,7 +63,7 @@ func (s *Storage) Load(ctx context.Context, key string) (storage.Record, error) 
 	case errors.Is(err, redis.Nil):
 		return storage.Record{}, nil
 	case err == nil && len(value) == 0, redis.HasErrorPrefix(err, "WRONGTYPE"):
-		return storage.Record{}, decide.ErrDamaged
+		return storage.Record{}, backend.ErrDamaged
 	}
 	return storage.Record{Value: value}, err
 }
@@ -71,7 +71,7 @@ func (s *Storage) Load(ctx context.Context, key string) (storage.Record, error) 
 // Store implements [storage.Storage].
 func (s *Storage) Store(ctx context.Context, key string, prev storage.Record, value []byte, ttl time.Duration) (bool, error) {
 	if ttl > 0 {
-		ttl = decide.TTL(ttl)
+		ttl = backend.TTL(ttl)
 	}
 	swap := &run{script: swapScript, keys: []string{s.prefix + key}, args: []any{prev.Value, value, ttl.Milliseconds()}}
 	s.send(ctx, []*run{swap})

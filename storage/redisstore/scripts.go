@@ -6,7 +6,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/ratelimiter/ratelimiter/internal/decide"
+	"github.com/ratelimiter/ratelimiter/internal/backend"
 )
 
 // largestJournal is the length at which a value must be folded before it may
@@ -42,7 +42,7 @@ for i = 2*#KEYS + 1, #ARGV, 2 do
 	if ttl >= 0 then redis.call('PEXPIRE', key, string.format('%%.0f', math.min(ttl + ARGV[i+1], 1e15))) end
 end
 values[#KEYS+1] = stamp
-return values`, decide.Blank[0], decide.Blank[1], largestJournal))
+return values`, backend.Blank[0], backend.Blank[1], largestJournal))
 
 // foldScript has two arguments for each key: a start of its value, and a
 // snapshot that comes to the same. Equal bytes mean equal state, so it is right

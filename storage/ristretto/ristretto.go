@@ -17,8 +17,8 @@ import (
 
 	"github.com/dgraph-io/ristretto/v2"
 
-	"github.com/ratelimiter/ratelimiter/internal/decide"
-	"github.com/ratelimiter/ratelimiter/internal/table"
+	"github.com/ratelimiter/ratelimiter/internal/backend"
+	"github.com/ratelimiter/ratelimiter/internal/backend/table"
 	"github.com/ratelimiter/ratelimiter/storage/memory"
 )
 
@@ -89,7 +89,7 @@ const noticeOneIn = 16
 
 func (a *advisor) Notice(hash uint64) error {
 	if a.closed.Load() {
-		return decide.ErrClosed
+		return backend.ErrClosed
 	}
 	if rand.Uint32()%noticeOneIn == 0 {
 		a.mu.RLock()

@@ -1,0 +1,100 @@
+package service
+
+import (
+	"context"
+	_ "embed"
+	"errors"
+	"io/fs"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/ratelimiter/ratelimiter/internal/rules/rulefile"
+)
+
+//go:embed sample.json
+var sample string
+
+// The file is polled by its path, which sees a rename over it or a swapped
+// symlink as well as a write, on any file system.
+const pollInterval = 250 * time.Millisecond
+
+// firstRules reads the file, or the sample if none was named and the default does not exist.
+func (s *service) firstRules() (file *rulefile.File, sampled bool, err error) {
+	if s.file == "" {
+		s.file = defaultFile
+		if _, err := os.Lstat(s.file); errors.Is(err, fs.ErrNotExist) {
+			file, err = rulefile.Read("sample", strings.NewReader(sample))
+			return file, true, err
+		}
+	}
+	file, err = s.read()
+	return file, false, err
+}
+
+// read looks at the file before it reads, so that a write in between is seen later.
+func (s *service) read() (*rulefile.File, error) {
+	s.seen = s.stat()
+	return rulefile.Load(s.file)
+}
+
+// stat returns nil unless there is a regular file.
+func (s *service) stat() fs.FileInfo {
+	if info, err := os.Stat(s.file); err == nil && info.Mode().IsRegular() {
+		return info
+	}
+	return nil
+}
+
+func (s *service) watch(ctx context.Context) {
+	ticker := time.NewTicker(pollInterval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-s.Reload:
+			s.reload()
+		case <-ticker.C:
+			if !unchanged(s.seen, s.stat()) {
+				s.reload()
+			}
+		}
+	}
+}
+
+func unchanged(a, b fs.FileInfo) bool {
+	if a == nil || b == nil {
+		return a == b
+	}
+	return os.SameFile(a, b) && a.ModTime().Equal(b.ModTime()) && a.Size() == b.Size() && a.Mode() == b.Mode()
+}
+
+func (s *service) reload() {
+	file, err := s.read()
+	if err == nil {
+		err = s.engine.Update(file)
+	}
+	if err != nil {
+		s.metrics.reloads.WithLabelValues("error").Inc()
+		s.log.Error("keeping the old rules", "error", err)
+		return
+	}
+	s.track(file)
+	s.metrics.reloads.WithLabelValues("ok").Inc()
+	s.log.Info("reloaded", "file", s.file, "rules", len(s.names))
+}
+
+// track keeps metrics for the rules of file, and no others.
+func (s *service) track(file *rulefile.File) {
+	names := file.Names()
+	slices.Sort(names)
+	for _, old := range s.names {
+		if _, kept := slices.BinarySearch(names, old); !kept {
+			s.metrics.forget(old)
+		}
+	}
+	s.names = names
+	s.metrics.rules.Set(float64(len(names)))
+}

@@ -1,0 +1,138 @@
+package service
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"net"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/ratelimiter/ratelimiter"
+	"github.com/ratelimiter/ratelimiter/internal/rules/engine"
+	"github.com/ratelimiter/ratelimiter/internal/web"
+)
+
+const drainTimeout = 20 * time.Second // Kubernetes allows 30
+
+type service struct {
+	Command
+	config
+	log     *slog.Logger
+	engine  *engine.Engine
+	metrics *metrics
+
+	seen  fs.FileInfo // of the file, when it was last read
+	names []string    // of the rules in force
+}
+
+// run serves until ctx ends, and then until the requests under way are answered.
+func (s *service) run(ctx context.Context) error {
+	file, sampled, err := s.firstRules()
+	if err != nil {
+		return err
+	}
+	store, err := openStore(s.storage, s.maxKeys)
+	if err != nil {
+		return err
+	}
+	defer store.close() //nolint:errcheck // nothing is waiting to be written
+	s.metrics = newMetrics(store.stats)
+	s.engine, err = engine.New(file, ratelimiter.Options{Storage: store.Storage, Name: s.name, Timeout: s.timeout, OnError: s.storageTrouble()}, s.observe)
+	if err != nil {
+		return err
+	}
+	defer s.engine.Close()
+	s.track(file)
+
+	servers, err := s.open()
+	if err != nil {
+		return err
+	}
+	failed := make(chan error, len(servers))
+	for _, server := range servers {
+		go func() { failed <- server.serve(server.listener) }()
+	}
+	s.announce(servers, store.kind, sampled)
+
+	var background sync.WaitGroup
+	defer background.Wait()
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	background.Go(func() { s.watch(ctx) })
+	background.Go(func() { store.probe(ctx, s.log) })
+	select {
+	case err = <-failed:
+	case <-ctx.Done():
+	}
+	return errors.Join(err, s.drain(servers))
+}
+
+func (s *service) announce(servers []server, storage string, sampled bool) {
+	address := servers[0].listener.Addr().(*net.TCPAddr)
+	attrs := []slog.Attr{slog.String("address", address.String()), slog.String("storage", storage), slog.Int("rules", len(s.names))}
+	if len(servers) > 1 {
+		attrs = append(attrs, slog.String("admin", servers[1].listener.Addr().String()))
+	}
+	if sampled {
+		fmt.Fprintf(s.Stdout, "There is no %s, so sample rules apply; -f names a file of your own.\n", defaultFile)
+	}
+	if sampled && s.mode == defaultMode {
+		if address.IP.IsUnspecified() {
+			address = &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: address.Port}
+		}
+		fmt.Fprintf(s.Stdout, "Try this four times:\n\n  curl -i -H '%s: alice' http://%s/hello\n\n", keyHeader, address)
+	}
+	s.log.LogAttrs(context.Background(), slog.LevelInfo, "listening", attrs...)
+}
+
+func (s *service) drain(servers []server) error {
+	ctx, cancel := context.WithTimeout(context.Background(), drainTimeout)
+	defer cancel()
+	s.log.Info("draining")
+	var wg sync.WaitGroup
+	errs := make([]error, len(servers))
+	for i, server := range servers {
+		wg.Go(func() {
+			errs[i] = server.shutdown(ctx)
+			server.listener.Close() // in case serve has yet to begin
+		})
+	}
+	wg.Wait()
+	if ctx.Err() != nil {
+		return fmt.Errorf("some requests were still under way after %v", drainTimeout)
+	}
+	return errors.Join(errs...)
+}
+
+// decide is the engine's, timed and logged.
+func (s *service) decide(ctx context.Context, req *engine.Request) web.Answer {
+	began := time.Now()
+	answer := s.engine.Decide(ctx, req)
+	took := time.Since(began)
+	s.metrics.latency.Observe(took.Seconds())
+	if s.logDecisions {
+		// Neither the key nor the path is logged: both may hold secrets.
+		s.log.Info("decision", "status", answer.Status(), "rule", answer.Policy, "remaining", answer.Result.Remaining, "latency", took)
+	}
+	return answer
+}
+
+func (s *service) observe(d engine.Decision) {
+	outcome := s.metrics.count(&d)
+	if s.logDecisions && outcome == shadowDenied {
+		s.log.Info("a shadow rule would have refused", "rule", d.Rule)
+	}
+}
+
+func (s *service) storageTrouble() func(error) {
+	sparingly := rate.Sometimes{Interval: time.Second}
+	return func(err error) {
+		s.metrics.storageErrors.Inc()
+		sparingly.Do(func() { s.log.Error("storage trouble", "error", err) })
+	}
+}

@@ -1,0 +1,114 @@
+package route_test
+
+import (
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ratelimiter/ratelimiter/internal/rules/route"
+	"github.com/ratelimiter/ratelimiter/internal/web"
+)
+
+func matches(p route.Pattern, host, target string) bool {
+	var x route.Index
+	x.Add(p, 0)
+	return len(x.Match(nil, host, target)) > 0
+}
+
+func TestPaths(t *testing.T) {
+	for text, c := range map[string]struct{ yes, no string }{
+		"/login": {
+			"/login /LOGIN /login/ //login /%6cogin /./login /a/../login /a/%2e%2e/login /login?x=/y /login#x login http://example.com/login /login\\# http://example.com\\login",
+			"/ /log /login2 /login/x /x/login /x?/login",
+		},
+		"/Login/":       {"/login", "/"},
+		"/":             {"/ // /?x /a/..", "/a"},
+		"*":             {"/ /a /a/b *", ""},
+		"/api/*":        {"/api /api/ /API/a/b /x/../api/a /api/../x /api/a%2F..%2F..%2Fx", "/ /apis /ap /x/api"},
+		"/u/{id}/posts": {"/u/7/posts /u/a%2Fb/posts /u/./a%2Fb/posts /u/%2e/posts /u/../posts /u/7/posts?a.b", "/u/posts /u//posts /u/7/8/posts /u/7"},
+		"/u/{id}/*":     {"/u/7 /u/7/x", "/u"},
+		"/café":         {"/caf%C3%A9 /CAFÉ", "/cafe"},
+		"/a%2A":         {"/a* /a%2a", "/ab"},
+	} {
+		p, err := route.Parse(text)
+		require.NoError(t, err, text)
+		for target := range strings.FieldsSeq(c.yes) {
+			assert.True(t, matches(p, "", target), "%s should match %s", text, target)
+		}
+		for target := range strings.FieldsSeq(c.no) {
+			assert.False(t, matches(p, "", target), "%s should not match %s", text, target)
+		}
+	}
+}
+
+func TestHosts(t *testing.T) {
+	for host, c := range map[string]struct{ yes, no string }{
+		"Example.com":    {"example.com EXAMPLE.COM example.com. example.com:8443 example.com:", "www.example.com example.com.evil example.co :80"},
+		"localhost:8000": {"localhost:8000 localhost:08000 localhost", "localhost:800 localhost:80000"},
+		"[::1]:80":       {"[::1]:80 [::1]", "[::1]:81 [::2]:80"},
+	} {
+		p := route.Everything
+		require.NoError(t, p.SetHost(host))
+		assert.True(t, matches(p, "", "/"), "an unknown host counts as matched")
+		for h := range strings.FieldsSeq(c.yes) {
+			assert.True(t, matches(p, h, "/"), "%s should match %s", host, h)
+		}
+		for h := range strings.FieldsSeq(c.no) {
+			assert.False(t, matches(p, h, "/"), "%s should not match %s", host, h)
+		}
+	}
+}
+
+func TestEveryMatchIsFoundOnceAndInOrder(t *testing.T) {
+	var x route.Index
+	for id, text := range []string{"/a/b", "/a/{x}", "/c", "/*", "/{x}/b", "/a/*", "/a/b"} {
+		p, err := route.Parse(text)
+		require.NoError(t, err)
+		x.Add(p, id)
+	}
+	assert.Equal(t, []int{0, 1, 3, 4, 5, 6}, x.Match(nil, "", "/a/%62"))
+	buffer := make([]int, 8)
+	assert.Zero(t, testing.AllocsPerRun(10, func() { x.Match(buffer, "example.com", "/a/b?q=1.5") }))
+}
+
+// FuzzMatch holds the index to a regular expression over the normal path.
+func FuzzMatch(f *testing.F) {
+	f.Add("/api/{id}/*", "example.com", "/API//7/x?y")
+	f.Add("/a/b", "[::1]:80", "/a/./%62/")
+	f.Add("/", ":", "/%zz/..")
+	f.Fuzz(func(t *testing.T, text, host, target string) {
+		p, err := route.Parse(text)
+		if err != nil {
+			return
+		}
+		again, err := route.Parse(p.String())
+		require.NoError(t, err)
+		require.Equal(t, p.String(), again.String())
+
+		expression := "(?s)^"
+		for segment := range strings.FieldsFuncSeq(text, func(r rune) bool { return r == '/' }) {
+			switch segment[0] {
+			case '*':
+				expression += "(/.*)?"
+			case '{':
+				expression += "/[^/]+"
+			default:
+				expression += regexp.QuoteMeta(web.TargetPath("/" + segment))
+			}
+		}
+		model, err := regexp.Compile(expression + "/?$")
+		if err != nil || strings.ContainsRune(expression, '\uFFFD') {
+			return // a regular expression cannot tell invalid bytes apart
+		}
+		want, got := model.MatchString(web.TargetPath(target)), matches(p, "", target)
+		if want || !strings.ContainsAny(target, `%.\;`) {
+			require.Equal(t, want, got)
+		}
+		if p.SetHost(host) == nil {
+			require.Equal(t, got, matches(p, host, target))
+		}
+	})
+}

@@ -1,0 +1,151 @@
+// Package rulefile reads rule files, in both their spellings, into one form.
+package rulefile
+
+import (
+	"fmt"
+	"io"
+	"net/netip"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/ratelimiter/ratelimiter"
+	"github.com/ratelimiter/ratelimiter/algorithms"
+	"github.com/ratelimiter/ratelimiter/internal/rules/route"
+	"github.com/ratelimiter/ratelimiter/internal/web"
+)
+
+// A File is a valid rule file.
+type File struct {
+	Rules          []Rule
+	OnFailure      ratelimiter.FailurePolicy
+	TrustedProxies []netip.Prefix
+	Exempt         []netip.Prefix
+}
+
+// Names returns the name of each rule.
+func (f *File) Names() []string {
+	names := make([]string, len(f.Rules))
+	for i := range names {
+		names[i] = f.Rules[i].Name
+	}
+	return names
+}
+
+// A Rule is one limit and the requests that it covers.
+type Rule struct {
+	Name    string // unique in its file
+	Section string // the one that it is written in
+
+	// Identity is what its use is stored under. It does not depend on the other
+	// rules, nor change with the limit.
+	Identity string
+
+	Route     route.Pattern
+	Methods   []string // sorted, with GET for HEAD; none means all
+	Key       Key
+	Algorithm algorithms.Algorithm
+	Quota     algorithms.Quota
+	Overrides map[string]algorithms.Quota
+	Block     time.Duration
+	Shadow    bool
+}
+
+// The sections of a file that hold rules.
+const (
+	Routes     = "routes"
+	LimitsAPI  = "limitsAPI"
+	LimitsUser = "limitsUser"
+	LimitsIP   = "limitsIp"
+)
+
+// A draft is a rule that has yet to be told apart from the others.
+type draft struct {
+	Rule
+	named bool // by the file
+	from  value
+}
+
+// Load reads the file at path.
+func Load(path string) (*File, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	return Read(path, f)
+}
+
+// Read reads a file. Its errors begin with name.
+func Read(name string, r io.Reader) (*File, error) {
+	root, err := open(name, r)
+	if err != nil {
+		return nil, err
+	}
+	if !root.present() {
+		root.fail("the file must be an object; put its fields in { }")
+	}
+	top := root.fields("algorithm", Routes, "onFailure", "trustedProxies", "exempt",
+		LimitsAPI, LimitsUser, LimitsIP, "limitByIp", "$schema")
+	file := &File{
+		OnFailure:      ratelimiter.FailurePolicy(top["onFailure"].choice(policies...)),
+		TrustedProxies: top["trustedProxies"].ranges(),
+		Exempt:         top["exempt"].ranges(),
+	}
+	if slices.ContainsFunc(file.Exempt, func(p netip.Prefix) bool { return p.Bits() == 0 }) {
+		top["exempt"].fail(`exempt: a range of /0 would switch limiting off; to refuse nobody, give the rules "shadow": true`)
+	}
+	drafts := append(readRoutes(top), readLimits(top)...)
+	file.Rules = distinguish(drafts)
+	if root.doc.err != nil {
+		return nil, root.doc.err
+	}
+	return file, nil
+}
+
+// policies is in the order of the ratelimiter.FailurePolicy constants.
+var policies = []string{"local", "open", "closed"}
+
+// distinguish gives each rule its identity, and a name that no other has.
+func distinguish(drafts []draft) []Rule {
+	uses := map[string]int{}
+	for i := range drafts {
+		uses[drafts[i].Name]++
+	}
+	rules := make([]Rule, len(drafts))
+	first := map[string]*draft{} // by name, and by identity
+	for i := range drafts {
+		d := &drafts[i]
+		d.Identity = fmt.Sprintf("%s\n%d", d.Name, d.Quota.Per)
+		if !d.named && uses[d.Name] > 1 {
+			d.Name += " per " + spell(d.Quota.Per)
+		}
+		for _, label := range []string{d.Name, d.Identity} {
+			if other := first[label]; other != nil {
+				d.from.fail("two rules are named %.80q, this and the one on line %d; remove one, or give each its own name", d.Name, other.from.line())
+				return nil
+			}
+			first[label] = d
+		}
+		rules[i] = d.Rule
+	}
+	return rules
+}
+
+func (v value) ranges() (ranges []netip.Prefix) {
+	for _, element := range v.list() {
+		text := element.text()
+		prefix, err := netip.ParsePrefix(text)
+		if !strings.Contains(text, "/") {
+			var addr netip.Addr
+			addr, err = netip.ParseAddr(text)
+			prefix = netip.PrefixFrom(addr, addr.BitLen())
+		}
+		if err != nil {
+			element.fail(`%s: %.60q is not an address or a range; write it like "192.0.2.7" or "10.0.0.0/8"`, v.field, text)
+		}
+		ranges = append(ranges, web.Unmapped(prefix).Masked())
+	}
+	return ranges
+}

@@ -1,0 +1,198 @@
+// Package everystorage runs the same tests on all the storages, on real servers.
+// It stands apart so that importing one storage adds no other's client to a go.sum.
+package everystorage
+
+import (
+	"io"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/bradfitz/gomemcache/memcache"
+	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ratelimiter/ratelimiter"
+	"github.com/ratelimiter/ratelimiter/algorithms"
+	"github.com/ratelimiter/ratelimiter/internal/testing/testserver"
+	"github.com/ratelimiter/ratelimiter/storage/memcached"
+	"github.com/ratelimiter/ratelimiter/storage/redisstore"
+	"github.com/ratelimiter/ratelimiter/storage/ristretto"
+	"github.com/ratelimiter/ratelimiter/storage/storagetest"
+)
+
+// ages is a period in which nothing comes back during a test.
+const ages = 1000 * 24 * time.Hour
+
+// start returns the servers that a kind of storage needs.
+func start(t *testing.T, kind string) []*testserver.Server {
+	switch kind {
+	case "redis":
+		return []*testserver.Server{testserver.Redis(t)}
+	case "cluster":
+		return testserver.RedisCluster(t)
+	case "ring":
+		return []*testserver.Server{testserver.Redis(t), testserver.Redis(t)}
+	case "memcached":
+		return []*testserver.Server{testserver.Memcached(t)}
+	case "memcacheds":
+		return []*testserver.Server{testserver.Memcached(t), testserver.Memcached(t)}
+	}
+	return nil
+}
+
+func addrsOf(servers []*testserver.Server) (addrs []string) {
+	for _, s := range servers {
+		addrs = append(addrs, s.Addr)
+	}
+	return addrs
+}
+
+// connect leaves every client with its default settings.
+func connect(kind string, addrs ...string) (ratelimiter.Storage, io.Closer) {
+	var client redis.UniversalClient
+	switch kind {
+	case "memory":
+		return ratelimiter.NewInMemoryStorage(), io.NopCloser(nil)
+	case "ristretto":
+		s, err := ristretto.New(ristretto.Options{MaxKeys: 10_000})
+		if err != nil {
+			panic(err)
+		}
+		return s, s
+	case "memcached", "memcacheds":
+		client := memcache.New(addrs...)
+		return memcached.New(client, memcached.Options{}), client
+	case "redis":
+		client = redis.NewClient(&redis.Options{Addr: addrs[0]})
+	case "cluster":
+		client = redis.NewClusterClient(&redis.ClusterOptions{Addrs: addrs})
+	case "ring":
+		client = redis.NewRing(&redis.RingOptions{Addrs: map[string]string{"a": addrs[0], "b": addrs[1]}})
+	}
+	return redisstore.New(client, redisstore.Options{}), client
+}
+
+func open(t *testing.T, kind string, addrs ...string) ratelimiter.Storage {
+	s, client := connect(kind, addrs...)
+	t.Cleanup(func() { _ = client.Close() })
+	return s
+}
+
+// strict makes any trouble an error, and is patient with a busy machine.
+func strict(s ratelimiter.Storage, a algorithms.Algorithm, limit int) *ratelimiter.BucketLimiter {
+	template, err := algorithms.New(a, algorithms.Quota{Limit: limit, Per: ages})
+	if err != nil {
+		panic(err)
+	}
+	l, err := ratelimiter.New(template, ratelimiter.Options{Storage: s, Name: "test", OnFailure: ratelimiter.FailClosed, Timeout: time.Minute, OnError: func(error) {}})
+	if err != nil {
+		panic(err)
+	}
+	return l
+}
+
+// hidden is a user's wrapper, which has only the three methods.
+type hidden struct{ ratelimiter.Storage }
+
+// lifelong is a user's algorithm, whose allowance comes back only after Per without a charge.
+type lifelong struct{}
+
+func (lifelong) Name() string { return "lifelong" }
+
+func (lifelong) Decide(s algorithms.State, q algorithms.Quota, r algorithms.Request) (_ algorithms.State, v algorithms.Verdict) {
+	if r.Now-s.At >= int64(q.Per) {
+		s.Used = 0
+	}
+	left := q.Per - time.Duration(r.Now-s.At)
+	if r.Settles == 0 && s.Used+r.Cost > int64(q.Limit) {
+		v.RetryAfter = left
+	} else if r.Cost != 0 {
+		s.Used, left = max(s.Used+r.Cost, 0), q.Per
+	}
+	if v.Remaining = int64(q.Limit) - s.Used; s.Used > 0 {
+		v.ResetAfter = left
+	}
+	return s, v
+}
+
+var everyAlgorithm = []algorithms.Algorithm{
+	algorithms.TokenBucket{}, algorithms.FixedWindow{}, algorithms.SlidingWindowLog{}, algorithms.SlidingWindowCounter{}, lifelong{},
+}
+
+func TestEveryStorage(t *testing.T) {
+	for _, kind := range []string{"memory", "ristretto", "redis", "cluster", "ring", "memcached", "memcacheds"} {
+		t.Run(kind, func(t *testing.T) {
+			t.Parallel()
+			s := open(t, kind, addrsOf(start(t, kind))...)
+			storagetest.Run(t, func(*testing.T) ratelimiter.Storage { return s })
+			t.Run("awkward keys", func(t *testing.T) { awkwardKeys(t, s) })
+			t.Run("corrupt state", func(t *testing.T) { corruptState(t, s) })
+			for _, a := range everyAlgorithm {
+				t.Run(a.Name(), func(t *testing.T) { decidesLikeMemory(t, s, a) })
+			}
+		})
+	}
+}
+
+func awkwardKeys(t *testing.T, s ratelimiter.Storage) {
+	l, long := strict(s, algorithms.FixedWindow{}, 1), strings.Repeat("k", 299)
+	for _, key := range []string{"", "}a", "{}", "{a}", "192.0.2.1, 192.0.2.2", "a\r\nflush_all", "\x00", long + "a", long + "b"} {
+		for _, want := range []bool{true, false} {
+			r, err := l.GetOrAdd(key).Take(t.Context(), 1)
+			require.NoError(t, err)
+			assert.Equal(t, want, r.Allowed, "%q", key)
+		}
+	}
+}
+
+// decidesLikeMemory sends one random sequence of verbs to memory and to s. Some
+// reach s through a wrapper, since both of its paths must see the same records.
+func decidesLikeMemory(t *testing.T, s ratelimiter.Storage, a algorithms.Algorithm) {
+	ctx, random := t.Context(), rand.New(rand.NewPCG(1, 2))
+	reference, direct, wrapped := strict(ratelimiter.NewInMemoryStorage(), a, 20), strict(s, a, 20), strict(hidden{s}, a, 20)
+	receipts := map[string][][2]ratelimiter.Result{}
+	for step := range 500 {
+		key, tested := string(rune('x'+random.IntN(3))), direct
+		if key == "z" && random.IntN(3) == 0 {
+			tested = wrapped
+		}
+		q := algorithms.Quota{Limit: 20 - 5*(step/50%3), Per: ages}
+		verb, n, settling := random.IntN(30), 1+random.IntN(4), len(receipts[key])-1
+
+		var results [2]ratelimiter.Result
+		for i, l := range []*ratelimiter.BucketLimiter{reference, tested} {
+			var err error
+			switch b := l.GetOrAdd(key).WithQuota(q); {
+			case verb < 2:
+				err = b.Reset(ctx)
+			case verb < 3:
+				err = b.Block(ctx, time.Duration(n)*time.Hour)
+			case verb < 9 && settling >= 0:
+				err = b.Settle(ctx, receipts[key][settling][i], n-1)
+			case verb < 13:
+				results[i], err = b.Peek(ctx)
+			default:
+				results[i], err = b.Take(ctx, n)
+			}
+			require.NoError(t, err)
+		}
+		switch {
+		case verb < 2:
+			receipts[key] = nil
+		case verb >= 3 && verb < 9 && settling >= 0:
+			receipts[key] = slices.Delete(receipts[key], settling, settling+1)
+		case verb >= 13:
+			receipts[key] = append(receipts[key], results)
+		}
+
+		want, got := results[0], results[1]
+		require.InDelta(t, want.RetryAfter, got.RetryAfter, float64(time.Minute), "step %d", step)
+		require.InDelta(t, want.ResetAfter, got.ResetAfter, float64(time.Minute), "step %d", step)
+		got.RetryAfter, got.ResetAfter, got.At, got.ID = want.RetryAfter, want.ResetAfter, want.At, want.ID
+		require.Equal(t, want, got, "step %d", step)
+	}
+}
