@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 	"golang.org/x/time/rate"
 
 	"github.com/ratelimiter/ratelimiter"
@@ -151,7 +152,7 @@ func TestResultDescribesTheQuota(t *testing.T) {
 	onBothPaths(t, func(w world) {
 		b := w.bucket(rate.NewLimiter(5, 10))
 		r := take(w, b, 4)
-		assert.Equal(w, ratelimiter.Result{Allowed: true, Limit: 10, Per: 2 * time.Second, Remaining: 6, ResetAfter: 800 * ms, Cost: 4, At: time.Now().UnixNano(), ID: r.ID}, r)
+		assert.Equal(w, ratelimiter.Result{Allowed: true, Limit: 10, Per: 2 * time.Second, Remaining: 6, ResetAfter: 800 * ms, Cost: 4, At: time.Now().UnixNano(), ID: r.ID, Owner: r.Owner, Quota: algorithms.Quota{Limit: 5, Per: time.Second, Burst: 10}}, r)
 		assert.Equal(w, ratelimiter.Result{Limit: 10, Per: 2 * time.Second, Remaining: 6, RetryAfter: 200 * ms, ResetAfter: 800 * ms}, take(w, b, 7))
 	})
 }
@@ -166,13 +167,13 @@ func TestQuotaChanges(t *testing.T) {
 		b := w.bucket(template(w, a, 5, time.Hour))
 		take(w, b, 5)
 		time.Sleep(time.Minute)
-		assert.LessOrEqual(w, peek(w, b.WithQuota(algorithms.Quota{Limit: 5, Per: 5 * time.Minute})).RetryAfter, 10*time.Minute)
+		assert.Equal(w, 5, peek(w, b.WithQuota(algorithms.Quota{Limit: 10, Per: time.Hour})).Remaining)
 		assert.Equal(w, 5, peek(w, b).Limit, "WithQuota is not remembered")
 
 		b = w.bucket(template(w, a, 5, time.Second))
 		take(w, b, 5)
 		time.Sleep(2 * time.Second)
-		assert.Equal(w, 5, peek(w, b.WithQuota(algorithms.Quota{Limit: 5, Per: day})).Remaining, "it had recovered")
+		assert.Equal(w, 5, peek(w, b.WithQuota(algorithms.Quota{Limit: 5, Per: time.Second, Burst: 5})).Remaining, "it had recovered")
 	})
 }
 
@@ -225,6 +226,32 @@ func TestWindowsIgnoreABurst(t *testing.T) {
 		for _, a := range append([]algorithms.Algorithm{&algorithms.SlidingWindowLog{}}, builtIn[1:]...) {
 			_, err := w.bucket(template(w, a, 1, day)).WithQuota(algorithms.Quota{Limit: 5, Per: day, Burst: 10}).Take(w.Context(), 7)
 			assert.ErrorIs(w, err, ratelimiter.ErrCostTooLarge)
+		}
+	})
+}
+
+// renamed is a built-in algorithm under a user's name.
+type renamed struct{ algorithms.Algorithm }
+
+func (r renamed) Name() string { return "my-" + r.Algorithm.Name() }
+
+func TestAUsersAlgorithmDecidesWhatBurstMeans(t *testing.T) {
+	everyAlgorithm(t, func(w world, a algorithms.Algorithm) {
+		for _, burst := range []int{2, 10} {
+			template, err := algorithms.New(renamed{a}, algorithms.Quota{Limit: 5, Per: day, Burst: burst})
+			require.NoError(w, err)
+			capacity, per := 5, day
+			if a == (algorithms.TokenBucket{}) {
+				capacity, per = burst, day/5*time.Duration(burst)
+			}
+			b := w.bucket(template)
+			_, err = b.Take(w.Context(), capacity+1)
+			assert.ErrorIs(w, err, ratelimiter.ErrCostTooLarge)
+			r := take(w, b, capacity)
+			assert.True(w, r.Allowed)
+			assert.Equal(w, capacity, r.Limit)
+			assert.Equal(w, per, r.Per)
+			assert.False(w, b.Allow())
 		}
 	})
 }

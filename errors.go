@@ -15,8 +15,11 @@ var (
 	// ErrInvalidCost is a negative cost.
 	ErrInvalidCost = errors.New("ratelimiter: cost must not be negative")
 
+	// ErrWrongReceipt is a [Bucket.Settle] of a take that another key or limiter made.
+	ErrWrongReceipt = errors.New("ratelimiter: the result is of another key's or limiter's take")
+
 	// ErrStorage is an outage: the storage failed or was too slow. It wraps the cause.
-	ErrStorage = errors.New("ratelimiter: storage unavailable")
+	ErrStorage = backend.ErrStorage
 
 	// ErrContended means that other processes kept changing the key until the timeout.
 	ErrContended = backend.ErrContended
@@ -25,7 +28,8 @@ var (
 	// [Bucket.Reset] clears it.
 	ErrCorrupt = backend.ErrCorrupt
 
-	// ErrFull is a new key for which a bounded storage has no room.
+	// ErrFull is a new key for which a bounded storage has no room, or a
+	// new period on a key that has too many.
 	ErrFull = backend.ErrFull
 
 	// ErrClosed is a call on a limiter or storage after its Close.

@@ -3,6 +3,7 @@ package ratelimiter_test
 import (
 	"bytes"
 	"context"
+	"crypto/rand"
 	"errors"
 	"sync"
 	"sync/atomic"
@@ -54,8 +55,9 @@ func (w world) limiter(template ratelimiter.Limiter, name string) *ratelimiter.B
 	return newLimiter(w, template, ratelimiter.Options{Storage: w.storage, Name: name, DeleteAfter: day})
 }
 
+// bucket returns a key of a new limiter.
 func (w world) bucket(template ratelimiter.Limiter) ratelimiter.Bucket {
-	return w.limiter(template, "").GetOrAdd("key")
+	return w.limiter(template, rand.Text()).GetOrAdd("key")
 }
 
 // onBothPaths runs a test on a storage that decides in one step, and on one with only three methods.

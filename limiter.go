@@ -11,7 +11,8 @@ import (
 	"github.com/ratelimiter/ratelimiter/internal/backend"
 	"github.com/ratelimiter/ratelimiter/internal/backend/remote"
 	"github.com/ratelimiter/ratelimiter/internal/backend/table"
-	"github.com/ratelimiter/ratelimiter/storage"
+	"github.com/ratelimiter/ratelimiter/internal/backend/weaktimer"
+	"github.com/ratelimiter/ratelimiter/internal/waitqueue"
 )
 
 // Options configure a [BucketLimiter]. The zero value works, in memory.
@@ -21,8 +22,8 @@ type Options struct {
 
 	// Name says which limiters share their keys in a storage: those with the
 	// same name, algorithm and Per. So a changed limit keeps past use. Unnamed
-	// limiters never share in memory or ristretto; elsewhere they do if their
-	// templates are equal.
+	// limiters never share in memory or ristretto. Elsewhere those with equal
+	// templates do, so opening two of them on one Storage is an error.
 	Name string
 
 	// DeleteAfter is how often the janitor drops the keys that have their whole
@@ -42,36 +43,27 @@ type Options struct {
 	OnError func(error)
 
 	// OnDecision, unless nil, is told the answer to each take and wait, on the
-	// caller's goroutine. Keys may be secrets: keep them out of logs and labels.
+	// caller's goroutine. Of several limits in one call, it hears from those that
+	// charged or refused. Keys may be secrets: keep them out of logs and labels.
 	OnDecision func(key string, r Result, err error)
 }
 
 // A BucketLimiter gives each key its own limiter. It is safe for concurrent use.
 type BucketLimiter struct {
-	space      backend.Space
-	capacity   int           // of the template's quota
-	refill     time.Duration // likewise
+	ns         *backend.Namespace
+	template   size
 	onDecision func(key string, r Result, err error)
 
-	// Exactly one of these is set.
-	local  *table.Keys
-	remote *breaker
-
-	cloner      Cloner // nil unless the template is one
-	deleteAfter time.Duration
-
-	// direct is the largest cost that may skip Bucket.ask. It is 0 unless the
-	// limiter is open and local, with neither a Cloner nor OnDecision.
-	direct atomic.Int64
+	// table is the backend again if takes may use the short cut, and nil if not.
+	table *table.View
 
 	closed  atomic.Bool
-	life    context.Context // ends at Close
-	end     context.CancelFunc
-	janitor *chore
-	sweeper Sweeper // kept here, so that a pending sweep does not hold a dropped limiter's keys
+	waiters waitqueue.Queues
+	settled *receipts
 
-	waiters waiters
-	settled receipts
+	life    context.Context // ends at Close
+	endLife context.CancelFunc
+	janitor *weaktimer.Timer
 }
 
 // NewBucketLimiter returns a limiter that gives each key its own copy of
@@ -92,39 +84,27 @@ var errNilStorage = errors.New("ratelimiter: storage must not be nil; NewInMemor
 
 // New returns a limiter that gives each key its own copy of template.
 func New(template Limiter, opts Options) (*BucketLimiter, error) {
-	space, err := spaceOf(template, opts.Name)
+	ns, err := namespaceOf(template, &opts)
 	if err = cmp.Or(err, opts.validate()); err != nil {
 		return nil, err
 	}
-	space.Timeout = cmp.Or(opts.Timeout, 250*time.Millisecond)
-	if space.Report = opts.OnError; opts.OnError == nil {
-		space.Report = logSparingly(opts.Name)
+	l := &BucketLimiter{ns: ns, template: sizeOf(ns.Algorithm, ns.Quota.Quota), onDecision: opts.OnDecision, settled: new(receipts)}
+	ns.Storage, ns.Report, ns.Unsettled = opts.Storage, opts.OnError, l.settled.remove
+	ns.Timeout, ns.OnFailure = cmp.Or(opts.Timeout, 250*time.Millisecond), backend.FailurePolicy(opts.OnFailure)
+	if ns.Storage == nil {
+		ns.Storage = NewInMemoryStorage()
 	}
-	if opts.Storage == nil {
-		opts.Storage = NewInMemoryStorage()
+	if ns.Report == nil {
+		ns.Report = logSparingly(opts.Name)
 	}
-	l := &BucketLimiter{space: space, capacity: backend.Capacity(space.Quota), refill: backend.Refill(space.Quota), onDecision: opts.OnDecision}
-	l.life, l.end = context.WithCancel(context.Background())
-
-	var keys backend.Keys
-	if decider, ok := opts.Storage.(storage.Decider); ok {
-		keys = decider.Open(space)
-	} else {
-		keys = remote.Over(opts.Storage, space)
+	if err := backend.Open(ns, remote.OpenAny); err != nil {
+		return nil, err
 	}
-	if l.local, _ = keys.(*table.Keys); l.local == nil {
-		l.remote = newBreaker(l, keys, opts.OnFailure)
+	if ns.Cloner == nil && ns.Quota.Quota != unlimited {
+		l.table, _ = ns.Backend.(*table.View)
 	}
-	if l.cloner, _ = template.(Cloner); l.cloner != nil {
-		if l.local == nil {
-			return nil, fmt.Errorf("ratelimiter: a Cloner template cannot be kept in a storage of type %T; use memory or ristretto, or write the limiter as an algorithms.Algorithm", opts.Storage)
-		}
-		l.deleteAfter = cmp.Or(opts.DeleteAfter, time.Hour)
-	}
-	if l.local != nil && l.onDecision == nil {
-		l.direct.Store(int64(directCapacity(space.Quota)))
-	}
-	l.startJanitor(opts.Storage, cmp.Or(opts.DeleteAfter, time.Minute))
+	l.life, l.endLife = context.WithCancel(context.Background())
+	l.startJanitor(cmp.Or(opts.DeleteAfter, time.Minute))
 	return l, nil
 }
 
@@ -153,11 +133,8 @@ func (l *BucketLimiter) GetOrAdd(key string) Bucket {
 // limiter that is dropped without it is still collected.
 func (l *BucketLimiter) Close() error {
 	l.closed.Store(true)
-	l.direct.Store(0)
-	l.end()
-	l.janitor.stop()
-	if l.remote != nil {
-		l.remote.stop()
-	}
+	l.endLife()
+	l.janitor.Stop()
+	l.ns.Backend.Close()
 	return nil
 }

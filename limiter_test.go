@@ -2,7 +2,6 @@ package ratelimiter_test
 
 import (
 	"context"
-	"errors"
 	"math"
 	"strings"
 	"testing"
@@ -66,11 +65,35 @@ func TestWhoShares(t *testing.T) {
 		assert.True(w, w.limiter(daily, "a").GetOrAdd("b:c").Allow(), "another period")
 		assert.True(w, w.limiter(algorithms.NewSlidingWindowLog(1, time.Hour), "a").GetOrAdd("b:c").Allow(), "another algorithm")
 
+		first := w.limiter(hourly, "")
+		assert.True(w, first.GetOrAdd("key").Allow())
+		assert.Equal(w, 10, allowed(w.limiter(algorithms.NewFixedWindow(10, time.Hour), "").GetOrAdd("key"), 20), "unnamed, with another limit")
+		require.NoError(w, first.Close())
 		_, inProcess := w.storage.(*memory.Storage)
-		assert.True(w, w.bucket(hourly).Allow())
-		assert.Equal(w, inProcess, w.bucket(hourly).Allow(), "unnamed, with equal templates")
-		assert.Equal(w, 10, allowed(w.bucket(algorithms.NewFixedWindow(10, time.Hour)), 20), "unnamed, with another limit")
+		assert.Equal(w, inProcess, w.limiter(hourly, "").GetOrAdd("key").Allow(), "unnamed, with equal templates")
 	})
+}
+
+// byValue is a storage that == cannot compare.
+type byValue struct {
+	ratelimiter.Storage
+	labels map[string]string
+}
+
+func TestEqualUnnamedLimitersCannotShareAStorage(t *testing.T) {
+	template := algorithms.NewFixedWindow(5, time.Minute)
+	for _, s := range []ratelimiter.Storage{new(mapStorage), hidden{new(mapStorage)}, byValue{new(mapStorage), map[string]string{}}} {
+		logins := newLimiter(t, template, ratelimiter.Options{Storage: s})
+		_, err := ratelimiter.New(template, ratelimiter.Options{Storage: s})
+		assert.ErrorContains(t, err, "Options.Name")
+
+		newLimiter(t, template, ratelimiter.Options{Storage: s, Name: "sign-ups"})
+		newLimiter(t, template, ratelimiter.Options{Storage: byValue{s, map[string]string{}}})
+		require.NoError(t, logins.Close())
+		newLimiter(t, template, ratelimiter.Options{Storage: s})
+	}
+	opts := ratelimiter.Options{Storage: ratelimiter.NewInMemoryStorage()}
+	assert.Equal(t, 10, allowed(newLimiter(t, template, opts).GetOrAdd("key"), 9)+allowed(newLimiter(t, template, opts).GetOrAdd("key"), 9))
 }
 
 func TestRacesAdmitExactlyTheLimit(t *testing.T) {
@@ -125,7 +148,7 @@ func TestBadArgumentsAreNamed(t *testing.T) {
 		{rate.NewLimiter(-1, 1), ratelimiter.Options{}, "rate must be zero or more"},
 		{rate.NewLimiter(rate.Limit(math.NaN()), 1), ratelimiter.Options{}, "got NaN"},
 		{rate.NewLimiter(1, -1), ratelimiter.Options{}, "burst must not be negative"},
-		{new(counting), ratelimiter.Options{Storage: new(mapStorage)}, "use memory or ristretto"},
+		{new(counting), ratelimiter.Options{Storage: new(mapStorage)}, "implement encoding.BinaryMarshaler and encoding.BinaryUnmarshaler"},
 		{good, ratelimiter.Options{Storage: (*memory.Storage)(nil)}, "storage must not be nil"},
 		{good, ratelimiter.Options{DeleteAfter: -1}, "DeleteAfter"},
 		{good, ratelimiter.Options{Timeout: -1}, "Timeout"},
@@ -184,35 +207,6 @@ func TestOnDecisionHearsEachTakeAndWaitOnce(t *testing.T) {
 		_, err := b.Take(t.Context(), 2)
 		require.Error(t, err)
 		assert.Equal(t, "k+k-k+k-!", heard)
-	})
-}
-
-// counting allows three calls, and has no lock of its own.
-type counting struct{ calls int }
-
-func (c *counting) Allow() bool              { c.calls++; return c.calls <= 3 }
-func (*counting) Clone() ratelimiter.Limiter { return new(counting) }
-
-func TestCloner(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		s := ratelimiter.NewInMemoryStorage()
-		l := newLimiter(t, new(counting), ratelimiter.Options{Storage: s, DeleteAfter: time.Minute})
-		b := l.GetOrAdd("a")
-		assert.Equal(t, 3, race(50, func(int) bool { return b.Allow() }))
-		assert.Equal(t, ratelimiter.Result{Allowed: true}, take(t, l.GetOrAdd("b"), 1))
-		assert.Equal(t, "----", timeline(b, 4, time.Minute-1), "each call keeps the clone alive")
-		time.Sleep(time.Nanosecond)
-		assert.Equal(t, 3, allowed(b, 9), "idle for DeleteAfter, it restarts")
-
-		errs := verbs(t.Context(), b)
-		for _, err := range append(errs[3:], errs[1]) {
-			assert.ErrorIs(t, err, errors.ErrUnsupported)
-		}
-		_, err := b.Take(t.Context(), 2)
-		assert.ErrorIs(t, err, errors.ErrUnsupported)
-		time.Sleep(2 * time.Minute)
-		synctest.Wait()
-		assert.Zero(t, s.Stats().Keys)
 	})
 }
 

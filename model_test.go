@@ -9,7 +9,7 @@ import (
 	"github.com/ratelimiter/ratelimiter/algorithms"
 )
 
-// A model is one key, worked out the slow and obvious way: every hit is kept,
+// A model is one period of one key, worked out the slow and obvious way: every hit is kept,
 // fractions are exact, and waits are found by search. It shares nothing with
 // the real arithmetic.
 type model struct {
@@ -113,8 +113,62 @@ func (m *model) charge(now int64, q algorithms.Quota, cost int64) *modelHit {
 }
 
 func (m *model) refund(now int64, q algorithms.Quota, h *modelHit, cost int64) {
-	if m.moveTo(now, q); slices.Contains(m.hits, h) {
+	if len(m.hits) == 0 {
+		return
+	}
+	earnedAgain := m.algorithm == (algorithms.TokenBucket{}) && new(big.Rat).Mul(rat(now-h.at), big.NewRat(int64(q.Limit), int64(q.Per))).Cmp(rat(int64(capacity(q)))) >= 0
+	if m.moveTo(now, q); slices.Contains(m.hits, h) && !earnedAgain {
 		h.cost -= cost
 		m.missing.Sub(m.missing, rat(cost))
 	}
+}
+
+// A keyModel is a key with all its periods, and its waiters.
+type keyModel struct {
+	algorithm    algorithms.Algorithm
+	periods      map[time.Duration]*model
+	blockedUntil int64
+	waiters      []*modelWaiter // in the order they came
+}
+
+type modelWaiter struct {
+	quota  algorithms.Quota
+	cost   int
+	served chan ratelimiter.Result
+	at     int64 // when the model served it
+}
+
+func (k *keyModel) period(q algorithms.Quota) *model {
+	if k.periods[q.Per] == nil {
+		k.periods[q.Per] = &model{algorithm: k.algorithm}
+	}
+	k.periods[q.Per].blockedUntil = k.blockedUntil
+	return k.periods[q.Per]
+}
+
+func (k *keyModel) owed(q algorithms.Quota) (sum int) {
+	for _, w := range k.waiters {
+		if w.quota.Per == q.Per {
+			sum += w.cost
+		}
+	}
+	return sum
+}
+
+// serve charges, in order, the waiters that fall due in a stretch of time, and returns them.
+func (k *keyModel) serve(from, to int64) (served []*modelWaiter) {
+	clocks := map[time.Duration]int64{}
+	k.waiters = slices.DeleteFunc(k.waiters, func(w *modelWaiter) bool {
+		at := max(from, clocks[w.quota.Per])
+		if at <= to {
+			at += int64(k.period(w.quota).until(at, w.quota, w.cost))
+		}
+		if clocks[w.quota.Per], w.at = at, at; at > to {
+			return false
+		}
+		k.period(w.quota).charge(at, w.quota, int64(w.cost))
+		served = append(served, w)
+		return true
+	})
+	return served
 }

@@ -4,10 +4,12 @@ import (
 	"context"
 	"flag"
 	"math"
-	"slices"
+	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/time/rate"
 	"pgregory.net/rapid"
@@ -60,82 +62,25 @@ func TestAgreesWithTheModel(t *testing.T) {
 	for _, a := range builtIn {
 		check(t, a.Name()+"/one quota", func(t *rapid.T) {
 			q := drawQuota(t, a)
-			compareWithModel(t, a, 1, func() algorithms.Quota { return q })
+			newComparison(t, a, 1, func() algorithms.Quota { return q }).run(false)
 		})
-		check(t, a.Name()+"/changing quotas", func(t *rapid.T) {
+		check(t, a.Name()+"/changing quotas and periods", func(t *rapid.T) {
 			// A token bucket is converted to the nanosecond, so here all is in whole ones.
-			compareWithModel(t, a, time.Second, func() algorithms.Quota {
-				q := algorithms.Quota{Limit: 1 << rapid.IntRange(0, 4).Draw(t, "limit"), Per: 8 * time.Second}
-				if a == (algorithms.TokenBucket{}) {
-					q.Per, q.Burst = q.Per<<rapid.IntRange(0, 2).Draw(t, "per"), rapid.IntRange(0, 20).Draw(t, "burst")
-				}
-				return q
-			})
+			newComparison(t, a, time.Second, func() algorithms.Quota { return drawRoundQuota(t, a, rapid.IntRange(0, 2).Draw(t, "per")) }).run(false)
+		})
+		check(t, a.Name()+"/waiters", func(t *rapid.T) {
+			quotas := []algorithms.Quota{drawRoundQuota(t, a, 0), drawRoundQuota(t, a, 1)}
+			newComparison(t, a, 1, func() algorithms.Quota { return rapid.SampledFrom(quotas).Draw(t, "quota") }).run(true)
 		})
 	}
 }
 
-func compareWithModel(t *rapid.T, a algorithms.Algorithm, tick time.Duration, nextQuota func() algorithms.Quota) {
-	type receipt struct {
-		ratelimiter.Result
-		hit *modelHit
+func drawRoundQuota(t *rapid.T, a algorithms.Algorithm, period int) algorithms.Quota {
+	q := algorithms.Quota{Limit: 1 << rapid.IntRange(0, 4).Draw(t, "limit"), Per: 8 * time.Second << period}
+	if a == (algorithms.TokenBucket{}) {
+		q.Burst = rapid.IntRange(0, 20).Draw(t, "burst")
 	}
-	var receipts []receipt
-	ctx, m, q := context.Background(), &model{algorithm: a}, nextQuota()
-	buckets, sweep := views(t, a, q)
-	agree := func(want, got ratelimiter.Result) {
-		got.RetryAfter, got.ResetAfter = min(got.RetryAfter, horizon), min(got.ResetAfter, horizon)
-		got.Per, got.Cost, got.At, got.ID = 0, 0, 0, 0
-		require.Equal(t, want, got)
-	}
-
-	for _, step := range rapid.SliceOfN(rapid.IntRange(0, 15), 10, 40).Draw(t, "steps") {
-		b, now := buckets[rapid.IntRange(0, len(buckets)-1).Draw(t, "view")].WithQuota(q), time.Now().UnixNano()
-		n := rapid.IntRange(1, capacity(q)).Draw(t, "cost")
-		switch step {
-		default:
-			got, wait := take(t, b, n), m.until(now, q, n)
-			if wait == 0 {
-				receipts = append(receipts, receipt{got, m.charge(now, q, int64(n))})
-			}
-			agree(m.result(now, q, wait), got)
-		case 3, 4:
-			time.Sleep(drawDuration(t, 0, q.Per/tick) * tick)
-		case 5: // to the very edge
-			time.Sleep(min(m.until(now, q, n), year).Truncate(tick) - drawDuration(t, 0, 1)*tick)
-		case 6, 7:
-			if len(receipts) == 0 {
-				continue
-			}
-			i := rapid.IntRange(0, len(receipts)-1).Draw(t, "receipt")
-			r := receipts[i]
-			receipts = slices.Delete(receipts, i, i+1)
-			actual := rapid.IntRange(0, r.Cost+min(r.Cost, math.MaxInt-r.Cost)).Draw(t, "actual")
-			require.NoError(t, b.Settle(ctx, r.Result, actual))
-			if actual > r.Cost {
-				m.charge(now, q, int64(actual-r.Cost))
-			} else if actual < r.Cost {
-				m.refund(now, q, r.hit, int64(r.Cost-actual))
-			}
-		case 8:
-			d := drawDuration(t, 0, q.Per/tick) * tick
-			require.NoError(t, b.Block(ctx, d))
-			m.blockedUntil = max(m.blockedUntil, now+int64(d))
-		case 9, 10:
-			q = nextQuota()
-		case 11:
-			sweep()
-		case 12:
-			agree(m.result(now, q, m.until(now, q, 1)), peek(t, b))
-		case 15:
-			require.NoError(t, b.Reset(ctx))
-			m, receipts = &model{algorithm: a}, nil
-		}
-		// Time cannot tell a take from one made at the same instant after the key had recovered.
-		if now == time.Now().UnixNano() && m.used(now, m.quota).Sign() == 0 {
-			receipts = slices.DeleteFunc(receipts, func(r receipt) bool { return r.At == now })
-		}
-	}
+	return q
 }
 
 // With no model, this holds for quotas that change in any way.
@@ -144,9 +89,11 @@ func TestResultsAreTruthful(t *testing.T) {
 		check(t, a.Name(), func(t *rapid.T) {
 			q := drawQuota(t, a)
 			buckets, sweep := views(t, a, q)
+			periods := []time.Duration{q.Per, drawDuration(t, 1, year)}
 			for range 12 {
 				if rapid.IntRange(0, 2).Draw(t, "keep quota") == 0 {
 					q = drawQuota(t, a)
+					q.Per = rapid.SampledFrom(periods).Draw(t, "per")
 				}
 				b, n := buckets[len(buckets)-1].WithQuota(q), rapid.IntRange(1, capacity(q)).Draw(t, "cost")
 				before, r := peek(t, b), take(t, b, n)
@@ -182,6 +129,63 @@ func TestTokenBucketAgreesWithXTime(t *testing.T) {
 				theirs.ReserveN(now, n) // even where its rounding would have denied
 			}
 			require.InDelta(t, theirs.TokensAt(now)-0.5, r.Remaining, 0.5+1e-6)
+		}
+	})
+}
+
+// Waiters on random sets of keys, some of whom give up, compete with takers who never tire.
+func TestNoWaiterStarvesOrDeadlocks(t *testing.T) {
+	check(t, "mixes", func(t *rapid.T) {
+		const keys, per = 4, time.Second
+		var buckets []ratelimiter.Bucket
+		var limits []int
+		for range keys {
+			limit, s := rapid.IntRange(1, 8).Draw(t, "limit"), rapid.SampledFrom([]ratelimiter.Storage{nil, nil, new(mapStorage)}).Draw(t, "storage")
+			l := newLimiter(t, template(t, rapid.SampledFrom(builtIn).Draw(t, "algorithm"), limit, per), ratelimiter.Options{Storage: s})
+			buckets, limits = append(buckets, l.GetOrAdd("key")), append(limits, limit)
+		}
+		// Every waiter needs this key, and is never short of it.
+		ample := newLimiter(t, algorithms.NewFixedWindow(1000, year), ratelimiter.Options{}).GetOrAdd("key")
+		draw := func() (charges []ratelimiter.Charge) {
+			for _, i := range rapid.SliceOfNDistinct(rapid.IntRange(0, keys-1), 1, 3, rapid.ID).Draw(t, "keys") {
+				charges = append(charges, ratelimiter.Charge{Bucket: buckets[i], Cost: rapid.IntRange(1, limits[i]).Draw(t, "cost")})
+			}
+			return charges
+		}
+
+		var waiting, served atomic.Int64
+		var longest time.Duration // a key has all its room back within two periods
+		for range rapid.IntRange(1, 20).Draw(t, "waiters") {
+			charges, start := draw(), drawDuration(t, 0, 2*per)
+			patience := rapid.SampledFrom([]time.Duration{year, year, per}).Draw(t, "patience")
+			longest += 2 * per * time.Duration(len(charges))
+			waiting.Add(1)
+			go func() {
+				defer waiting.Add(-1)
+				time.Sleep(start)
+				ctx, cancel := context.WithCancel(context.Background())
+				defer time.AfterFunc(patience, cancel).Stop()
+				defer cancel()
+				if _, err := ratelimiter.WaitAll(ctx, append(charges, ratelimiter.Charge{Bucket: ample, Cost: 1})...); err == nil {
+					served.Add(1)
+				} else {
+					assert.ErrorIs(t, err, context.Canceled)
+				}
+			}()
+		}
+		rivals := [][]ratelimiter.Charge{draw(), draw()}
+		synctest.Wait()
+		for began := time.Now(); waiting.Load() > 0; synctest.Wait() {
+			require.Less(t, time.Since(began), longest+3*per)
+			require.EqualValues(t, 1000-served.Load(), peek(t, ample).Remaining)
+			for _, charges := range rivals {
+				_, err := ratelimiter.TakeAll(context.Background(), charges...)
+				require.NoError(t, err)
+			}
+			for _, b := range buckets {
+				b.Allow()
+			}
+			time.Sleep(per / 10)
 		}
 	})
 }

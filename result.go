@@ -1,7 +1,6 @@
 package ratelimiter
 
 import (
-	"math/rand/v2"
 	"time"
 
 	"github.com/ratelimiter/ratelimiter/algorithms"
@@ -22,24 +21,19 @@ type Result struct {
 
 	// The rest is the receipt that [Bucket.Settle] needs. It is zero unless
 	// this result is of a take that was charged.
-	Cost int
-	At   int64  `json:",string"` // Unix nanoseconds, by the storage's clock
-	ID   uint32 // tells apart takes of one instant
+	Cost  int
+	At    int64            `json:",string"` // Unix nanoseconds, by the storage's clock
+	ID    uint32           // tells apart takes of one instant
+	Owner uint32           `json:",omitzero"` // a checksum of the limiter and the key
+	Quota algorithms.Quota `json:",omitzero"` // under which it was charged
 }
 
-func (r *Result) fill(v algorithms.Verdict, blocked bool) {
-	r.Allowed, r.Blocked = v.RetryAfter == 0, blocked
+// setVerdict needs r.Limit to be set.
+func (r *Result) setVerdict(v algorithms.Verdict) {
 	r.Remaining, r.RetryAfter, r.ResetAfter = int(min(v.Remaining, int64(r.Limit))), v.RetryAfter, v.ResetAfter
 }
 
-// sign gives the result of a take its receipt, if it has earned one.
-func (r *Result) sign(cost int, at int64) {
-	if r.Allowed {
-		r.Cost, r.At, r.ID = cost, at, rand.Uint32()
-	}
-}
-
-// Results are the answers of [TakeAll], in the order of its charges.
+// Results are the answers of [TakeAll] or [WaitAll], in the order of the charges.
 type Results []Result
 
 // Strictest returns the result that binds: of the denials the one with the

@@ -12,7 +12,7 @@ type (
 	// Record is what a key holds in a [Storage].
 	Record = storage.Record
 
-	// Sweeper is a [Storage] whose expired records the janitor has to remove.
+	// Sweeper is a [Storage] that removes its own expired records when the janitor asks.
 	Sweeper = storage.Sweeper
 )
 

@@ -1,6 +1,8 @@
 package ratelimiter_test
 
 import (
+	"slices"
+	"strconv"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -12,12 +14,15 @@ import (
 	"github.com/ratelimiter/ratelimiter/algorithms"
 )
 
-func takeAll(t *testing.T, cost int, buckets ...ratelimiter.Bucket) (ratelimiter.Results, error) {
-	var charges []ratelimiter.Charge
+func charges(cost int, buckets []ratelimiter.Bucket) (charges []ratelimiter.Charge) {
 	for _, b := range buckets {
 		charges = append(charges, ratelimiter.Charge{Bucket: b, Cost: cost})
 	}
-	return ratelimiter.TakeAll(t.Context(), charges...)
+	return charges
+}
+
+func takeAll(t *testing.T, cost int, buckets ...ratelimiter.Bucket) (ratelimiter.Results, error) {
+	return ratelimiter.TakeAll(t.Context(), charges(cost, buckets)...)
 }
 
 func TestTakeAllTakesAllOrNone(t *testing.T) {
@@ -90,5 +95,68 @@ func TestTakeAllWaitsOneTimeoutForAllItsCharges(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, 250*ms, time.Since(began))
 		assert.True(t, rs.Strictest().Allowed && rs.Strictest().Degraded)
+	})
+}
+
+// If a refused call held the wide limit even for a moment, some take of all of it would fail.
+func TestTakeAllIsAtomicInProcess(t *testing.T) {
+	for _, a := range builtIn {
+		wide, narrow := newLimiter(t, template(t, a, 10, year), ratelimiter.Options{}), newLimiter(t, template(t, a, 1, year), ratelimiter.Options{})
+		const rounds = 2000
+		won := race(4, func(caller int) bool {
+			for i := range rounds {
+				buckets := []ratelimiter.Bucket{wide.GetOrAdd(strconv.Itoa(i)), narrow.GetOrAdd(strconv.Itoa(i))}
+				if caller == 0 {
+					if !take(t, buckets[0], 9).Allowed {
+						return false
+					}
+					continue
+				}
+				if caller%2 == 0 { // the other order, which would deadlock careless locking
+					slices.Reverse(buckets)
+				}
+				if _, err := takeAll(t, 1, buckets...); err != nil {
+					return false
+				}
+			}
+			return true
+		})
+		assert.Equal(t, 4, won, a.Name())
+		for i := range rounds {
+			require.Zero(t, peek(t, wide.GetOrAdd(strconv.Itoa(i))).Remaining)
+		}
+	}
+}
+
+func TestTakeAllOfManyCharges(t *testing.T) {
+	onBothPaths(t, func(w world) {
+		template := algorithms.NewFixedWindow(15, time.Hour)
+		limiters := []*ratelimiter.BucketLimiter{w.limiter(template, "api"), w.limiter(template, "api")}
+		var buckets []ratelimiter.Bucket
+		for i := range 100 {
+			buckets = append(buckets, limiters[i/50].GetOrAdd(strconv.Itoa(i%10)))
+		}
+		for _, want := range []bool{true, false} {
+			rs, err := takeAll(w.T, 1, buckets...)
+			require.NoError(w, err)
+			assert.Equal(w, want, rs.Strictest().Allowed)
+			assert.Equal(w, 5, peek(w, buckets[3]).Remaining)
+		}
+	})
+}
+
+func TestOnlyALimitThatChargedOrRefusedIsHeard(t *testing.T) {
+	onBothPaths(t, func(w world) {
+		var heard string
+		bucket := func(key string, limit int) ratelimiter.Bucket {
+			return newLimiter(w, algorithms.NewFixedWindow(limit, time.Hour), ratelimiter.Options{Storage: w.storage, OnDecision: func(key string, r ratelimiter.Result, _ error) {
+				heard += key + map[bool]string{true: "+", false: "-"}[r.Allowed]
+			}}).GetOrAdd(key)
+		}
+		wide, narrow := bucket("w", 10), bucket("n", 1)
+		for _, cost := range []int{1, 1, 2} {
+			_, _ = takeAll(w.T, cost, wide, narrow)
+		}
+		assert.Equal(w, "w+n+n-n-", heard)
 	})
 }

@@ -1,6 +1,7 @@
 package ratelimiter
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -19,8 +20,13 @@ import (
 type Limiter interface{ Allow() bool }
 
 // A Cloner is a hand-written template. Each key gets a Clone, whose Allow is
-// called by one goroutine at a time, until the key has been idle for
-// DeleteAfter. It needs a storage in this process: memory or ristretto.
+// called by one goroutine at a time, until the key has been idle for DeleteAfter.
+//
+// Memory and ristretto hold any clone. Every other storage needs it to implement
+// [encoding.BinaryMarshaler] and [encoding.BinaryUnmarshaler]. There a call
+// unmarshals the key's state into a new clone, calls Allow, and stores the state,
+// and does all that again if another process wrote first. So Allow should change
+// nothing but the clone.
 //
 // Only [Bucket.Allow] and a [Bucket.Take] of 1 work with it, and a [Result] has
 // nothing but Allowed. The other verbs return [errors.ErrUnsupported].
@@ -30,44 +36,50 @@ type Cloner interface {
 }
 
 // unlimited is the quota of rate.Inf, under which nothing is charged.
-var unlimited = algorithms.Quota{Limit: math.MaxInt, Per: unlimitedPer}
+var unlimited = algorithms.Quota{Limit: math.MaxInt, Per: time.Nanosecond}
 
-const unlimitedPer = time.Nanosecond
-
-// spaceOf works out the template's rule, and its identity in a storage.
-func spaceOf(template Limiter, name string) (space backend.Space, err error) {
+// namespaceOf works out the template's rule, and its identity in a storage.
+func namespaceOf(template Limiter, opts *Options) (*backend.Namespace, error) {
 	if isNil(template) {
-		return space, errors.New("ratelimiter: template must not be nil")
+		return nil, errors.New("ratelimiter: template must not be nil")
 	}
+	ns := &backend.Namespace{Unnamed: opts.Name == ""}
 	var kind string
-	var per time.Duration
+	var quota, identity algorithms.Quota
 	switch t := template.(type) {
 	case *rate.Limiter:
-		if space.Quota, err = quotaOfRate(t.Limit(), t.Burst()); err != nil {
-			return space, err
+		var err error
+		if quota, err = quotaOfRate(t.Limit(), t.Burst()); err != nil {
+			return nil, err
 		}
 		// A rate is so many a second, whatever fraction that comes to.
-		space.Algorithm, per = algorithms.TokenBucket{}, time.Second
+		ns.Algorithm, identity.Per = algorithms.TokenBucket{}, time.Second
 	case *algorithms.Limiter:
 		if t.Algorithm() == nil {
-			return space, errors.New("ratelimiter: template is an empty algorithms.Limiter; make it with algorithms.New")
+			return nil, errors.New("ratelimiter: template is an empty algorithms.Limiter; make it with algorithms.New")
 		}
-		space.Algorithm, space.Quota, per = t.Algorithm(), backend.Normal(t.Algorithm(), t.Quota()), t.Quota().Per
+		ns.Algorithm, identity.Per = t.Algorithm(), t.Quota().Per
+		quota = backend.Normalize(t.Algorithm(), t.Quota())
 	case Cloner:
 		kind = fmt.Sprintf("%T", t)
+		ns.Cloner = &backend.Cloner{Idle: cmp.Or(opts.DeleteAfter, time.Hour), Clone: func() (backend.Clone, error) {
+			if clone := t.Clone(); clone != nil {
+				return clone, nil
+			}
+			return nil, fmt.Errorf("ratelimiter: Clone of %T returned nil", t)
+		}}
 	default:
-		return space, fmt.Errorf("ratelimiter: template of type %T cannot be copied for each key; give it a method Clone() ratelimiter.Limiter, or use a *rate.Limiter or an *algorithms.Limiter", t)
+		return nil, fmt.Errorf("ratelimiter: template of type %T cannot be copied for each key; give it a method Clone() ratelimiter.Limiter, or use a *rate.Limiter or an *algorithms.Limiter", t)
 	}
-	if space.Algorithm != nil {
-		kind = space.Algorithm.Name()
+	if ns.Algorithm != nil {
+		kind = ns.Algorithm.Name()
 	}
-	identity := algorithms.Quota{Per: per}
-	if space.Private = name == ""; space.Private {
-		identity = space.Quota
-		identity.Burst = backend.Capacity(identity)
+	if ns.Unnamed {
+		identity = quota
+		identity.Burst = cmp.Or(quota.Burst, quota.Limit)
 	}
-	space.Prefix = backend.Prefix(kind, name, identity)
-	return space, nil
+	ns.Quota, ns.Prefix = backend.TemplateQuota(quota), backend.Prefix(kind, opts.Name, identity)
+	return ns, nil
 }
 
 // isNil also sees a nil pointer inside an interface.

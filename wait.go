@@ -1,14 +1,14 @@
 package ratelimiter
 
 import (
-	"container/list"
 	"context"
 	"fmt"
-	"sync"
-	"sync/atomic"
+	"math"
+	"slices"
 	"time"
 
 	"github.com/ratelimiter/ratelimiter/internal/backend"
+	"github.com/ratelimiter/ratelimiter/internal/waitqueue"
 )
 
 // Wait is [Bucket.WaitN] for a cost of 1.
@@ -17,180 +17,266 @@ func (b Bucket) Wait(ctx context.Context) error {
 	return err
 }
 
-// WaitN sleeps until n fits, and takes it. One limiter serves a key's waiters
-// in the order they came. Nothing is reserved meanwhile, so a cancelled wait
-// costs nothing, and a plain Take can go ahead of it.
+// WaitN sleeps until n fits, and takes it. One limiter serves a key's waiters in
+// the order they came, and its other takes pass only with what the waiters leave.
+// Nothing is charged meanwhile, so a cancelled wait costs nothing.
 //
 // If the deadline would be missed even with nobody ahead, WaitN returns at once,
 // with the denial and an error that matches [context.DeadlineExceeded].
-func (b Bucket) WaitN(ctx context.Context, n int) (r Result, err error) {
-	err = b.wait(ctx, n, &r)
-	b.observe(&r, err)
-	return r, err
+func (b Bucket) WaitN(ctx context.Context, n int) (Result, error) {
+	var results [1]Result
+	if done, err := b.takeDirectly(ctx, n, &results[0]); done && (results[0].Allowed || err != nil) {
+		b.observe(&results[0], err)
+		return results[0], err
+	}
+	results[0] = Result{}
+	err := waitAll(ctx, []Charge{{b, n}}, results[:])
+	return results[0], err
 }
 
-func (b *Bucket) wait(ctx context.Context, n int, r *Result) error {
-	if err := b.usable(ctx); err != nil {
-		return err
-	}
-	l, req := b.l, &request{verb: backend.Take, n: n}
-
-	// Behind others, only look: to fail now if the cost or the deadline is hopeless.
-	_, hasDeadline := ctx.Deadline()
-	if !l.waiters.any(b.key) {
-		if err := b.ask(ctx, req, r); err != nil || r.Allowed {
-			return err
-		}
-	} else if hasDeadline || n < 0 || n > backend.Capacity(b.quota()) {
-		err := b.ask(ctx, &request{verb: backend.Look, n: n}, r)
-		if r.Allowed = false; err != nil {
-			return err
-		}
-	}
-	if err := reachable(ctx, r.RetryAfter); err != nil {
-		return err
-	}
-
-	w := &waiter{signal: make(chan struct{}, 1), asOf: l.now()}
-	defer func() { l.waiters.leave(b.key, w, r.Allowed, l.now()) }()
-	if !l.waiters.join(b.key, w) {
-		if _, err := l.sleep(ctx, w, nil); err != nil {
-			return err
-		}
-	}
-	for {
-		*r, req.asOf = Result{}, max(w.asOf, l.now()-int64(longestLag))
-		if err := b.ask(ctx, req, r); err != nil || r.Allowed {
-			return err
-		}
-		// In process each take is as of when it was due, so a late timer costs no rate.
-		pause, due := r.RetryAfter, int64(0)
-		if l.local != nil {
-			due = backend.Later(req.asOf, r.RetryAfter)
-			pause = time.Duration(due - l.now())
-		}
-		if pause > 0 {
-			if err := reachable(ctx, pause); err != nil {
-				return err
-			}
-			timer := time.NewTimer(pause)
-			woken, err := l.sleep(ctx, w, timer.C)
-			if timer.Stop(); err != nil {
-				return err
-			}
-			if woken {
-				due = l.now()
-			}
-		}
-		w.asOf = due
-	}
+// WaitAll sleeps until every charge fits, and then takes them all, as [TakeAll]
+// does. It keeps its place as [Bucket.WaitN] does, but holds others back only on
+// the keys that it has been short of.
+func WaitAll(ctx context.Context, charges ...Charge) (Results, error) {
+	results := make(Results, len(charges))
+	return results, waitAll(ctx, charges, results)
 }
 
-// longestLag is how late a waiter may be and still take as of when it was due.
-// Without a bound, all that fell due during a long stall would go at once.
+func waitAll(ctx context.Context, charges []Charge, results Results) error {
+	if len(charges) == 0 {
+		return nil
+	}
+	b, now := newBatch(backend.Take, charges), backend.Now()
+	defer b.release()
+	for i := range charges {
+		if l := charges[i].Bucket.l; l != nil && l.ns.Cloner != nil {
+			charges[i].Bucket.observe(&results[i], errCloner)
+			return errCloner
+		}
+	}
+	var cause error
+	if b.try(ctx, charges, now); !backend.AllAllowed(b.out) && !b.failed() {
+		w := wait{batch: b, ctx: ctx, charges: slices.Clone(charges), giveUp: math.MaxInt64} // the copy keeps the caller's on its stack
+		cause = w.run(now)
+	}
+	return b.finish(charges, results, cause)
+}
+
+// longestLag is how late a waiter may be and still take as of when it was due, so
+// that a late timer costs no rate. Without a bound, all that fell due during a
+// long stall would go at once.
 const longestLag = 25 * time.Millisecond
 
-// now is the storage's time, or 0 if it is not in this process.
-func (l *BucketLimiter) now() int64 {
-	if l.local == nil {
-		return 0
-	}
-	return l.local.Now()
+// A wait is a batch that has been denied and is trying again. Its times are backend.Now's.
+type wait struct {
+	*batch
+	ctx     context.Context
+	charges []Charge
+
+	waiter *waitqueue.Waiter
+	claims []claim // for each allowance, at the index of its first charge
+	giveUp int64   // when a bounded wait ends in a denial
 }
 
-func reachable(ctx context.Context, pause time.Duration) error {
-	if deadline, ok := ctx.Deadline(); ok && pause > time.Until(deadline) {
-		return fmt.Errorf("ratelimiter: a wait of %v would pass the deadline: %w", pause, context.DeadlineExceeded)
+// A claim sums up the charges on one allowance, and how they fared at the last try.
+type claim struct {
+	*waitqueue.Claim
+	cost      int64
+	remaining int64
+	short     bool
+	due       int64 // when it will fit; the end of time if older waiters must go first
+}
+
+// run returns when the batch has its final outcomes, with why they are denials.
+func (w *wait) run(now int64) error {
+	bounded, _ := w.ctx.(*waitqueue.BoundedContext)
+	var waiting int
+	if bounded != nil {
+		w.giveUp = backend.SaturatingAdd(now, bounded.MaxWait)
+		defer w.reportOwnWaits()
+	}
+	if hopeless, err := w.hopeless(); hopeless {
+		return err
+	}
+	if bounded != nil {
+		var ok bool
+		if waiting, ok = bounded.Enter(); !ok {
+			return nil
+		}
+		defer bounded.Exit()
+	}
+
+	w.makeClaims(now)
+	defer w.leave()
+	due := w.queueUp(now)
+	if bounded != nil {
+		if !w.withinBounds(bounded.Bounds, waiting) {
+			return nil
+		}
+		if bounded.OnWait != nil {
+			bounded.OnWait()
+		}
+	}
+	for _, c := range w.charges[1:] {
+		defer context.AfterFunc(c.Bucket.l.life, w.waiter.Wake)() // sleep watches only the first limiter
+	}
+	return w.retry(due)
+}
+
+func (w *wait) retry(due int64) error {
+	for {
+		if err := w.sleep(min(due, w.giveUp)); err != nil {
+			return err
+		}
+		asOf := max(w.waiter.AsOf(), backend.Now()-int64(longestLag))
+		w.waiter.DueAt(asOf)
+		for i, p := range w.parts {
+			w.parts[i].reserved = w.claims[p.first].Ahead()
+		}
+		if w.try(w.ctx, w.charges, asOf); backend.AllAllowed(w.out) || w.failed() || asOf >= w.giveUp {
+			return nil
+		}
+		if hopeless, err := w.hopeless(); hopeless {
+			return err
+		}
+		due = w.queueUp(asOf)
+	}
+}
+
+func (w *wait) makeClaims(now int64) {
+	w.waiter, w.claims = waitqueue.NewWaiter(now), make([]claim, len(w.parts))
+	for i := len(w.parts) - 1; i >= 0; i-- {
+		c, op := &w.claims[w.parts[i].first], &w.ops[i]
+		c.cost += op.Cost // prepare has seen that the sum fits the capacity
+		if w.parts[i].first == i {
+			c.Claim = w.waiter.Claim(&w.charges[i].Bucket.l.waiters, op.Key, op.Quota.Per, c.cost)
+		}
+	}
+}
+
+// after turns a wait in an outcome into a time.
+func after(out *backend.Outcome, wait time.Duration) int64 {
+	return backend.SaturatingAdd(out.At-out.Skew, wait)
+}
+
+// sumUp brings the claims up to date with the last try.
+func (w *wait) sumUp() {
+	for i, p := range w.parts {
+		c, out := &w.claims[p.first], &w.out[i]
+		if p.first == i {
+			c.remaining, c.short, c.due = math.MaxInt64, false, 0
+		}
+		c.remaining = min(c.remaining, out.Remaining)
+		if out.Allowed {
+			continue
+		}
+		c.short = true
+		c.due = max(c.due, after(out, out.RetryAfter))
+		if op := &w.ops[i]; op.Cost > 0 && op.Reserved > int64(p.capacity)-op.Cost {
+			c.due = math.MaxInt64
+		}
+	}
+}
+
+// queueUp tells the queues of a try that failed, and returns when to try again unasked.
+func (w *wait) queueUp(asOf int64) (due int64) {
+	w.sumUp()
+	due = math.MaxInt64
+	for _, c := range w.claims {
+		switch {
+		case c.Claim == nil:
+		case !c.short:
+			c.Fits(c.remaining, asOf)
+		case c.Short(c.remaining):
+			// The earliest, though all are needed: those behind it may go with what is left over.
+			due = min(due, c.due)
+		}
+	}
+	return due
+}
+
+// leave makes the next waiters due when this one took or, if it gave up, now.
+func (w *wait) leave() {
+	took, asOf := backend.AllAllowed(w.out), w.waiter.AsOf()
+	if took {
+		w.sumUp()
+	} else {
+		asOf = backend.Now()
+	}
+	for _, c := range w.claims {
+		if !took {
+			c.remaining = 0 // what it saw is stale
+		}
+		if c.Claim != nil {
+			c.Leave(c.remaining, asOf)
+		}
+	}
+}
+
+// hopeless reports whether the wait would be too long even with nobody ahead.
+func (w *wait) hopeless() (bool, error) {
+	deadline, hasDeadline := w.ctx.Deadline()
+	bounded := w.giveUp != math.MaxInt64
+	if !hasDeadline && !bounded {
+		return false, nil
+	}
+	var ready int64
+	for i := range w.out {
+		if out := &w.out[i]; out.OwnWait > 0 {
+			ready = max(ready, after(out, out.OwnWait))
+		}
+	}
+	pause := time.Duration(ready - backend.Now())
+	if late := hasDeadline && pause > 0 && pause > time.Until(deadline); bounded || !late {
+		return late || ready > w.giveUp, nil
+	}
+	return true, fmt.Errorf("ratelimiter: a wait of %v would pass the deadline: %w", pause, context.DeadlineExceeded)
+}
+
+func (w *wait) withinBounds(bounds *waitqueue.Bounds, waiting int) bool {
+	for i, c := range w.claims {
+		if !c.short {
+			continue
+		}
+		backlog := waitqueue.Backlog{Ahead: c.Ahead(), Cost: c.cost, Capacity: w.parts[i].capacity, Refill: w.parts[i].refill, ResetAfter: w.out[i].ResetAfter}
+		if !bounds.Admits(backlog, waiting) {
+			return false
+		}
+	}
+	return true
+}
+
+// reportOwnWaits suits the denial of a bounded wait, whose retry would wait too:
+// it should come when the queue has moved, not when it is empty.
+func (w *wait) reportOwnWaits() {
+	for i := range w.out {
+		if out := &w.out[i]; out.RetryAfter > 0 {
+			out.RetryAfter = max(out.OwnWait, time.Nanosecond)
+		}
+	}
+}
+
+// sleep returns when the waiter is signalled or the given time has come.
+func (w *wait) sleep(until int64) error {
+	var timeUp <-chan time.Time
+	if until != math.MaxInt64 {
+		pause := time.Duration(until - backend.Now())
+		if pause <= 0 {
+			w.waiter.DueAt(until)
+			return nil
+		}
+		timer := time.NewTimer(pause)
+		defer timer.Stop()
+		timeUp = timer.C
+	}
+	select {
+	case <-w.waiter.Signal:
+	case <-timeUp:
+		w.waiter.DueAt(until)
+	case <-w.ctx.Done():
+		return w.ctx.Err()
+	case <-w.charges[0].Bucket.l.life.Done():
+		return ErrClosed
 	}
 	return nil
-}
-
-// sleep reports whether it was the waiter's signal that ended it.
-func (l *BucketLimiter) sleep(ctx context.Context, w *waiter, timer <-chan time.Time) (woken bool, err error) {
-	select {
-	case <-w.signal:
-		return true, nil
-	case <-timer:
-		return false, nil
-	case <-ctx.Done():
-		return false, ctx.Err()
-	case <-l.life.Done():
-		return false, ErrClosed
-	}
-}
-
-// A waiter is signalled when it comes first in its queue, and from then on
-// whenever the key may have changed in its favour.
-type waiter struct {
-	signal chan struct{}
-	place  *list.Element
-	asOf   int64 // its own once it is first; before that, guarded by waiters.mu
-}
-
-func (w *waiter) wake() {
-	select {
-	case w.signal <- struct{}{}:
-	default:
-	}
-}
-
-// waiters holds a queue for each key that has any. Only the first of a queue
-// has a timer, so the others cost no CPU.
-type waiters struct {
-	count  atomic.Int64 // of queues; spares the lock when there are none
-	mu     sync.Mutex
-	queues map[string]*list.List
-}
-
-func (ws *waiters) any(key string) bool {
-	if ws.count.Load() == 0 {
-		return false
-	}
-	ws.mu.Lock()
-	defer ws.mu.Unlock()
-	return ws.queues[key] != nil
-}
-
-// join reports whether w is first.
-func (ws *waiters) join(key string, w *waiter) bool {
-	ws.mu.Lock()
-	defer ws.mu.Unlock()
-	q := ws.queues[key]
-	if q == nil {
-		if q = list.New(); ws.count.Add(1) == 1 {
-			ws.queues = map[string]*list.List{} // a new one gives back the room of a past flood
-		}
-		ws.queues[key] = q
-	}
-	w.place = q.PushBack(w)
-	return q.Len() == 1
-}
-
-// leave makes the next waiter due when w took or, if it gave up, now.
-func (ws *waiters) leave(key string, w *waiter, took bool, now int64) {
-	ws.mu.Lock()
-	defer ws.mu.Unlock()
-	q := ws.queues[key]
-	wasFirst := q.Front() == w.place
-	if q.Remove(w.place); q.Len() == 0 {
-		delete(ws.queues, key)
-		ws.count.Add(-1)
-	} else if wasFirst {
-		next := q.Front().Value.(*waiter)
-		if next.asOf = max(next.asOf, w.asOf); !took {
-			next.asOf = now
-		}
-		next.wake()
-	}
-}
-
-func (ws *waiters) wake(key string) {
-	if ws.count.Load() == 0 {
-		return
-	}
-	ws.mu.Lock()
-	defer ws.mu.Unlock()
-	if q := ws.queues[key]; q != nil {
-		q.Front().Value.(*waiter).wake()
-	}
 }

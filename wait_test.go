@@ -151,3 +151,95 @@ func TestAStallDoesNotReleaseAllThatFellDue(t *testing.T) {
 		assert.Equal(t, time.Second-25*ms, third.took-second.took)
 	})
 }
+
+func TestAWaiterIsNotOvertaken(t *testing.T) {
+	onBothPaths(t, func(w world) {
+		b := w.bucket(rate.NewLimiter(10, 5))
+		take(w, b, 5)
+		wait := queue(w.Context(), b, 2)
+		assert.Equal(w, 300*ms, take(w, b, 1).RetryAfter, "the waiter's 2, and then its own")
+		assert.Equal(w, 700*ms, take(w, b, 5).RetryAfter)
+		assert.True(w, take(w, b, 0).Allowed)
+		time.Sleep(ms)
+		assert.Equal(w, "---++", timeline(b, 5, 100*ms))
+		assert.Equal(w, waited{took: 200 * ms}, <-wait)
+	})
+}
+
+// queueAll is queue for a cost of 1 on each of several keys.
+func queueAll(ctx context.Context, buckets ...ratelimiter.Bucket) <-chan waited {
+	done, began := make(chan waited, 1), time.Now()
+	go func() {
+		_, err := ratelimiter.WaitAll(ctx, charges(1, buckets)...)
+		done <- waited{time.Since(began), err}
+	}()
+	synctest.Wait()
+	return done
+}
+
+func TestWaitAllHoldsOnlyTheKeysThatItWasShortOf(t *testing.T) {
+	onBothPaths(t, func(w world) {
+		slow, fast := w.bucket(rate.NewLimiter(rate.Every(time.Minute), 1)), w.bucket(rate.NewLimiter(rate.Every(time.Hour), 1))
+		slow.Allow()
+		wait := queueAll(w.Context(), slow, fast)
+		assert.True(w, fast.Allow(), "it has not been short of this one")
+		time.Sleep(2 * time.Minute)
+		assert.False(w, slow.Allow(), "it keeps its place while it waits for the other")
+		assert.Equal(w, waited{took: time.Hour}, <-wait)
+		assert.False(w, slow.Allow() || fast.Allow())
+	})
+}
+
+func TestOthersGoWithWhatAWaiterOnSeveralKeysLeaves(t *testing.T) {
+	onBothPaths(t, func(w world) {
+		shared, own := w.bucket(rate.NewLimiter(1, 2)), w.bucket(rate.NewLimiter(rate.Every(time.Hour), 1))
+		take(w, shared, 2)
+		own.Allow()
+		both, small, large := queueAll(w.Context(), shared, own), queue(w.Context(), shared, 1), queue(w.Context(), shared, 2)
+		assert.Equal(w, waited{took: 2 * time.Second}, <-small)
+		assert.Equal(w, waited{took: time.Hour}, <-both)
+		assert.Equal(w, waited{took: time.Hour + time.Second}, <-large)
+	})
+}
+
+func TestWaitAllEndsWithAnyOfItsLimitersOrItsContext(t *testing.T) {
+	onBothPaths(t, func(w world) {
+		spent, other := w.bucket(rate.NewLimiter(rate.Every(time.Hour), 1)), w.limiter(rate.NewLimiter(1, 1), "other")
+		spent.Allow()
+		ctx, cancel := context.WithTimeout(w.Context(), time.Minute)
+		defer cancel()
+		hopeless := <-queueAll(ctx, other.GetOrAdd("key"), spent)
+		assert.ErrorIs(w, hopeless.err, context.DeadlineExceeded)
+		assert.Zero(w, hopeless.took)
+		assert.Equal(w, 1, peek(w, other.GetOrAdd("key")).Remaining)
+
+		wait := queueAll(w.Context(), spent, other.GetOrAdd("key"))
+		require.NoError(w, other.Close())
+		assert.Equal(w, waited{0, ratelimiter.ErrClosed}, <-wait)
+		assert.Equal(w, waited{}, <-queueAll(w.Context()))
+	})
+}
+
+func TestWaitersGoTogetherWhenThereIsRoom(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := world{t, &mapStorage{delay: 2 * ms}}.bucket(algorithms.NewTokenBucket(5000, time.Second, 50))
+		began := time.Now()
+		race(64, func(int) bool {
+			for range 100 {
+				assert.NoError(t, b.Wait(t.Context()))
+			}
+			return true
+		})
+		assert.Greater(t, 6400/time.Since(began).Seconds(), 0.95*5000)
+	})
+}
+
+func TestWaitersOfOnePeriodHoldUpNoOther(t *testing.T) {
+	onBothPaths(t, func(w world) {
+		b := w.bucket(algorithms.NewFixedWindow(1, time.Hour))
+		b.Allow()
+		wait := queue(w.Context(), b, 1)
+		assert.True(w, b.WithQuota(algorithms.Quota{Limit: 1, Per: day}).Allow())
+		assert.Equal(w, waited{took: time.Hour}, <-wait)
+	})
+}

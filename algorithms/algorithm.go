@@ -23,7 +23,7 @@ const Never = time.Duration(math.MaxInt64)
 type Quota struct {
 	Limit int           // how much comes back in each Per; 0 never refills
 	Per   time.Duration // must be positive
-	Burst int           // a token bucket's size; 0 means Limit. The window algorithms ignore it
+	Burst int           // the algorithm's to interpret: a token bucket's size, where 0 means Limit. The windows ignore it
 }
 
 // Validate says what is wrong with q, if anything.
@@ -41,6 +41,9 @@ func (q Quota) Validate() error {
 
 // An Algorithm is a pure function over one key's [State]. Locking, clocks,
 // storage, blocking, waiting and the checking of costs are all done for it.
+//
+// Under a quota with a Burst, its capacity is the Remaining that it reports for a
+// new key. Under any other it is the Limit.
 //
 // If its State means something only under one quota, it can also have a Convert
 // method like [TokenBucket.Convert].

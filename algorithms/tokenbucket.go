@@ -8,7 +8,8 @@ import (
 // TokenBucket starts full with Burst tokens and regains Limit of them, evenly,
 // in each Per. So it admits up to Burst + Limit in its first period, and a
 // Burst of 1 spaces calls evenly. Debt is paid off at the same rate. A refund
-// is void once the bucket has been full since the take.
+// is void once the bucket has been full since the take, or has had time to refill
+// from empty: by then the tokens have been earned again.
 type TokenBucket struct{}
 
 // Name implements [Algorithm].
@@ -41,7 +42,7 @@ func (TokenBucket) Decide(s State, q Quota, r Request) (State, Verdict) {
 			s.Used += r.Cost
 			missing = after
 		}
-	} else if r.Settles >= s.Aux {
+	} else if r.Settles >= s.Aux && !size.minus(mul(max(r.Now-r.Settles, 0), limit)).isZero() {
 		s.Used = add(s.Used, r.Cost)
 		missing = missing.minus(mul(-r.Cost, per))
 	}

@@ -2,9 +2,17 @@ package httplimit
 
 import (
 	"bufio"
+	"context"
 	"net"
 	"net/http"
+
+	"github.com/ratelimiter/ratelimiter"
 )
+
+type receipt struct {
+	bucket ratelimiter.Bucket
+	taken  ratelimiter.Result
+}
 
 // Settle refunds r unless [Options.Count] counts the status of its response. Call
 // it after [Middleware.Admit] or [Middleware.Check]; [Middleware.Handler] does so itself.
@@ -13,7 +21,8 @@ func (m *Middleware) Settle(r *http.Request, d Decision, status int) {
 		return
 	}
 	for _, receipt := range d.receipts {
-		receipt.refund(r.Context())
+		// A refund that fails leaves only an overcharge, which the limiter's OnError hears of.
+		_ = receipt.bucket.Settle(context.WithoutCancel(r.Context()), receipt.taken, 0)
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 
 	"github.com/ratelimiter/ratelimiter"
 	"github.com/ratelimiter/ratelimiter/algorithms"
+	"github.com/ratelimiter/ratelimiter/internal/waitqueue"
 	"github.com/ratelimiter/ratelimiter/internal/web"
 )
 
@@ -52,8 +53,8 @@ func (m *Middleware) check(r *http.Request, d *Decision) {
 			return
 		}
 	}
-	if len(m.limits) > 1 {
-		m.conclude(r, m.takeAll(r), d)
+	if len(m.limits) > 1 || m.opts.MaxWait > 0 || m.opts.Count != nil {
+		m.takeAll(r, d)
 	} else {
 		m.takeOne(r, d)
 	}
@@ -90,45 +91,46 @@ func (l *Limit) charge(key string, r *http.Request, c *ratelimiter.Charge) {
 	}
 }
 
-// takeOne draws up a bill, which allocates, only if there is more to do.
+// takeOne is takeAll for one limit that neither waits nor settles. It does not allocate.
 func (m *Middleware) takeOne(r *http.Request, d *Decision) {
 	l := &m.limits[0]
 	d.Name, d.Key = l.Name, m.key(l, r)
 	var c ratelimiter.Charge
 	l.charge(d.Key, r, &c)
-	if m.lobby.holds(account{l, d.Key}) {
-		d.Result, d.Err = behind(r.Context(), c)
-	} else {
-		d.Result, d.Err = c.Bucket.Take(r.Context(), c.Cost)
-	}
-	if m.opts.Count != nil || !d.Result.Allowed && m.lobby.maxWait > 0 {
-		m.conclude(r, bill{[]account{{l, d.Key}}, []ratelimiter.Charge{c}, ratelimiter.Results{d.Result}, d.Err}, d)
-	}
+	d.Result, d.Err = c.Bucket.Take(r.Context(), c.Cost)
 }
 
-func (m *Middleware) takeAll(r *http.Request) bill {
-	b := bill{accounts: make([]account, 0, len(m.limits)), charges: make([]ratelimiter.Charge, len(m.limits))}
+// usualLimits is how many a request can have before the lists of them are allocated.
+const usualLimits = 4
+
+func (m *Middleware) takeAll(r *http.Request, d *Decision) {
+	type label struct{ name, key string }
+	labels, charges := make([]label, 0, usualLimits), make([]ratelimiter.Charge, 0, usualLimits)
 	for i := range m.limits {
 		if l := &m.limits[i]; l.Skip == nil || !l.Skip(r) {
 			key := m.key(l, r)
-			l.charge(key, r, &b.charges[len(b.accounts)])
-			b.accounts = append(b.accounts, account{l, key})
+			labels, charges = append(labels, label{l.Name, key}), append(charges, ratelimiter.Charge{})
+			l.charge(key, r, &charges[len(charges)-1])
 		}
 	}
-	b.charges = b.charges[:len(b.accounts)]
-	b.take(r.Context())
-	return b
-}
 
-// conclude holds r if that may help, and fills in d from the outcome.
-func (m *Middleware) conclude(r *http.Request, b bill, d *Decision) {
-	m.lobby.hold(r, &b, d.ownsBody)
-	i, result := web.Strictest(b.results)
-	d.Name, d.Key, d.Result, d.Err = b.accounts[i].limit.Name, b.accounts[i].key, result, b.err
-	if m.opts.Count != nil && result.Allowed {
-		d.receipts = make([]receipt, len(b.charges))
-		for i, c := range b.charges {
-			d.receipts[i] = receipt{c.Bucket, b.results[i]}
+	var results ratelimiter.Results
+	if m.opts.MaxWait == 0 {
+		results, d.Err = ratelimiter.TakeAll(r.Context(), charges...)
+	} else {
+		ctx := &waitqueue.BoundedContext{Context: r.Context(), Bounds: m.waitBounds}
+		if d.ownsBody && r.ContentLength != 0 {
+			ctx.OnWait = func() { web.WatchHangUp(r) }
+		}
+		results, d.Err = ratelimiter.WaitAll(ctx, charges...)
+	}
+
+	i, strictest := web.Strictest(results)
+	d.Name, d.Key, d.Result = labels[i].name, labels[i].key, strictest
+	if m.opts.Count != nil && strictest.Allowed {
+		d.receipts = make([]receipt, len(charges))
+		for i, c := range charges {
+			d.receipts[i] = receipt{c.Bucket, results[i]}
 		}
 	}
 }

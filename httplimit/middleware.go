@@ -9,6 +9,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/ratelimiter/ratelimiter"
+	"github.com/ratelimiter/ratelimiter/internal/waitqueue"
 	"github.com/ratelimiter/ratelimiter/internal/web"
 )
 
@@ -20,8 +21,9 @@ type Middleware struct {
 	filters []filter
 	clients *web.Clients
 	style   web.Style
-	lobby   lobby
 	logging rate.Sometimes
+
+	waitBounds *waitqueue.Bounds
 }
 
 // New returns middleware that charges requests to limiter, which stays the
@@ -45,8 +47,9 @@ func New(limiter *ratelimiter.BucketLimiter, opts Options) *Middleware {
 		filters: opts.filters(clients),
 		clients: clients,
 		style:   web.Style(cmp.Or(opts.Headers, Standard) &^ NoHeaders),
-		lobby:   lobby{size: cmp.Or(opts.MaxWaiting, 1000), maxWait: opts.MaxWait},
 		logging: rate.Sometimes{Interval: time.Second},
+
+		waitBounds: &waitqueue.Bounds{MaxWait: opts.MaxWait, MaxWaiting: cmp.Or(opts.MaxWaiting, 1000)},
 	}
 }
 

@@ -113,7 +113,7 @@ func (down) Store(context.Context, string, storage.Record, []byte, time.Duration
 }
 
 func failing(t *testing.T, policy ratelimiter.FailurePolicy) *ratelimiter.BucketLimiter {
-	return limiterOf(t, algorithms.NewFixedWindow(1, time.Hour), ratelimiter.Options{Storage: down{}, OnFailure: policy, Timeout: time.Minute, OnError: func(error) {}})
+	return limiterOf(t, algorithms.NewFixedWindow(1, time.Hour), ratelimiter.Options{Storage: down{}, Name: "failing", OnFailure: policy, Timeout: time.Minute, OnError: func(error) {}})
 }
 
 func TestOutage(t *testing.T) {

@@ -19,6 +19,7 @@ import (
 
 	"github.com/ratelimiter/ratelimiter"
 	"github.com/ratelimiter/ratelimiter/rules"
+	"github.com/ratelimiter/ratelimiter/storage/memory"
 )
 
 var backend = http.HandlerFunc(func(http.ResponseWriter, *http.Request) {})
@@ -304,4 +305,19 @@ func TestMisuse(t *testing.T) {
 	require.NoError(t, limiter.Close())
 	expect(t, h, "503 GET /")
 	assert.ErrorIs(t, limiter.Update(parse(t, file)), ratelimiter.ErrClosed)
+}
+
+func TestAFloodOfOneRuleHurtsNoOther(t *testing.T) {
+	_, h := start(t, routes(
+		`"name": "trial", "route": "/trial", "key": "header:X-Key", "limit": 1, "interval": "1d"`,
+		`"name": "export", "route": "/export", "key": "header:X-Key", "limit": 1, "interval": "1d"`,
+		`"name": "login", "route": "/login", "key": "header:X-Key", "limit": 2, "interval": "1h", "block": "1d"`,
+	), rules.Options{Storage: memory.New(memory.Options{MaxKeys: 500}), OnError: func(error) {}})
+	expect(t, h, "200 GET /login; X-Key=before")
+	for i := range 1000 {
+		send(h, fmt.Sprint("GET /trial; X-Key=", i))
+	}
+	expect(t, h, "503 GET /trial; X-Key=new", "200 GET /export; X-Key=new", "429 GET /export; X-Key=new",
+		"200 GET /login; X-Key=a", "200 GET /login; X-Key=b", "200 GET /login; X-Key=a", "200 GET /login; X-Key=b",
+		"429 GET /login; X-Key=a", "429 GET /login; X-Key=b", "200 GET /login; X-Key=before", "429 GET /login; X-Key=before")
 }

@@ -6,8 +6,6 @@ package storage
 import (
 	"context"
 	"time"
-
-	"github.com/ratelimiter/ratelimiter/internal/backend"
 )
 
 // A Storage keeps small values by key, safely for concurrent use. Its keys are
@@ -34,17 +32,8 @@ type Record struct {
 	Version uint64
 }
 
-// A Sweeper is a [Storage] that cannot expire records by itself. The limiter's
-// janitor calls Sweep to remove those whose time is up.
+// A Sweeper is a [Storage] that removes its own expired records when the janitor
+// calls Sweep. From any other, the janitor deletes idle keys one by one.
 type Sweeper interface {
 	Sweep(ctx context.Context) error
-}
-
-// A Decider is a [Storage] that decides in one step, in place of a Load and a
-// Store of the same record. Only this module's storages can implement it.
-//
-// A wrapper that embeds one of them by its concrete type is a Decider too, and
-// its own Load and Store are passed by. Embed the Storage interface to see every call.
-type Decider interface {
-	Open(backend.Space) backend.Keys
 }

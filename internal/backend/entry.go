@@ -1,65 +1,86 @@
 package backend
 
 import (
+	"fmt"
+	"math"
+	"slices"
 	"time"
 
 	"github.com/ratelimiter/ratelimiter/algorithms"
 )
 
+// MaxPeriods bounds the periods under which one key can be in use at a time.
+const MaxPeriods = 8
+
+var errTooManyPeriods = fmt.Errorf("%w: the key is in use under %d quotas that differ in Per, and can have no more", ErrFull, MaxPeriods)
+
 // An Entry is everything stored about a key. A new key has the zero Entry.
 type Entry struct {
-	State        algorithms.State
-	Quota        algorithms.Quota // under which State was last charged
+	Usage                // of the first period; nearly always the only one
+	More         []Usage // of the others
 	BlockedUntil int64
 }
 
-// Apply carries out op, fills in out, and reports whether e changed.
-// A denial never changes it.
-func (e *Entry) Apply(a algorithms.Algorithm, op *Op, now int64, out *Outcome) (changed bool) {
-	now = max(now, e.State.At)
-	request := algorithms.Request{Now: now, Cost: op.Cost}
+// A Usage is what a key has spent under the quotas of one period.
+type Usage struct {
+	State algorithms.State
+	Quota Quota // under which State was last charged; zero if it never was
+}
+
+// Apply carries out op, and reports whether e changed. A denial never changes it.
+func (e *Entry) Apply(a algorithms.Algorithm, op *Op, now int64) (out Outcome, changed bool) {
+	now = max(now, e.LastCharged())
 	switch op.Verb {
-	case Settle:
-		request.Settles = op.At
 	case Block:
-		until := Later(now, time.Duration(op.Cost))
+		until := SaturatingAdd(now, op.Cost)
 		changed = until > max(e.BlockedUntil, now)
 		e.BlockedUntil = max(e.BlockedUntil, until)
-		return changed
+		e.dropRecovered(a, now)
+		return out, changed
 	case Reset:
 		*e = Entry{}
-		return true
+		return out, true
 	}
 
-	// Use under another quota counts until that quota would have forgotten it,
-	// which is when a storage may drop it.
-	state, lapse := e.State, algorithms.Never
-	if e.Quota != op.Quota && e.Quota.Per != 0 {
-		state, lapse = e.carryOver(a, op.Quota, now)
+	usage := e.Find(op.Quota)
+	if usage == nil && op.Cost > 0 && !e.hasRoomForPeriod(a, now) {
+		return Outcome{Err: errTooManyPeriods}, false
 	}
+	state, expiry := usage.under(a, op.Quota.Quota, now)
 	blocked := time.Duration(max(e.BlockedUntil-now, 0))
+	request := algorithms.Request{Now: now, Cost: op.Cost, Settles: op.Receipt.At}
 
 	var v algorithms.Verdict
-	if op.Verb == Look || op.Verb == Take && blocked > 0 {
-		v = look(a, state, op.Quota, request)
-	} else if state, v = a.Decide(state, op.Quota, request); v.RetryAfter <= 0 && op.Cost != 0 {
-		state.At = now
-		e.State, e.Quota = state, op.Quota
-		changed, lapse = true, algorithms.Never
+	var behindOthers time.Duration
+	if op.Verb == Peek || op.Verb == Take && (blocked > 0 || op.Reserved > 0) {
+		v = peek(a, state, op.Quota.Quota, request)
+		if total := SaturatingAdd(op.Cost, op.Reserved); op.Cost > 0 && op.Reserved > 0 && total > v.Remaining {
+			behindOthers = timeUntilFits(a, state, op.Quota.Quota, now, total, expiry)
+		}
+	}
+	if op.Verb == Settle || op.Verb == Take && blocked == 0 && behindOthers == 0 {
+		state, v = a.Decide(state, op.Quota.Quota, request)
+		if v.RetryAfter <= 0 && (op.Cost > 0 || op.Cost < 0 && usage != nil) {
+			state.At = now
+			e.set(usage, Usage{state, op.Quota})
+			e.dropRecovered(a, now)
+			changed, expiry = true, algorithms.Never
+		}
 	}
 
 	out.At, out.Blocked = now, blocked > 0
-	out.Remaining = max(v.Remaining, 0)
-	out.RetryAfter = max(min(v.RetryAfter, lapse), blocked)
-	out.ResetAfter = max(min(v.ResetAfter, lapse), blocked)
-	if out.Blocked {
-		out.Remaining = 0
+	out.OwnWait = max(min(v.RetryAfter, expiry), blocked)
+	out.RetryAfter = max(out.OwnWait, behindOthers)
+	out.ResetAfter = max(min(v.ResetAfter, expiry), blocked, behindOthers)
+	out.Allowed = out.RetryAfter == 0
+	if !out.Blocked {
+		out.Remaining = max(v.Remaining, 0)
 	}
-	return changed
+	return out, changed
 }
 
-// look judges a cost without ever charging it, which for a log would be for good.
-func look(a algorithms.Algorithm, s algorithms.State, q algorithms.Quota, r algorithms.Request) algorithms.Verdict {
+// peek judges a cost without ever charging it, which for a log would be for good.
+func peek(a algorithms.Algorithm, s algorithms.State, q algorithms.Quota, r algorithms.Request) algorithms.Verdict {
 	_, v := a.Decide(s, q, algorithms.Request{Now: r.Now})
 	if r.Cost > max(v.Remaining, 0) {
 		_, v = a.Decide(s, q, r)
@@ -67,39 +88,126 @@ func look(a algorithms.Algorithm, s algorithms.State, q algorithms.Quota, r algo
 	return v
 }
 
-type converter interface {
-	Convert(s algorithms.State, from, to algorithms.Quota) algorithms.State
+// timeUntilFits is the wait for a total that does not fit now. Each whole
+// capacity in it beyond the first is counted as one refill.
+func timeUntilFits(a algorithms.Algorithm, s algorithms.State, q algorithms.Quota, now, total int64, expiry time.Duration) time.Duration {
+	capacity := Capacity(a, q)
+	refills, rest := (total-1)/int64(capacity), (total-1)%int64(capacity)+1
+	wait := min(peek(a, s, q, algorithms.Request{Now: now, Cost: rest}).RetryAfter, expiry)
+	refill := max(Refill(a, q, capacity), 1)
+	if refills > math.MaxInt64/int64(refill) {
+		return algorithms.Never
+	}
+	return max(SaturatingAdd(wait, refills*int64(refill)), 1)
 }
 
-// carryOver returns the state as it stands for another quota, and how long it will.
-func (e *Entry) carryOver(a algorithms.Algorithm, to algorithms.Quota, now int64) (algorithms.State, time.Duration) {
-	_, v := a.Decide(e.State, e.Quota, algorithms.Request{Now: now})
-	if v.ResetAfter <= 0 {
-		return algorithms.State{}, algorithms.Never
+// Find returns the usage that q shares, or nil.
+func (e *Entry) Find(q Quota) *Usage {
+	if e.Quota.Per == q.Per {
+		return &e.Usage
 	}
-	if c, ok := a.(converter); ok {
-		return c.Convert(e.State, e.Quota, to), v.ResetAfter
+	var rate *Usage
+	for u := range e.Usages {
+		if u.Quota.Per == q.Per {
+			return u
+		}
+		if u.Quota.Rate && q.Rate {
+			rate = u
+		}
 	}
-	return e.State, v.ResetAfter
+	return rate
+}
+
+// Usages yields the usage of each period.
+func (e *Entry) Usages(yield func(*Usage) bool) {
+	for i := -1; i < len(e.More) && e.Quota.Per != 0; i++ {
+		u := &e.Usage
+		if i >= 0 {
+			u = &e.More[i]
+		}
+		if !yield(u) {
+			return
+		}
+	}
+}
+
+// LastCharged is the time of the latest charge. No decision is made as of an earlier one.
+func (e *Entry) LastCharged() int64 {
+	at := e.State.At
+	for i := range e.More {
+		at = max(at, e.More[i].State.At)
+	}
+	return at
+}
+
+func (e *Entry) hasRoomForPeriod(a algorithms.Algorithm, now int64) bool {
+	return 1+len(e.More) < MaxPeriods || e.Usage.Life(a, now) == 0 ||
+		slices.ContainsFunc(e.More, func(u Usage) bool { return u.Life(a, now) == 0 })
+}
+
+// set replaces old, which is nil for a new period.
+func (e *Entry) set(old *Usage, u Usage) {
+	switch {
+	case old != nil:
+		*old = u
+	case e.Quota.Per == 0:
+		e.Usage = u
+	default:
+		e.More = append(e.More, u)
+	}
+}
+
+// dropRecovered forgets periods that are as good as new, down to the last, so
+// that the entry goes back to a table's slot and to format 1.
+func (e *Entry) dropRecovered(a algorithms.Algorithm, now int64) {
+	if len(e.More) == 0 {
+		return
+	}
+	e.More = slices.DeleteFunc(e.More, func(u Usage) bool { return u.Life(a, now) == 0 })
+	if len(e.More) > 0 && e.Usage.Life(a, now) == 0 {
+		e.Usage = e.More[0]
+		e.More = slices.Delete(e.More, 0, 1)
+	}
 }
 
 // Life is how long from now e differs from a new key's entry.
 func (e *Entry) Life(a algorithms.Algorithm, now int64) time.Duration {
 	life := time.Duration(max(e.BlockedUntil-now, 0))
-	if e.Quota.Per != 0 {
-		at := max(now, e.State.At)
-		if _, v := a.Decide(e.State, e.Quota, algorithms.Request{Now: at}); v.ResetAfter > 0 {
-			life = max(life, Later(v.ResetAfter, time.Duration(at-now)))
-		}
+	for u := range e.Usages {
+		life = max(life, u.Life(a, now))
 	}
 	return life
 }
 
-// TTL turns a life into what a storage is asked for: whole milliseconds, at
-// least one, or 0 for ever. A century is for ever, lest anyone's sum overflow.
-func TTL(life time.Duration) time.Duration {
-	if life > 100*365*24*time.Hour {
-		return 0
+// Life is how long from now u counts.
+func (u *Usage) Life(a algorithms.Algorithm, now int64) time.Duration {
+	at := max(now, u.State.At)
+	if _, v := a.Decide(u.State, u.Quota.Quota, algorithms.Request{Now: at}); v.ResetAfter > 0 {
+		return SaturatingAdd(v.ResetAfter, at-now)
 	}
-	return (max(life, 1) + time.Millisecond - 1).Truncate(time.Millisecond)
+	return 0
+}
+
+type converter interface {
+	Convert(s algorithms.State, from, to algorithms.Quota) algorithms.State
+}
+
+// under returns the state as it stands for q, and for how long. Use charged under
+// another quota counts until that quota would have forgotten it, which is when a
+// storage may drop it. A nil Usage is a new key's.
+func (u *Usage) under(a algorithms.Algorithm, q algorithms.Quota, now int64) (_ algorithms.State, expiry time.Duration) {
+	if u == nil {
+		return algorithms.State{}, algorithms.Never
+	}
+	if u.Quota.Quota == q {
+		return u.State, algorithms.Never
+	}
+	life := u.Life(a, now)
+	if life == 0 {
+		return algorithms.State{}, algorithms.Never
+	}
+	if c, ok := a.(converter); ok {
+		return c.Convert(u.State, u.Quota.Quota, q), life
+	}
+	return u.State, life
 }

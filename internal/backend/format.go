@@ -2,66 +2,81 @@ package backend
 
 import (
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"hash/crc32"
 	"math"
-	"time"
 
 	"github.com/ratelimiter/ratelimiter/algorithms"
 )
 
-// A stored value is a version byte, a snapshot, and the turns taken since:
+// A stored value starts with the number of its format; docs/storages.md has the
+// grammar. Format 1 is written for every entry that it can hold, so that older
+// releases go on reading it.
 //
-//	value    = 0x01 frame(snapshot) { stamp frame(op...) }
-//	frame(x) = uvarint(len(x)) x crc32(x), or the byte 0 if x is empty
-//	snapshot = quota blockedUntil state
-//	op       = verb cost at quota
-//	quota    = limit per burst
-//	stamp    = Unix seconds and microseconds
-//
-// The checksum and the halves of a stamp are 4 bytes, big-endian; other numbers
-// are varints. Every process replays the turns and must agree, so a change in
-// what an algorithm or [Entry.Apply] decides is a change of version.
+// Every process replays a journal and must agree, so a change in what an
+// algorithm or [Entry.Apply] decides is a change of format.
 const (
-	version = 1
+	FormatOnePeriod = 1 + iota
+	FormatPeriods
+	formatClone
+	formatTombstone
 
 	// Blank is how a value starts when its key had none.
 	Blank = "\x01\x00"
 
-	// StampSize is the length of a stamp.
+	// StampSize is the length of the time before each frame of a journal.
 	StampSize = 8
 )
 
 // ErrDamaged is the ErrCorrupt of a value that is no limiter's state at all.
 var ErrDamaged = fmt.Errorf("%w: it is damaged; Reset clears it", ErrCorrupt)
 
-// Encode returns e as a value with no turns.
+// Encode returns e as a value with an empty journal.
 func (e *Entry) Encode() []byte {
 	b := appendQuota(make([]byte, 0, 80), e.Quota)
 	b = binary.AppendVarint(b, e.BlockedUntil)
 	b, _ = e.State.AppendBinary(b) // never fails
-	return AppendFrame(append(make([]byte, 0, len(b)+8), version), b)
+	if len(e.More) == 0 {
+		return AppendFrame(append(make([]byte, 0, len(b)+8), FormatOnePeriod), b)
+	}
+	parts := appendPart(nil, b)
+	for _, u := range e.More {
+		b, _ = u.State.AppendBinary(appendQuota(b[:0], u.Quota))
+		parts = appendPart(parts, b)
+	}
+	return AppendFrame([]byte{FormatPeriods}, parts)
 }
 
-// AppendOp appends op to the ops of a turn.
+// AppendOp appends op to the ops of a journal's frame.
 func AppendOp(b []byte, op *Op) []byte {
 	b = binary.AppendVarint(b, int64(op.Verb))
 	b = binary.AppendVarint(b, op.Cost)
-	b = binary.AppendVarint(b, op.At)
+	b = binary.AppendVarint(b, op.Receipt.At)
 	return appendQuota(b, op.Quota)
 }
 
 // AppendFrame appends payload, which is not empty, with its length and checksum.
 func AppendFrame(b, payload []byte) []byte {
-	b = binary.AppendUvarint(b, uint64(len(payload)))
-	b = append(b, payload...)
-	return binary.BigEndian.AppendUint32(b, crc32.ChecksumIEEE(payload))
+	return binary.BigEndian.AppendUint32(appendPart(b, payload), crc32.ChecksumIEEE(payload))
 }
 
-func appendQuota(b []byte, q algorithms.Quota) []byte {
+func appendPart(b, part []byte) []byte {
+	return append(binary.AppendUvarint(b, uint64(len(part))), part...)
+}
+
+// Format 1 has no field for Quota.Rate, so it follows from the quota's form. One
+// that only has that form ends in a zero byte of padding, which any reader of
+// varints skips.
+func appendQuota(b []byte, q Quota) []byte {
 	b = binary.AppendVarint(b, int64(q.Limit))
 	b = binary.AppendVarint(b, int64(q.Per))
-	return binary.AppendVarint(b, int64(q.Burst))
+	b = binary.AppendVarint(b, int64(q.Burst))
+	if !q.Rate && hasFormOfRate(q.Quota) && q.Burst < math.MaxInt>>1 { // a larger one has no byte to spare
+		b[len(b)-1] |= 0x80
+		b = append(b, 0)
+	}
+	return b
 }
 
 // StampTime reads a stamp as Unix nanoseconds.
@@ -75,22 +90,27 @@ func Decode(a algorithms.Algorithm, value []byte) (e Entry, replayed int, err er
 	if len(value) == 0 {
 		return e, 0, nil
 	}
-	if value[0] != version {
-		return e, 0, fmt.Errorf("%w: it has format %d and this release reads %d; upgrade, or Reset the key", ErrCorrupt, value[0], version)
-	}
 	r := reader{rest: value[1:]}
-	if snapshot := r.frame(); len(snapshot.rest) > 0 {
-		e.Quota, e.BlockedUntil = snapshot.quota(a), snapshot.number()
-		r.bad = r.bad || snapshot.bad || e.State.UnmarshalBinary(snapshot.rest) != nil
-	} else if len(r.rest) == 0 {
-		r.bad = true
+	switch snapshot := r.frame(); value[0] {
+	case FormatOnePeriod:
+		if len(snapshot.rest) > 0 {
+			e = snapshot.entry(a)
+		}
+		r.bad = r.bad || snapshot.bad || len(value) == len(Blank)
+	case FormatPeriods:
+		e = snapshot.entryWithPeriods(a)
+		r.bad = r.bad || snapshot.bad
+	default:
+		return e, 0, unreadable(value)
 	}
 	for !r.bad && len(r.rest) > 0 {
-		stamp, turn := r.bytes(StampSize), r.frame()
-		for r.bad = r.bad || len(turn.rest) == 0; !r.bad && len(turn.rest) > 0; replayed++ {
-			op := turn.op(a)
-			if r.bad = turn.bad; !r.bad {
-				e.Apply(a, &op, StampTime(stamp), new(Outcome))
+		stamp, ops := r.bytes(StampSize), r.frame()
+		for r.bad = r.bad || len(ops.rest) == 0; !r.bad && len(ops.rest) > 0; replayed++ {
+			op := ops.op(a)
+			r.bad = ops.bad
+			// An older release took Burst for the capacity, whatever the algorithm made of it.
+			if !r.bad && (op.Verb != Take || op.Cost == 1 || op.Cost <= int64(Capacity(a, op.Quota.Quota))) {
+				e.Apply(a, &op, StampTime(stamp))
 			}
 		}
 	}
@@ -100,64 +120,56 @@ func Decode(a algorithms.Algorithm, value []byte) (e Entry, replayed int, err er
 	return e, replayed, nil
 }
 
-// A reader that has met anything wrong stays bad, and what it returns is void.
-type reader struct {
-	rest []byte
-	bad  bool
-}
-
-func (r *reader) bytes(n uint64) []byte {
-	if n > uint64(len(r.rest)) {
-		r.bad = true
-		return nil
+func unreadable(value []byte) error {
+	if value[0] >= FormatOnePeriod && value[0] <= formatTombstone {
+		return ErrDamaged
 	}
-	b := r.rest[:n]
-	r.rest = r.rest[n:]
-	return b
+	return fmt.Errorf("%w: it has format %d and this release reads up to %d; upgrade, or Reset the key", ErrCorrupt, value[0], formatTombstone)
 }
 
-func (r *reader) skip(n int) {
-	r.bad = r.bad || n <= 0
-	r.rest = r.rest[max(n, 0):]
+// EncodeClone returns the value of a clone, which starts afresh at the given time.
+func EncodeClone(state []byte, expires int64) []byte {
+	return AppendFrame([]byte{formatClone}, append(binary.AppendVarint(nil, expires), state...))
 }
 
-func (r *reader) number() int64 {
-	v, n := binary.Varint(r.rest)
-	r.skip(n)
-	return v
-}
-
-func (r *reader) frame() reader {
-	size, n := binary.Uvarint(r.rest)
-	if r.skip(n); size == 0 {
-		return reader{}
+// DecodeClone reads what [EncodeClone] wrote. An empty value expired long ago.
+func DecodeClone(value []byte) (state []byte, expires int64, err error) {
+	if len(value) == 0 {
+		return nil, 0, nil
 	}
-	payload, sum := r.bytes(size), r.bytes(crc32.Size)
-	r.bad = r.bad || binary.BigEndian.Uint32(sum) != crc32.ChecksumIEEE(payload)
-	return reader{rest: payload}
-}
-
-// quota reads a valid quota, or the zero one of a key that was never charged.
-func (r *reader) quota(a algorithms.Algorithm) (q algorithms.Quota) {
-	limit, per, burst := r.number(), r.number(), r.number()
-	q.Limit, q.Per, q.Burst = int(limit), time.Duration(per), int(burst)
-	valid := q == algorithms.Quota{} || q.Validate() == nil && q == Normal(a, q)
-	r.bad = r.bad || !valid || int64(q.Limit) != limit || int64(q.Burst) != burst
-	return q
-}
-
-func (r *reader) op(a algorithms.Algorithm) Op {
-	verb := r.number()
-	op := Op{Verb: Verb(verb), Cost: r.number(), At: r.number(), Quota: r.quota(a)}
-	var valid bool
-	switch verb {
-	case int64(Take):
-		valid = op.Cost > 0 && op.Cost <= int64(Capacity(op.Quota))
-	case int64(Settle):
-		valid = op.At > 0 && op.Cost > math.MinInt64
-	case int64(Block):
-		valid = op.Cost > 0
+	if value[0] != formatClone {
+		return nil, 0, unreadable(value)
 	}
-	r.bad = r.bad || !valid || op.Quota.Per == 0
-	return op
+	return decodeExpiring(value)
+}
+
+// Tombstone returns the value of a key that is being deleted. Until it expires,
+// nobody may write over it, since the delete would remove that write too.
+func Tombstone(expires int64) []byte {
+	return AppendFrame([]byte{formatTombstone}, binary.AppendVarint(nil, expires))
+}
+
+// ErrDeleting means that a key holds a live tombstone. The caller should try again.
+var ErrDeleting = errors.New("the key is being deleted")
+
+// SkipTombstone returns value, or no value if it is a tombstone that has expired.
+func SkipTombstone(value []byte, now int64) ([]byte, error) {
+	if len(value) == 0 || value[0] != formatTombstone {
+		return value, nil
+	}
+	_, expires, err := decodeExpiring(value)
+	if err == nil && now < expires {
+		err = ErrDeleting
+	}
+	return nil, err
+}
+
+func decodeExpiring(value []byte) (rest []byte, expires int64, err error) {
+	r := reader{rest: value[1:]}
+	payload := r.frame()
+	expires = payload.number()
+	if r.bad || payload.bad || len(r.rest) > 0 {
+		return nil, 0, ErrDamaged
+	}
+	return payload.rest, expires, nil
 }

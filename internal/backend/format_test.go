@@ -13,7 +13,11 @@ import (
 
 const start = 1_800_000_000e9
 
-var quota = algorithms.Quota{Limit: 10, Per: time.Minute}
+func perMinute(limit int) Quota {
+	return Quota{Quota: algorithms.Quota{Limit: limit, Per: time.Minute}}
+}
+
+var quota = perMinute(10)
 
 // history has every verb that is stored, a denial, and a change of quota.
 var history = []struct {
@@ -23,9 +27,9 @@ var history = []struct {
 	{0, Op{Verb: Take, Cost: 4, Quota: quota}},
 	{7, Op{Verb: Take, Cost: 5, Quota: quota}},
 	{8, Op{Verb: Take, Cost: 9, Quota: quota}},
-	{9, Op{Verb: Settle, Cost: -1, Quota: quota, At: start}},
-	{20, Op{Verb: Take, Cost: 3, Quota: algorithms.Quota{Limit: 12, Per: time.Minute}}},
-	{64, Op{Verb: Take, Cost: 1, Quota: algorithms.Quota{Limit: 12, Per: time.Minute}}},
+	{9, Op{Verb: Settle, Cost: -1, Quota: quota, Receipt: Receipt{At: start}}},
+	{20, Op{Verb: Take, Cost: 3, Quota: perMinute(12)}},
+	{64, Op{Verb: Take, Cost: 1, Quota: perMinute(12)}},
 	{65, Op{Verb: Block, Cost: int64(time.Hour), Quota: quota}},
 }
 
@@ -58,7 +62,7 @@ func TestFormat1(t *testing.T) {
 	for a, snapshot := range goldenSnapshots {
 		var direct Entry
 		for _, h := range history {
-			direct.Apply(a, &h.op, start+int64(h.second)*1e9, new(Outcome))
+			direct.Apply(a, &h.op, start+int64(h.second)*1e9)
 		}
 		assert.Equal(t, snapshot, hex.EncodeToString(direct.Encode()), a.Name())
 		for _, value := range []string{goldenJournal, snapshot} {
@@ -69,10 +73,44 @@ func TestFormat1(t *testing.T) {
 	}
 }
 
+// These bytes, too, must open in every later release.
+const (
+	goldenPeriods   = "02581c1480e0ba84bf0300008080a0bbd29df1fa31048080a0bbd29df1fa311c028080c58bc6d101128080a0bbd29df1fa31048080a0bbd29df1fa311d028080f89492a52792008080a0bbd29df1fa31048080a0bbd29df1fa31239e0c94"
+	goldenClone     = "030e8080a0bbd29df1fa317374617465cf98845d"
+	goldenTombstone = "04098080a0bbd29df1fa315355a449"
+)
+
+func TestLaterFormats(t *testing.T) {
+	a, rate := algorithms.TokenBucket{}, algorithms.Quota{Limit: 1, Per: time.Hour, Burst: 9}
+	var e Entry
+	for _, q := range []Quota{quota, TemplateQuota(rate), {Quota: algorithms.Quota{Limit: 1, Per: 24 * time.Hour, Burst: 9}}} {
+		e.Apply(a, &Op{Verb: Take, Cost: 2, Quota: q}, start)
+	}
+	assert.Equal(t, goldenPeriods, hex.EncodeToString(e.Encode()))
+	decoded, _, err := Decode(a, unhex(t, goldenPeriods))
+	require.NoError(t, err)
+	assert.Equal(t, e, decoded)
+	e.Apply(a, &Op{Verb: Block, Cost: 1}, start+int64(3*time.Hour))
+	assert.EqualValues(t, FormatOnePeriod, e.Encode()[0], "once only one period counts")
+
+	assert.Equal(t, goldenClone, hex.EncodeToString(EncodeClone([]byte("state"), start)))
+	state, expires, err := DecodeClone(unhex(t, goldenClone))
+	require.NoError(t, err)
+	assert.Equal(t, "state", string(state))
+	assert.EqualValues(t, int64(start), expires)
+
+	assert.Equal(t, goldenTombstone, hex.EncodeToString(Tombstone(start)))
+	_, err = SkipTombstone(unhex(t, goldenTombstone), start-1)
+	assert.ErrorIs(t, err, ErrDeleting)
+	value, err := SkipTombstone(unhex(t, goldenTombstone), start)
+	assert.NoError(t, err)
+	assert.Empty(t, value)
+}
+
 func TestKeysOfFormat1(t *testing.T) {
-	named := Space{Prefix: Prefix("token-bucket", "my api", algorithms.Quota{Per: time.Minute})}
+	named := Namespace{Prefix: Prefix("token-bucket", "my api", algorithms.Quota{Per: time.Minute})}
 	assert.Equal(t, "token-bucket.my_api.KtWaTFlTRYlqmqL2:alice", named.StoredKey("alice"))
-	unnamed := Space{Prefix: Prefix("sliding-log", "", algorithms.Quota{Limit: 10, Per: time.Minute, Burst: 10})}
+	unnamed := Namespace{Prefix: Prefix("sliding-log", "", algorithms.Quota{Limit: 10, Per: time.Minute, Burst: 10})}
 	assert.Equal(t, "sliding-log..MJnadQXG9oqyWtvr:#iUQN5dAv1pFFSgc4JPzNdqZYx_mHlUlPjMnrOqM3frA", unnamed.StoredKey("not readable"))
 }
 
@@ -104,7 +142,7 @@ func TestTimeNeverRunsBack(t *testing.T) {
 		var e Entry
 		allowed := 0
 		for i := range int64(100) {
-			if e.Apply(a, &Op{Verb: Take, Cost: 1, Quota: algorithms.Quota{Limit: 1, Per: time.Second}}, start-i%2*10e9, new(Outcome)) {
+			if out, _ := e.Apply(a, &Op{Verb: Take, Cost: 1, Quota: Quota{Quota: algorithms.Quota{Limit: 1, Per: time.Second}}}, start-i%2*10e9); out.Allowed {
 				allowed++
 			}
 		}
@@ -116,23 +154,24 @@ func TestTimeNeverRunsBack(t *testing.T) {
 // The input is tried as it is, and also framed, since chance finds no checksum.
 func FuzzDecode(f *testing.F) {
 	f.Add(unhex(f, goldenJournal), []byte{})
+	periods := unhex(f, goldenPeriods)
+	f.Add(periods[2:len(periods)-4], []byte{})
 	for _, snapshot := range goldenSnapshots {
 		value := unhex(f, snapshot)
 		for _, h := range history {
 			f.Add(value[2:len(value)-4], AppendOp(nil, &h.op))
 		}
 	}
-	f.Fuzz(func(t *testing.T, snapshot, turn []byte) {
-		framed := AppendFrame([]byte{version}, snapshot)
-		for _, value := range [][]byte{snapshot, framed, AppendFrame(append(framed, 0x6b, 0x49, 0xd3, 0, 0, 0, 0, 0), turn)} {
+	f.Fuzz(func(t *testing.T, snapshot, ops []byte) {
+		framed := AppendFrame([]byte{FormatOnePeriod}, snapshot)
+		for _, value := range [][]byte{snapshot, framed, AppendFrame([]byte{FormatPeriods}, snapshot), AppendFrame(append(framed, 0x6b, 0x49, 0xd3, 0, 0, 0, 0, 0), ops)} {
 			for _, a := range builtIn {
 				e, _, err := Decode(a, value)
 				if err != nil {
 					require.ErrorIs(t, err, ErrCorrupt)
 					continue
 				}
-				var out Outcome
-				e.Apply(a, &Op{Verb: Take, Cost: 1, Quota: quota}, start, &out)
+				out, _ := e.Apply(a, &Op{Verb: Take, Cost: 1, Quota: quota}, start)
 				require.GreaterOrEqual(t, min(out.RetryAfter, out.ResetAfter, e.Life(a, start)), time.Duration(0))
 				again, _, err := Decode(a, e.Encode())
 				require.NoError(t, err, "what was read can be written and read again")

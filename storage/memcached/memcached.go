@@ -34,6 +34,7 @@ type Options struct {
 
 // A Storage can serve any number of limiters, and needs no closing.
 type Storage struct {
+	provider
 	client *memcache.Client
 	prefix string
 	busy   chan struct{} // holds a token for each connection in use
@@ -41,6 +42,8 @@ type Storage struct {
 	reads   *remote.Batcher[*read]
 	readers atomic.Int32 // one alone has nobody to share a get with
 }
+
+type provider = backend.Provider
 
 // New returns a Storage on the caller's client, of one server or several. It
 // does not connect, and panics on a bad argument.
@@ -59,6 +62,7 @@ func New(client *memcache.Client, opts Options) *Storage {
 		client.MaxIdleConns = 64
 	}
 	s := &Storage{client: client, prefix: cmp.Or(opts.Prefix, "rl:"), busy: make(chan struct{}, max(client.MaxIdleConns, 128))}
+	s.provider = backend.NewProvider(remote.OpenExpiring)
 	s.reads = remote.NewBatcher(s.getMany)
 	return s
 }

@@ -14,14 +14,14 @@ import (
 // Options configure a [Storage]. The zero value works.
 type Options struct {
 	// MaxKeys bounds the storage; 0 means 5,000,000. To admit one more key it
-	// drops one that has used least, going by a sample, but never one that is
-	// exhausted, blocked or a live clone. When only those remain, the newcomer
-	// is refused with ErrFull.
+	// drops one that has used least, going by a sample, of the limiter that has
+	// flooded it. A key that is exhausted, blocked or a live clone never gets a new
+	// allowance that way: when a limiter has few others, its newcomers get ErrFull.
 	MaxKeys int
 }
 
 // A Storage can serve any number of limiters, and needs no closing. Besides
-// Stats it has the methods of storage.Storage, Sweeper and Decider.
+// Stats it has the methods of storage.Storage and Sweeper.
 type Storage struct{ *keyTable }
 
 type keyTable = table.Table

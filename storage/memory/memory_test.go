@@ -96,21 +96,90 @@ func TestAFloodDropsTheKeysThatUsedLeast(t *testing.T) {
 	}
 }
 
+func TestAFloodOfExhaustedKeysRefusesOnlyItsOwnNewcomers(t *testing.T) {
+	for _, size := range []int{50, 1000, 20_000} {
+		for _, floodKeys := range []int{size - 1, size, 2 * size} {
+			synctest.Test(t, func(t *testing.T) {
+				s := memory.New(memory.Options{MaxKeys: size})
+				flooded, _ := limiter(t, s, algorithms.NewFixedWindow(1, 24*time.Hour))
+				assert.Equal(t, min(floodKeys, size), flood(flooded, "", floodKeys))
+
+				other, _ := limiter(t, s, algorithms.NewFixedWindow(5, time.Hour))
+				for _, keys := range []int{2, size / 4} {
+					passed := 0
+					for range 20 {
+						passed += flood(other, strconv.Itoa(keys)+"-", keys)
+					}
+					assert.Equal(t, 5*keys, passed, "%d keys in turn, in a storage of %d", keys, size)
+				}
+				require.NoError(t, other.GetOrAdd("intruder").Block(t.Context(), time.Hour))
+				assert.Equal(t, size, s.Stats().Keys)
+
+				time.Sleep(2 * time.Hour)
+				assert.Zero(t, flood(flooded, "", min(floodKeys, size)), "though there is room now, those that made way stay refused")
+				time.Sleep(22 * time.Hour)
+				assert.Equal(t, size, flood(flooded, "", size))
+			})
+		}
+	}
+}
+
+func TestAFloodLeavesTheCountsOfOtherLimiters(t *testing.T) {
+	for _, limit := range []int{1, 5} {
+		for _, held := range []int{10, 500, 800} {
+			s := memory.New(memory.Options{MaxKeys: 1000})
+			other, _ := limiter(t, s, algorithms.NewFixedWindow(2, time.Hour))
+			flooded, _ := limiter(t, s, algorithms.NewFixedWindow(limit, time.Hour))
+			flood(other, "before", held)
+			flood(flooded, "", 10_000)
+			assert.Equal(t, 100, flood(other, "during", 100))
+			flood(flooded, "more", 10_000)
+			assert.Equal(t, held, flood(other, "before", held)+flood(other, "before", held), "limit %d, %d held", limit, held)
+			assert.Equal(t, 100, flood(other, "during", 100)+flood(other, "during", 100), "limit %d, %d held", limit, held)
+		}
+	}
+}
+
+func TestALimitersLastFreeKeysDoNotEvictEachOther(t *testing.T) {
+	for _, size := range []int{50, 1000, 20_000} {
+		l, _ := limiter(t, memory.New(memory.Options{MaxKeys: size}), algorithms.NewFixedWindow(5, time.Hour))
+		for range 5 {
+			flood(l, "", size-1)
+		}
+		passed := 0
+		for range 500 {
+			passed += flood(l, "last", 2)
+		}
+		assert.Equal(t, 5, passed)
+	}
+}
+
+func TestTakeAllInAFullStorageChargesNothing(t *testing.T) {
+	s := memory.New(memory.Options{MaxKeys: 3})
+	l, _ := limiter(t, s, algorithms.NewFixedWindow(1, time.Hour))
+	flood(l, "", 2)
+	results, err := ratelimiter.TakeAll(t.Context(), ratelimiter.Charge{Bucket: l.GetOrAdd("a"), Cost: 1}, ratelimiter.Charge{Bucket: l.GetOrAdd("b"), Cost: 1})
+	assert.ErrorIs(t, err, ratelimiter.ErrFull)
+	assert.False(t, results.Strictest().Allowed)
+	assert.Equal(t, 2, s.Stats().Keys)
+	assert.True(t, l.GetOrAdd("a").Allow())
+}
+
 // Keys come, spill, and are swept at random, so that slots shift and shards resize.
 func TestNoKeyIsLostAsTheTableChanges(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s, random := memory.New(memory.Options{}), rand.New(rand.NewPCG(1, 2))
 		l, _ := limiter(t, s, algorithms.NewFixedWindow(1, time.Second))
-		until := map[string]time.Time{}
+		until, buckets := map[string]time.Time{}, map[string]ratelimiter.Bucket{}
 		for round := range 30 {
 			for range []int{100, 20_000, 1000}[round%3] {
 				key, d := strconv.Itoa(random.IntN(30_000)), time.Duration(1+random.IntN(4))*time.Second
 				b := l.GetOrAdd(key).WithQuota(algorithms.Quota{Limit: 1, Per: d})
 				if _, known := until[key]; known {
-					require.False(t, b.WithQuota(algorithms.Quota{Limit: 1, Per: time.Hour}).Allow())
+					require.False(t, buckets[key].Allow())
 					continue
 				}
-				if until[key] = time.Now().Add(d); random.IntN(4) == 0 {
+				if until[key], buckets[key] = time.Now().Add(d), b; random.IntN(4) == 0 {
 					require.NoError(t, b.Block(t.Context(), d))
 				} else {
 					require.True(t, b.Allow())

@@ -2,6 +2,8 @@ package redisstore
 
 import (
 	"context"
+	"errors"
+	"net"
 	"sync"
 	"time"
 
@@ -11,41 +13,42 @@ import (
 	"github.com/ratelimiter/ratelimiter/internal/backend/remote"
 )
 
-// A job is a caller's decision, or else the folding of a journal.
+// A job is a caller's op, or else the compaction of a journal.
 type job struct {
-	call *remote.Call
-	fold *fold
+	call       *remote.Call
+	compaction *compaction
 }
 
 func (s *Storage) submit(c *remote.Call) {
 	if c.Op.Verb == backend.Reset {
-		go c.Reset(s)
+		go c.Reset()
 		return
 	}
 	s.batcher.Add(job{call: c})
 }
 
-// A trip is what goes to one server in one round trip.
-type trip struct {
-	turns []*turn
-	folds []*fold
+// A serverBatch is what goes to one server in one round trip.
+type serverBatch struct {
+	keys        []*keyBatch
+	compactions []*compaction
 }
 
 func (s *Storage) flush(jobs []job) {
-	var all trip
-	byKey := make(map[string]*turn, len(jobs))
-	deadline := time.Now().Add(time.Second) // for folds, which nobody waits for
+	var all serverBatch
+	byKey := make(map[string]*keyBatch, len(jobs))
+	deadline := time.Now().Add(time.Second) // for compactions, which nobody waits for
 	for _, j := range jobs {
 		switch c := j.call; {
 		case c == nil:
-			all.folds = append(all.folds, j.fold)
-		case !c.Abandoned():
-			t := byKey[c.Key]
-			if t == nil {
-				t = &turn{key: s.prefix + c.Key}
-				byKey[c.Key], all.turns = t, append(all.turns, t)
+			all.compactions = append(all.compactions, j.compaction)
+		case c.BeginWrite():
+			k := byKey[c.Key]
+			if k == nil {
+				k = &keyBatch{key: s.prefix + c.Key}
+				byKey[c.Key], all.keys = k, append(all.keys, k)
 			}
-			if t.add(c); c.Deadline.After(deadline) {
+			k.add(c)
+			if c.Deadline.After(deadline) {
 				deadline = c.Deadline
 			}
 		}
@@ -53,23 +56,23 @@ func (s *Storage) flush(jobs []job) {
 	ctx, cancel := context.WithDeadline(context.Background(), deadline)
 	defer cancel()
 	if !s.sharded.Load() {
-		s.travel(ctx, &all, len(jobs))
+		s.roundTrip(ctx, &all, len(jobs))
 		return
 	}
 
 	// A pipeline waits for all its servers, so each gets its own: a frozen one
 	// must not hold up the keys of the others.
 	var wg sync.WaitGroup
-	for _, t := range s.byServer(ctx, &all) {
-		wg.Go(func() { s.travel(ctx, t, 1) })
+	for _, b := range s.byServer(ctx, &all) {
+		wg.Go(func() { s.roundTrip(ctx, b, 1) })
 	}
 	wg.Wait()
 }
 
-func (s *Storage) byServer(ctx context.Context, all *trip) map[*redis.Client]*trip {
-	trips := map[*redis.Client]*trip{}
+func (s *Storage) byServer(ctx context.Context, all *serverBatch) map[*redis.Client]*serverBatch {
+	batches := map[*redis.Client]*serverBatch{}
 	var err error // after one, the rest go together and meet it in the pipeline
-	tripOf := func(key string) *trip {
+	batchOf := func(key string) *serverBatch {
 		var server *redis.Client
 		if err == nil {
 			switch client := s.client.(type) {
@@ -79,64 +82,76 @@ func (s *Storage) byServer(ctx context.Context, all *trip) map[*redis.Client]*tr
 				server, err = client.GetShardClientForKey(key)
 			}
 		}
-		if trips[server] == nil {
-			trips[server] = new(trip)
+		if batches[server] == nil {
+			batches[server] = new(serverBatch)
 		}
-		return trips[server]
+		return batches[server]
 	}
-	for _, f := range all.folds {
-		t := tripOf(f.key)
-		t.folds = append(t.folds, f)
+	for _, c := range all.compactions {
+		b := batchOf(c.key)
+		b.compactions = append(b.compactions, c)
 	}
-	for _, turn := range all.turns {
-		t := tripOf(turn.key)
-		t.turns = append(t.turns, turn)
+	for _, k := range all.keys {
+		b := batchOf(k.key)
+		b.keys = append(b.keys, k)
 	}
-	return trips
+	return batches
 }
 
-// travel makes the trip, with so many keys to a script call.
-func (s *Storage) travel(ctx context.Context, t *trip, keysPerRun int) {
-	var runs []*run
+// roundTrip sends the batch, with so many keys to a script call, and answers its callers.
+func (s *Storage) roundTrip(ctx context.Context, b *serverBatch, keysPerCall int) {
+	var calls []*scriptCall
 	add := func(sc *script, i int, key string, first []byte, second any) {
-		if i%keysPerRun == 0 {
-			runs = append(runs, &run{script: sc, keys: make([]string, 0, keysPerRun), args: make([]any, 0, 2*keysPerRun)})
+		if i%keysPerCall == 0 {
+			calls = append(calls, &scriptCall{script: sc, keys: make([]string, 0, keysPerCall), args: make([]any, 0, 2*keysPerCall)})
 		}
-		r := runs[len(runs)-1]
-		r.keys, r.args = append(r.keys, key), append(r.args, first, second)
+		c := calls[len(calls)-1]
+		c.keys, c.args = append(c.keys, key), append(c.args, first, second)
 	}
-	for i, f := range t.folds { // first, as a turn may be waiting for one
-		add(foldScript, i, f.key, f.start, f.snapshot)
+	for i, c := range b.compactions { // first, as an op may be waiting for one
+		add(compactScript, i, c.key, c.start, c.snapshot)
 	}
-	folds := len(runs)
-	for i, turn := range t.turns {
-		add(appendScript, i, turn.key, turn.seal(), backend.TTL(turn.horizon).Milliseconds())
+	compactions := len(calls)
+	for i, k := range b.keys {
+		add(appendScript, i, k.key, k.seal(), backend.TTL(k.horizon).Milliseconds())
 	}
-	for i, turn := range t.turns {
-		if r := runs[folds+i/keysPerRun]; turn.debt > 0 {
-			r.args = append(r.args, i%keysPerRun+1, turn.debt.Milliseconds()+1)
+	for i, k := range b.keys {
+		if c := calls[compactions+i/keysPerCall]; k.debt > 0 {
+			c.args = append(c.args, i%keysPerCall+1, k.debt.Milliseconds()+1)
 		}
 	}
-	s.send(ctx, runs)
+	s.send(ctx, calls)
 
-	// A fold that failed needs nothing: a later one will do its work.
-	for i, turn := range t.turns {
-		r := runs[folds+i/keysPerRun]
-		reply, err := r.reply.Slice()
-		if keysPerRun > 1 && redis.HasErrorPrefix(err, "CROSSSLOT") { // a cluster behind one address; nothing ran
+	// A compaction that failed needs nothing: a later one will do its work.
+	for i, k := range b.keys {
+		c := calls[compactions+i/keysPerCall]
+		reply, err := c.reply.Slice()
+		if keysPerCall > 1 && redis.HasErrorPrefix(err, "CROSSSLOT") { // a cluster behind one address; nothing ran
 			s.sharded.Store(true)
-			s.resubmit(turn)
+			s.resubmit(k)
 			continue
 		}
-		if err == nil && len(reply) != len(r.keys)+1 {
+		if err == nil && len(reply) != len(c.keys)+1 {
 			err = errBadReply
 		}
 		if err != nil {
-			turn.fail(err)
+			if wroteNothing(err) {
+				k.notWritten()
+			}
+			k.fail(err)
 			continue
 		}
-		value, exists := reply[i%keysPerRun].(string)
-		stamp, _ := reply[len(r.keys)].(string)
-		s.replay(turn, value, exists, []byte(stamp))
+		value, exists := reply[i%keysPerCall].(string)
+		stamp, _ := reply[len(c.keys)].(string)
+		s.replay(k, value, exists, []byte(stamp))
 	}
+}
+
+// wroteNothing reports whether a script call that failed certainly changed no key.
+func wroteNothing(err error) bool {
+	if op, ok := errors.AsType[*net.OpError](err); ok && op.Op == "dial" || errors.Is(err, redis.ErrPoolTimeout) {
+		return true
+	}
+	// Redis refuses a script for these only before its first write.
+	return redis.IsOOMError(err) || redis.IsReadOnlyError(err) || redis.IsLoadingError(err) || redis.IsClusterDownError(err) || redis.IsAuthError(err)
 }

@@ -1,29 +1,29 @@
 package redisstore
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"time"
 
-	"github.com/ratelimiter/ratelimiter/algorithms"
 	"github.com/ratelimiter/ratelimiter/internal/backend"
 	"github.com/ratelimiter/ratelimiter/internal/backend/remote"
 )
 
-// foldEvery is how many ops a journal gains between folds. Only the caller whose
-// op lands on a multiple folds; if all who found it long did, most would lose.
-const foldEvery = 8
+// compactEvery is how many ops a journal gains between compactions. Only the caller
+// whose op lands on a multiple compacts; if all who found it long did, most would lose.
+const compactEvery = 8
 
-// A fold usually goes with the next batch, which never comes for a process that
-// exits. So a lone caller that finds this many ops folds before it is answered.
-const neglected = 8 * foldEvery
+// A compaction usually goes with the next batch, which never comes for a process that
+// exits. So a lone caller that finds this many ops compacts before it is answered.
+const neglected = 8 * compactEvery
 
 var errBadReply = errors.New("redisstore: the reply is not what the script returns")
 
-// A turn is all that one batch asks of one key. Its ops share a stamp.
-type turn struct {
+// A keyBatch is all that one round trip asks of one key. Its ops share a stamp.
+type keyBatch struct {
 	key     string
 	calls   []*remote.Call
 	ops     []byte // those that are written; framed by seal
@@ -32,132 +32,146 @@ type turn struct {
 	debt    time.Duration // and how much longer than it would have, to pay off settlements
 }
 
-// A fold replaces the start of a journal with a snapshot.
-type fold struct {
+// A compaction replaces the start of a journal with a snapshot.
+type compaction struct {
 	key             string
 	start, snapshot []byte
 }
 
-func (t *turn) add(c *remote.Call) {
-	t.calls = append(t.calls, c)
-	if c.Op.Verb == backend.Look || c.Op.Cost == 0 {
+func (k *keyBatch) add(c *remote.Call) {
+	k.calls = append(k.calls, c)
+	op := &c.Op
+	if op.Verb == backend.Peek || op.Cost == 0 {
 		return
 	}
-	if t.ops == nil {
-		t.ops = make([]byte, 0, 32)
+	if k.ops == nil {
+		k.ops = make([]byte, 0, 32)
 	}
-	t.ops = backend.AppendOp(t.ops, &c.Op)
-	t.written++
-	t.horizon = max(t.horizon, horizon(c))
-	if _, repays := c.Algorithm.(algorithms.TokenBucket); repays && c.Op.Verb == backend.Settle && c.Op.Cost > 0 {
-		owed := algorithms.Quota{Limit: c.Op.Quota.Limit, Per: c.Op.Quota.Per, Burst: int(c.Op.Cost)}
-		t.debt = backend.Later(t.debt, backend.Refill(owed))
-	}
-}
+	k.ops = backend.AppendOp(k.ops, op)
+	k.written++
 
-func (t *turn) seal() []byte {
-	if t.written > 0 {
-		t.ops = backend.AppendFrame(make([]byte, 0, len(t.ops)+8), t.ops)
-	}
-	return t.ops
-}
-
-func (t *turn) fail(err error) { t.finish(make([]backend.Outcome, len(t.calls)), err) }
-
-func (t *turn) finish(outs []backend.Outcome, err error) {
-	for i, c := range t.calls {
-		c.Finish(outs[i], err)
-	}
-}
-
-// horizon bounds how long the key can matter after c, short of debt. Redis is
-// told before the answer is known. Where a changed quota or a user's algorithm
-// proves it too short, replay mends it.
-func horizon(c *remote.Call) time.Duration {
+	// Redis is told how long the key must live before the answer is known. Where
+	// that proves too short, replay extends it.
 	const slack = 100 * time.Millisecond
-	if c.Op.Verb == backend.Block {
-		return backend.Later(slack, time.Duration(c.Op.Cost))
+	if op.Verb == backend.Block {
+		k.horizon = max(k.horizon, backend.SaturatingAdd(slack, op.Cost))
+		return
 	}
-	refill := backend.Refill(c.Op.Quota)
-	switch c.Algorithm.(type) {
-	case algorithms.TokenBucket, algorithms.FixedWindow, algorithms.SlidingWindowLog:
-		return backend.Later(slack+refill/1024, refill)
+	horizon := backend.Horizon(op.Namespace.Algorithm, op.Quota.Quota, 0)
+	k.horizon = max(k.horizon, backend.SaturatingAdd(slack+horizon/1024, horizon))
+	if op.Verb == backend.Settle && op.Cost > 0 {
+		k.debt = backend.SaturatingAdd(k.debt, max(backend.Horizon(op.Namespace.Algorithm, op.Quota.Quota, op.Cost)-horizon, 0))
 	}
-	return backend.Later(backend.Later(10*slack, refill), refill)
 }
 
-// A reading is what a turn came to.
-type reading struct {
-	outs     []backend.Outcome // nil if the journal was too long to take the turn
-	fold     *fold             // if one is due
-	replayed int
-	life     time.Duration // of the state, if that is worth checking
+func (k *keyBatch) seal() []byte {
+	if k.written > 0 {
+		k.ops = backend.AppendFrame(make([]byte, 0, len(k.ops)+8), k.ops)
+	}
+	return k.ops
 }
 
-// read replays the value that the script found, and then the turn.
-func (t *turn) read(found string, exists bool, stamp []byte) (r reading, err error) {
+func (k *keyBatch) fail(err error) {
+	for _, c := range k.calls {
+		c.Fail(err)
+	}
+}
+
+func (k *keyBatch) finish(outs []backend.Outcome) {
+	for i, c := range k.calls {
+		c.Finish(outs[i])
+	}
+}
+
+func (k *keyBatch) notWritten() {
+	for _, c := range k.calls {
+		c.NotWritten()
+	}
+}
+
+// A replayed is what a keyBatch came to.
+type replayed struct {
+	outs       []backend.Outcome // nil if the journal was too long to take the ops
+	compaction *compaction       // if one is due
+	earlierOps int
+	life       time.Duration // of the use that was charged, if that is worth checking
+}
+
+// read replays the value that the script found, and then the batch.
+func (k *keyBatch) read(found string, exists bool, stamp []byte) (r replayed, err error) {
 	defer func() {
 		if p := recover(); p != nil { // the op stays in the journal, so this key is lost until it is reset
 			err = fmt.Errorf("%w: its algorithm panicked: %v; Reset clears it", backend.ErrCorrupt, p)
 		}
 	}()
-	algorithm, value := t.calls[0].Algorithm, []byte(found)
-	e, replayed, err := backend.Decode(algorithm, value)
-	switch {
-	case len(stamp) != backend.StampSize:
+	if len(stamp) != backend.StampSize {
 		return r, errBadReply
+	}
+	algorithm, value, now := k.calls[0].Op.Namespace.Algorithm, []byte(found), backend.StampTime(stamp)
+	if rest, err := backend.SkipTombstone(value, now); len(rest) < len(value) {
+		return r, cmp.Or(err, backend.ErrDeleting) // Redis expires it with its lease
+	}
+	e, earlierOps, err := backend.Decode(algorithm, value)
+	switch {
 	case exists && found == "":
 		return r, backend.ErrDamaged
 	case err != nil:
 		return r, err
 	case !exists:
 		value = []byte(backend.Blank)
-	case len(value) >= largestJournal && t.written > 0:
-		return reading{fold: &fold{t.key, value, e.Encode()}}, nil
+	case len(value) >= largestJournal && k.written > 0:
+		return replayed{compaction: &compaction{k.key, value, e.Encode()}}, nil
 	}
 
-	now, changed := backend.StampTime(stamp), false
-	r = reading{outs: make([]backend.Outcome, len(t.calls)), replayed: replayed}
-	for i, c := range t.calls {
-		changed = e.Apply(algorithm, &c.Op, now, &r.outs[i]) || changed
+	r = replayed{outs: make([]backend.Outcome, len(k.calls)), earlierOps: earlierOps}
+	compact := (earlierOps+k.written)/compactEvery > earlierOps/compactEvery
+	for i, c := range k.calls {
+		var changed bool
+		r.outs[i], changed = e.Apply(algorithm, &c.Op, now)
+		// Checking again at a compaction makes up for a caller that died before it got here.
+		if u := e.Find(c.Op.Quota); u != nil && (changed || compact) {
+			r.life = max(r.life, u.Life(algorithm, now))
+		}
 	}
-	if (replayed+t.written)/foldEvery > replayed/foldEvery {
-		r.fold = &fold{t.key, slices.Concat(value, stamp, t.ops), e.Encode()}
-	}
-	// Looking again at a fold makes up for a caller that died before it got here.
-	if changed || r.fold != nil {
-		e.BlockedUntil = 0 // a block's horizon was exact
-		r.life = e.Life(algorithm, now)
+	if compact {
+		r.compaction = &compaction{k.key, slices.Concat(value, stamp, k.ops), e.Encode()}
 	}
 	return r, nil
 }
 
-// replay answers a turn's calls, after any upkeep that cannot wait.
-func (s *Storage) replay(t *turn, found string, exists bool, stamp []byte) {
-	r, err := t.read(found, exists, stamp)
-	foldNow := r.fold != nil && r.replayed >= neglected && t.written == 1
-	expiresEarly := r.life > backend.Later(t.horizon, t.debt)
-	if r.fold != nil && !foldNow {
-		s.batcher.AddLater(job{fold: r.fold})
+// replay answers a batch's calls, after any upkeep that cannot wait.
+func (s *Storage) replay(k *keyBatch, found string, exists bool, stamp []byte) {
+	r, err := k.read(found, exists, stamp)
+	compactNow := r.compaction != nil && r.earlierOps >= neglected && k.written == 1
+	expiresEarly := r.life > backend.SaturatingAdd(k.horizon, k.debt)
+	if r.compaction != nil && !compactNow {
+		s.batcher.AddLater(job{compaction: r.compaction})
 	}
 	switch {
+	case errors.Is(err, backend.ErrDeleting):
+		time.AfterFunc(time.Millisecond, func() { s.resubmit(k) })
 	case err != nil:
-		t.fail(err)
+		k.fail(err)
 	case r.outs == nil:
-		s.resubmit(t)
-	case !foldNow && !expiresEarly:
-		t.finish(r.outs, nil)
+		s.resubmit(k)
+	case !compactNow && !expiresEarly:
+		k.finish(r.outs)
 	default:
-		go func() { // the rest of the batch should not wait for this round trip
-			t.finish(r.outs, t.calls[len(t.calls)-1].Guard(func(ctx context.Context) error {
-				if foldNow {
-					s.travel(ctx, &trip{folds: []*fold{r.fold}}, 1)
+		go func() { // the rest of the round trip should not wait for another
+			err := k.calls[len(k.calls)-1].Guard(func(ctx context.Context) error {
+				if compactNow {
+					s.roundTrip(ctx, &serverBatch{compactions: []*compaction{r.compaction}}, 1)
 				}
 				if !expiresEarly {
 					return nil
 				}
-				return s.extend(ctx, t.key, backend.TTL(r.life))
-			}))
+				return s.extend(ctx, k.key, backend.TTL(r.life))
+			})
+			if err != nil {
+				k.fail(err)
+			} else {
+				k.finish(r.outs)
+			}
 		}()
 	}
 }
@@ -169,10 +183,11 @@ func (s *Storage) extend(ctx context.Context, key string, ttl time.Duration) err
 	return s.client.Do(ctx, "pexpire", key, ttl.Milliseconds(), "gt").Err()
 }
 
-// resubmit is for a turn of which nothing was written.
-func (s *Storage) resubmit(t *turn) {
+// resubmit is for a batch of which nothing was written.
+func (s *Storage) resubmit(k *keyBatch) {
 	now := time.Now()
-	for _, c := range t.calls {
+	for _, c := range k.calls {
+		c.LostRace()
 		if now.Before(c.Deadline) {
 			s.submit(c)
 		}

@@ -30,11 +30,14 @@ type Options struct {
 
 // A Storage can serve any number of limiters, and needs no closing.
 type Storage struct {
+	provider
 	client  redis.UniversalClient
 	prefix  string
 	batcher *remote.Batcher[job]
 	sharded atomic.Bool // a script may touch only one key
 }
+
+type provider = backend.Provider
 
 // New returns a Storage on the caller's client, which may be for a single
 // server, Sentinel, Cluster or Ring. Its timeouts and retries can stay as they
@@ -45,15 +48,18 @@ func New(client redis.UniversalClient, opts Options) *Storage {
 		panic("redisstore: client must not be nil")
 	}
 	s := &Storage{client: client, prefix: cmp.Or(opts.Prefix, "rl:")}
+	s.provider = backend.NewProvider(s.open)
 	s.batcher = remote.NewBatcher(s.flush)
 	_, single := client.(*redis.Client)
 	s.sharded.Store(!single)
 	return s
 }
 
-// Open implements [storage.Decider].
-func (s *Storage) Open(space backend.Space) backend.Keys {
-	return &remote.Keys{Space: space, Submit: s.submit}
+func (s *Storage) open(ns *backend.Namespace) (backend.Backend, error) {
+	if ns.Cloner != nil { // its Allow need not be pure, so it cannot be replayed
+		return remote.OpenExpiring(ns)
+	}
+	return remote.Open(ns, s.submit)
 }
 
 // Load implements [storage.Storage].
@@ -73,8 +79,8 @@ func (s *Storage) Store(ctx context.Context, key string, prev storage.Record, va
 	if ttl > 0 {
 		ttl = backend.TTL(ttl)
 	}
-	swap := &run{script: swapScript, keys: []string{s.prefix + key}, args: []any{prev.Value, value, ttl.Milliseconds()}}
-	s.send(ctx, []*run{swap})
+	swap := &scriptCall{script: swapScript, keys: []string{s.prefix + key}, args: []any{prev.Value, value, ttl.Milliseconds()}}
+	s.send(ctx, []*scriptCall{swap})
 	return swap.reply.Bool()
 }
 

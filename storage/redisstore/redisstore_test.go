@@ -135,7 +135,7 @@ func TestTheExpiryCoversTheStateAndOnlyGrows(t *testing.T) {
 	assert.EqualValues(t, -1, client.PTTL(ctx, onlyKey(t, client)).Val(), "what never refills never expires")
 }
 
-func TestTheJournalIsFolded(t *testing.T) {
+func TestTheJournalIsCompacted(t *testing.T) {
 	server := testserver.Redis(t)
 	client := dial(t, server)
 	buckets := make([]ratelimiter.Bucket, 8)
@@ -148,7 +148,7 @@ func TestTheJournalIsFolded(t *testing.T) {
 	}, 10*time.Second, 5*time.Millisecond)
 }
 
-func TestAJournalThatNobodyFoldedStillOpens(t *testing.T) {
+func TestAJournalThatNobodyCompactedStillOpens(t *testing.T) {
 	ctx, client := t.Context(), dial(t, testserver.Redis(t))
 	b := limiter(t, client, algorithms.NewFixedWindow(100_000, day)).GetOrAdd("key")
 	take(t, b, 1)
@@ -260,12 +260,14 @@ func TestDebtNeedsNoSecondTripToLast(t *testing.T) {
 	require.NoError(t, b.Settle(ctx, second, 35))
 	assert.InDelta(t, 6*time.Hour, client.PTTL(ctx, onlyKey(t, client)).Val(), float64(time.Minute))
 
-	slower := b.WithQuota(algorithms.Quota{Limit: 1, Per: time.Hour, Burst: 10})
-	require.NoError(t, slower.Settle(ctx, take(t, b.WithQuota(algorithms.Quota{Limit: 100, Per: day}), 1), 2))
+	require.NoError(t, b.Reset(ctx))
+	slow := take(t, b.WithQuota(algorithms.Quota{Limit: 1, Per: time.Hour, Burst: 10}), 1)
+	take(t, b.WithQuota(algorithms.Quota{Limit: 100, Per: time.Hour}), 60)
+	require.NoError(t, b.Settle(ctx, slow, 2))
 	assert.InDelta(t, 62*time.Hour, client.PTTL(ctx, onlyKey(t, client)).Val(), float64(time.Minute), "a changed quota stretches it")
 }
 
-func TestClientsThatExitAtOnceStillFold(t *testing.T) {
+func TestClientsThatExitAtOnceStillCompact(t *testing.T) {
 	server := testserver.Redis(t)
 	for range 200 {
 		client := dial(t, server)

@@ -26,9 +26,8 @@ import (
 type Options struct {
 	// MaxKeys is how many keys the cache admits; 0 means 1,000,000. As many again
 	// are held beside it: those it has rejected, dropped or not yet seen. Of
-	// these the longest idle makes way for a newcomer, but never one that is
-	// exhausted, blocked or a live clone. When only those remain, the newcomer is
-	// refused with ErrFull.
+	// these the longest idle makes way for a newcomer. Floods, and keys that are
+	// exhausted or blocked, are dealt with as in package memory.
 	MaxKeys int
 }
 
@@ -36,7 +35,7 @@ type Options struct {
 const mostKeys = 100_000_000
 
 // A Storage can serve any number of limiters. Besides those below it has the
-// methods of storage.Storage, Sweeper and Decider.
+// methods of storage.Storage and Sweeper.
 type Storage struct {
 	*keyTable
 	advisor *advisor

@@ -4,12 +4,17 @@ import (
 	"context"
 	"fmt"
 	"regexp"
+	"time"
 )
 
-// Guard runs part of the call's work, until its deadline. That may be a user's
-// code on a goroutine of ours, where a panic would end the process.
-func (c *Call) Guard(f func(context.Context) error) (err error) {
-	ctx, cancel := context.WithDeadline(context.WithValue(context.WithoutCancel(c.Context), detached{}, true), c.Deadline)
+// Guard runs part of the call's work, until its deadline.
+func (c *Call) Guard(f func(context.Context) error) error {
+	return guard(context.WithoutCancel(c.Context), c.Deadline, f)
+}
+
+// guard runs what may be a user's code on a goroutine of ours, where a panic would end the process.
+func guard(ctx context.Context, deadline time.Time, f func(context.Context) error) (err error) {
+	ctx, cancel := context.WithDeadline(context.WithValue(ctx, detached{}, true), deadline)
 	defer cancel()
 	defer func() {
 		if p := recover(); p != nil {

@@ -1,113 +1,196 @@
 package remote
 
 import (
+	"bytes"
 	"context"
+	"errors"
+	"fmt"
 	"math/rand/v2"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/ratelimiter/ratelimiter/internal/backend"
-	"github.com/ratelimiter/ratelimiter/storage"
 )
 
-// Over decides on any storage: load, apply, and store unless another process
-// came first. Callers of one key share each attempt, so they never race each other.
-func Over(s storage.Storage, space backend.Space) *Keys {
-	w := &swapper{storage: s, lanes: map[string]*lane{}}
-	return &Keys{Space: space, Submit: w.submit}
-}
-
+// A swapper works on any storage by compare-and-swap: load, apply, and store
+// unless another process came first. The callers of one key share each attempt,
+// so they never race each other.
 type swapper struct {
-	storage storage.Storage
+	ns   *backend.Namespace
+	idle *idleKeys // is told of each write; may be nil
 
-	mu    sync.Mutex       // guards lanes and their fields; never held across I/O
-	lanes map[string]*lane // the keys that a goroutine is serving
+	mu     sync.Mutex           // guards queues and their fields; never held across I/O
+	queues map[string]*keyQueue // of the keys that a goroutine is serving
 }
 
-type lane struct {
-	queue    []*Call
+type keyQueue struct {
+	calls    []*Call
 	deadline time.Time // of the attempt under way
+}
+
+func newSwapper(ns *backend.Namespace, idle *idleKeys) *swapper {
+	return &swapper{ns: ns, idle: idle, queues: map[string]*keyQueue{}}
 }
 
 func (w *swapper) submit(c *Call) {
 	if c.Op.Verb == backend.Reset {
-		go c.Reset(w.storage)
+		go c.Reset()
 		return
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	l := w.lanes[c.Key]
+	q := w.queues[c.Key]
 	// An attempt that outlives its deadline may never return; do not queue behind it.
-	if l == nil || time.Now().After(l.deadline) {
-		stuck := l
-		if l = (&lane{deadline: c.Deadline}); stuck != nil {
-			l.queue, stuck.queue = stuck.queue, nil
+	if q == nil || time.Now().After(q.deadline) {
+		stuck := q
+		q = &keyQueue{deadline: c.Deadline}
+		if stuck != nil {
+			q.calls, stuck.calls = stuck.calls, nil
 		}
-		w.lanes[c.Key] = l
-		go w.serve(c.Key, l)
+		w.queues[c.Key] = q
+		go w.serve(c.Key, q)
 	}
-	l.queue = append(l.queue, c)
+	q.calls = append(q.calls, c)
 }
 
-// next adds the lane's queue to the calls that must try again, and closes the
-// lane if that leaves none.
-func (w *swapper) next(key string, l *lane, calls []*Call) []*Call {
+// next adds the queue to the calls that must try again, and closes it if that leaves none.
+func (w *swapper) next(key string, q *keyQueue, calls []*Call) []*Call {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	calls, l.queue = slices.DeleteFunc(append(calls, l.queue...), (*Call).Abandoned), nil
+	calls, q.calls = slices.DeleteFunc(append(calls, q.calls...), (*Call).Over), nil
 	if len(calls) > 0 {
-		l.deadline = calls[len(calls)-1].Deadline
-	} else if w.lanes[key] == l {
-		delete(w.lanes, key)
+		q.deadline = calls[len(calls)-1].Deadline
+	} else if w.queues[key] == q {
+		delete(w.queues, key)
 	}
 	return calls
 }
 
-func (w *swapper) serve(key string, l *lane) {
+var (
+	errLostRace  = errors.New("another process wrote first")
+	errAbandoned = errors.New("a settlement was abandoned before it was written")
+)
+
+func (w *swapper) serve(key string, q *keyQueue) {
 	losses := 0
-	for calls := w.next(key, l, nil); len(calls) > 0; calls = w.next(key, l, calls) {
-		last, outs, began, won := calls[len(calls)-1], make([]backend.Outcome, len(calls)), time.Now(), false
-		err := last.Guard(func(ctx context.Context) (err error) {
-			won, err = w.attempt(ctx, calls, outs)
-			return err
-		})
-		if err == nil && !won {
+	for calls := w.next(key, q, nil); len(calls) > 0; calls = w.next(key, q, calls) {
+		last, outs, began := calls[len(calls)-1], make([]backend.Outcome, len(calls)), time.Now()
+		err := last.Guard(func(ctx context.Context) error { return w.attempt(ctx, calls, outs) })
+		if errors.Is(err, errAbandoned) {
+			continue
+		}
+		if errors.Is(err, errLostRace) || errors.Is(err, backend.ErrDeleting) {
 			for _, c := range calls {
-				c.contended.Store(true)
+				c.LostRace()
 			}
 			// Stand back for about as long as the winner's next attempt takes.
 			pause := max(time.Since(began), 50*time.Microsecond) << min(losses, 3)
-			time.Sleep(rand.N(min(pause, last.Timeout/8) + 1))
-			if losses++; time.Now().Before(last.Deadline) {
+			time.Sleep(rand.N(min(pause, w.ns.Timeout/8) + 1))
+			losses++
+			if time.Now().Before(last.Deadline) {
 				continue
 			}
 			err = backend.ErrContended
 		}
 		for i, c := range calls {
-			c.Finish(outs[i], err)
+			if err != nil {
+				c.Fail(err)
+			} else {
+				c.Finish(outs[i])
+			}
 		}
 		calls, losses = nil, 0
 	}
 }
 
-func (w *swapper) attempt(ctx context.Context, calls []*Call, outs []backend.Outcome) (won bool, err error) {
-	key, algorithm := calls[0].Key, calls[0].Algorithm
-	prev, err := w.storage.Load(ctx, key)
+// An update is what some calls make of a key's value.
+type update struct {
+	value    []byte // nil if there is nothing to write
+	life     time.Duration
+	optional bool // it only keeps the key alive, which a racing write does too
+}
+
+func (w *swapper) attempt(ctx context.Context, calls []*Call, outs []backend.Outcome) error {
+	key := calls[0].Key
+	prev, err := w.ns.Storage.Load(ctx, key)
 	if err != nil {
-		return false, err
+		return err
 	}
-	e, _, err := backend.Decode(algorithm, prev.Value)
+	now := time.Now().UnixNano() // the wall clock is the only one that other processes have too
+	value, err := backend.SkipTombstone(prev.Value, now)
 	if err != nil {
-		return false, err
+		return err
 	}
-	// The wall clock, since it is the only one that other processes have too.
-	now, changed := time.Now().UnixNano(), false
+	apply := w.applyToEntry
+	if w.ns.Cloner != nil {
+		apply = w.applyToClone
+	}
+	u, err := apply(value, now, calls, outs)
+	if err != nil || u.value == nil {
+		return err
+	}
+
 	for i, c := range calls {
-		changed = e.Apply(algorithm, &c.Op, now, &outs[i]) || changed
+		if c.Op.Verb == backend.Settle && !c.BeginWrite() {
+			for _, begun := range calls[:i] {
+				begun.NotWritten()
+			}
+			return errAbandoned
+		}
 	}
-	if !changed {
-		return true, nil
+	w.idle.track(key, now, u.life)
+	wrote, err := w.ns.Storage.Store(ctx, key, prev, u.value, backend.TTL(u.life))
+	if err == nil && !wrote && !u.optional {
+		return errLostRace
 	}
-	return w.storage.Store(ctx, key, prev, e.Encode(), backend.TTL(e.Life(algorithm, now)))
+	return err
+}
+
+func (w *swapper) applyToEntry(value []byte, now int64, calls []*Call, outs []backend.Outcome) (update, error) {
+	e, _, err := backend.Decode(w.ns.Algorithm, value)
+	if err != nil {
+		return update{}, err
+	}
+	anyChanged := false
+	for i, c := range calls {
+		out, changed := e.Apply(w.ns.Algorithm, &c.Op, now)
+		outs[i], anyChanged = out, anyChanged || changed
+	}
+	if !anyChanged {
+		return update{}, nil
+	}
+	return update{value: e.Encode(), life: e.Life(w.ns.Algorithm, now)}, nil
+}
+
+func (w *swapper) applyToClone(value []byte, now int64, calls []*Call, outs []backend.Outcome) (update, error) {
+	before, expires, err := backend.DecodeClone(value)
+	if err != nil {
+		return update{}, err
+	}
+	isTake := func(c *Call) bool { return c.Op.Verb == backend.Take } // any other is a probe
+	if !slices.ContainsFunc(calls, isTake) {
+		return update{}, nil
+	}
+	clone, err := newStorableClone(w.ns)
+	if err != nil {
+		return update{}, err
+	}
+	if now < expires {
+		if err := clone.UnmarshalBinary(bytes.Clone(before)); err != nil {
+			return update{}, fmt.Errorf("%w: UnmarshalBinary of %T: %w", backend.ErrCorrupt, clone, err)
+		}
+	}
+	for i, c := range calls {
+		outs[i].Allowed = isTake(c) && clone.Allow()
+	}
+	after, err := clone.MarshalBinary()
+	if err != nil { // no outage, so the failure policy must not admit anybody
+		for i := range outs {
+			outs[i] = backend.Outcome{Err: fmt.Errorf("ratelimiter: MarshalBinary of %T: %w", clone, err)}
+		}
+		return update{}, nil
+	}
+	idle := w.ns.Cloner.Idle
+	return update{backend.EncodeClone(after, backend.SaturatingAdd(now, idle)), idle, now < expires && bytes.Equal(before, after)}, nil
 }

@@ -2,35 +2,42 @@ package table
 
 import (
 	"sync"
-	"time"
 
-	"github.com/ratelimiter/ratelimiter/algorithms"
 	"github.com/ratelimiter/ratelimiter/internal/backend"
 )
 
-// A Clone is a key's own copy of a hand-written limiter. Nobody knows how much
-// of it is used, so it stays until it has been idle for long enough.
-type Clone struct {
+// A liveClone is a key's own copy of a hand-written limiter. Nobody knows how
+// much of it is used, so it stays until it has been idle for long enough.
+type liveClone struct {
 	expiry // guarded by the shard's lock
 
-	sync.Mutex // guards Limiter, which the first caller fills in
-	Limiter    interface{ Allow() bool }
+	mu    sync.Mutex // guards clone, which the first caller fills in
+	clone backend.Clone
 }
 
-func (*Clone) entry(algorithms.Algorithm, int64) (backend.Entry, error) {
-	return backend.Entry{}, backend.ErrCorrupt
-}
-
-// Clone returns the key's clone, and keeps it for another stretch of idle.
-func (k *Keys) Clone(key string, idle time.Duration) (c *Clone, err error) {
-	err = k.t.put(k.digest(key), k.space.Report, func(s *shard, sl *slot, now int64) value {
-		until := expiry(backend.Later(now, idle))
-		if known, ok := s.value(sl).(*Clone); ok {
+// callClone calls the key's clone, and keeps it for another stretch of idle.
+func (k *key) callClone(now int64) backend.Outcome {
+	var c *liveClone
+	cloner := k.view.ns.Cloner
+	until := expiry(backend.SaturatingAdd(now, cloner.Idle))
+	err := k.put(now, func(sl *slot) value {
+		if known, ok := k.shard.value(sl).(*liveClone); ok {
 			c, known.expiry = known, max(known.expiry, until)
 			return nil
 		}
-		c = &Clone{expiry: until}
+		c = &liveClone{expiry: until}
 		return c
 	})
-	return c, err
+	if err != nil {
+		return backend.Outcome{Err: err}
+	}
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.clone == nil {
+		if c.clone, err = cloner.Clone(); err != nil {
+			return backend.Outcome{Err: err}
+		}
+	}
+	return backend.Outcome{Allowed: c.clone.Allow()}
 }

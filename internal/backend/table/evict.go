@@ -2,155 +2,224 @@ package table
 
 import (
 	"fmt"
-	"math"
-	"math/rand/v2"
 
 	"github.com/ratelimiter/ratelimiter/internal/backend"
 )
 
-// The victim is the least used of a sample. The sample grows past its usual
-// size for as long as all in it have used more than the newcomer will.
+// A search for a key to evict reads on from the newcomer's own slot. That memory
+// is already in the cache, and evicting where one inserts keeps the table even.
+// These bound the keys that it reads, so its cost does not grow with the table.
 const (
-	usualSample   = 8
-	largestSample = 256
+	usualSample   = 4   // of keys that are free to drop; twice that with an advisor
+	longerSample  = 64  // while all those have used more than the newcomer will
+	largestSample = 256 // while none is free to drop
+
+	// After a search that found a group all pinned, only one in so many looks as far.
+	thoroughEvery = 256
+
+	// A group's last few unpinned keys stay. They would only evict each other,
+	// and each would get a new allowance every time.
+	mostPinnedPerFree = 16
 )
 
 var (
-	errEvicted = fmt.Errorf("%w: dropped a little-used key to admit a new one; raise MaxKeys", backend.ErrFull)
-	errRefused = fmt.Errorf("%w: refused a new key, as all others are exhausted, blocked or live clones; raise MaxKeys", backend.ErrFull)
+	errEvicted = fmt.Errorf("%w: dropped a key to admit a new one; raise MaxKeys", backend.ErrFull)
+	errRefused = fmt.Errorf("%w: refused a new key, as the limiter's others are exhausted, blocked or live clones; raise MaxKeys", backend.ErrFull)
 )
 
-// A search is one pass over the table for a key to drop.
-type search struct {
-	now, cost        int64
-	seen, unfavoured int
-	pinnedUntil      int64 // of the shards that had nothing to offer
+// A class says how readily a key is evicted; the lowest goes first.
+type class uint8
 
-	found bool
-	best  candidate
-}
+const (
+	recovered   class = iota // as good as new
+	floodFree                // of a group much greedier than the newcomer's
+	floodPinned              // likewise, but exhausted or blocked
+	ownFree                  // of the newcomer's group or, if that is small, of any
+	notEvictable
+)
 
 type candidate struct {
 	standing
+	class    class
 	favoured bool
 	key      digest
+	group    *group
 }
 
 func (c *candidate) weakerThan(other *candidate) bool {
-	if c.favoured != other.favoured {
+	switch {
+	case c.class != other.class:
+		return c.class < other.class
+	case c.class == floodPinned:
+		return c.pinned < other.pinned
+	case c.favoured != other.favoured:
 		return other.favoured
 	}
 	return c.used < other.used || c.used == other.used && c.at < other.at
 }
 
-func (f *search) consider(c *candidate) {
-	if !c.favoured {
-		f.unfavoured++
-	}
-	if !f.found || c.weakerThan(&f.best) {
-		f.found, f.best = true, *c
-	}
+// A search is the state of one look for a key to evict.
+type search struct {
+	t         *Table
+	own       *group
+	now, cost int64
+
+	small bool   // the newcomer's group is
+	flood *group // a greedier group that the search can expect to meet, or nil
+
+	seen   int
+	pinned int // keys that would have been candidates, but for that
+	free   int // candidates that are neither pinned nor favoured
+	best   candidate
 }
 
-func (f *search) done() bool {
-	return f.found && (f.best.used <= 0 || f.seen >= largestSample || f.unfavoured >= usualSample && f.best.used <= f.cost)
-}
-
-// makeRoom tries to drop one key for a newcomer, and fails if none may go.
-// report is told of that, and of any use that was forgotten.
-func (t *Table) makeRoom(newcomer digest, cost int64, report func(error)) error {
-	f := search{now: t.now(), cost: cost, pinnedUntil: math.MaxInt64}
-	if !t.during(t.noneCanBeDropped.Load(), f.now) {
-		loosened := t.loosened.Load()
-		// Starting at the newcomer's shard keeps the shards the same size.
-		for i := 0; i < shardCount && !f.done(); i++ {
-			t.sample((newcomer.shard()+i)%shardCount, &f)
+// makeRoom claims a place in a full table by evicting a key, or fails if none
+// may go. report is told of that, and of any use that was forgotten.
+func (t *Table) makeRoom(newcomer digest, g *group, cost, now int64, report func(error)) error {
+	for !t.claimPlace(g) {
+		f := search{t: t, own: g, now: now, cost: cost, small: t.isSmall(g), best: candidate{class: notEvictable}}
+		if top := t.greediest.Load(); top != nil && top.greedierThan(g) && !t.isSmall(top) {
+			f.flood = top
 		}
-		if f.found {
-			if t.drop(&f.best) {
+		f.run(newcomer)
+		if f.best.class >= ownFree {
+			t.addPressure(g)
+		}
+		if f.best.class == notEvictable {
+			return t.refuse(report)
+		}
+		if t.evict(&f.best, now) {
+			if f.best.class != recovered {
+				t.evicted.Add(1)
 				report(errEvicted)
 			}
 			return nil
 		}
-		if loosened != t.loosened.Load() {
-			return nil // a key came or changed behind the search
-		}
-		t.noneCanBeDropped.Store(&lull{loosened, f.pinnedUntil})
 	}
-	if t.keys.Load() < t.maxKeys {
-		return nil
-	}
+	return nil
+}
+
+func (t *Table) refuse(report func(error)) error {
 	t.refused.Add(1)
 	report(errRefused)
 	return errRefused
 }
 
-func (t *Table) sample(index int, f *search) {
-	s := &t.shards[index]
+func (f *search) run(newcomer digest) {
+	first := f.t.shardIndex(newcomer)
+	for i := range int(f.t.lastShard) + 1 {
+		if f.sample((first+uint8(i))&f.t.lastShard, newcomer.hi) {
+			break
+		}
+	}
+	if f.best.class == ownFree && f.pinned > mostPinnedPerFree*max(f.free, 1) {
+		f.best.class = notEvictable
+	}
+	if g := f.searched(); f.best.class == notEvictable || f.best.class == floodPinned {
+		g.fruitless.Add(1)
+	} else if g.fruitless.Load() != 0 {
+		g.fruitless.Store(0)
+	}
+}
+
+// searched is the group that is expected to give up a key.
+func (f *search) searched() *group {
+	if f.flood != nil {
+		return f.flood
+	}
+	return f.own
+}
+
+// sample considers a shard's keys, and reports whether the search is over.
+func (f *search) sample(index uint8, hi uint64) bool {
+	s := &f.t.shards[index]
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.count == 0 {
+	for i, left := s.home(hi), s.count; left > 0; i = s.next(i) {
+		if sl := &s.slots[i]; sl.rule != vacant {
+			left--
+			f.seen++
+			f.consider(s, sl, index)
+			if f.done() {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+func (f *search) consider(s *shard, sl *slot, index uint8) {
+	c := candidate{class: notEvictable, group: f.own}
+	if sl.group != f.own.number {
+		c.group = f.t.groupOf(sl)
+	}
+	switch {
+	case c.group.greedierThan(f.own):
+		c.class = floodFree
+	case c.group == f.own || f.small:
+		c.class = ownFree
+	case f.seen > usualSample: // not worth the arithmetic to see whether it has recovered
 		return
 	}
-	if f.now >= s.pinnedUntil {
-		pinnedUntil := int64(math.MaxInt64)
-		for sl := range s.scattered {
-			c := candidate{standing: t.standing(s, &sl, f.now), key: digest{sl.hi, uint64(index)<<32 | uint64(sl.lo)}}
-			pinnedUntil = min(pinnedUntil, backend.Later(f.now, c.pinned))
-			if c.pinned == 0 {
-				if t.advisor != nil && c.used > 0 {
-					c.favoured, c.used = t.advisor.Favours(sl.hi), 1 // so that age decides
-				}
-				f.consider(&c)
-			}
-			if f.seen++; f.done() {
-				return
-			}
-		}
-		s.pinnedUntil = pinnedUntil
-	}
-	f.pinnedUntil = min(f.pinnedUntil, s.pinnedUntil)
-}
+	wanted := c.class == floodFree || c.class == ownFree && f.flood == nil
 
-// scattered yields each key once, by a prime stride from a random start. Taking
-// neighbours would thin out the sparse stretches and let the dense ones grow.
-func (s *shard) scattered(yield func(slot) bool) {
-	n := len(s.slots)
-	i, stride := rand.IntN(n), math.MaxInt32%n
-	var ahead [12]slot // copied together, so that their cache misses overlap
-	for left := n; left > 0; left -= len(ahead) {
-		batch := ahead[:min(left, len(ahead))]
-		for j := range batch {
-			if i += stride; i >= n {
-				i -= n
-			}
-			batch[j] = s.slots[i]
+	switch c.standing = f.t.standing(s, sl, f.now); {
+	case !c.alive:
+		c.class = recovered
+	case c.class == notEvictable:
+		return
+	case c.pinned > 0:
+		if wanted {
+			f.pinned++
 		}
-		for _, sl := range batch {
-			if sl.rule != vacant && !yield(sl) {
-				return
-			}
+		if c.class != floodFree {
+			return
 		}
+		c.class = floodPinned
+	default:
+		if f.t.advisor != nil {
+			c.favoured, c.used = f.t.advisor.Favours(sl.hi), 1 // so that age decides
+		}
+		if wanted && !c.favoured {
+			f.free++
+		}
+	}
+	if c.weakerThan(&f.best) {
+		c.key = digest{sl.hi, uint64(index)<<32 | uint64(sl.lo)}
+		f.best = c
 	}
 }
 
-// drop removes the victim unless it has been used since it was picked, and
-// reports whether use was forgotten.
-func (t *Table) drop(victim *candidate) bool {
-	s, now := &t.shards[victim.key.shard()], t.now()
+func (f *search) done() bool {
+	enough := usualSample
+	if f.t.advisor != nil {
+		enough *= 2
+	}
+	switch {
+	case f.best.class == recovered || f.seen >= largestSample:
+		return true
+	case f.free >= enough:
+		return f.best.used <= f.cost || f.seen >= longerSample
+	}
+	return f.free == 0 && f.pinned >= usualSample && f.searched().fruitless.Load()%thoroughEvery != 0
+}
+
+// evict removes the victim and leaves its place claimed, unless the key has
+// changed since it was picked.
+func (t *Table) evict(victim *candidate, now int64) bool {
+	s := t.shard(victim.key)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	sl := s.find(victim.key)
 	if sl == nil {
 		return false
 	}
-	if st := t.standing(s, sl, now); st.pinned > 0 || st.at != victim.at {
+	if st := t.standing(s, sl, now); st.at != victim.at || st.pinned != victim.pinned {
 		return false
 	}
-	alive := t.life(s, sl, now) > 0
-	t.removeLocked(s, sl, now)
-	if alive {
-		t.evicted.Add(1)
+	if victim.class == floodPinned {
+		victim.group.lockOut(sl.hi, backend.SaturatingAdd(now, victim.pinned))
 	}
-	return alive
+	t.vacateLocked(s, sl, now)
+	return true
 }

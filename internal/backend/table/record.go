@@ -18,11 +18,16 @@ type record struct {
 	algorithm algorithms.Algorithm // nil unless the key names a built-in one
 }
 
+// entry returns the record as a limiter with the given algorithm reads it.
 func (r *record) entry(a algorithms.Algorithm, now int64) (backend.Entry, error) {
 	if r.life(now) == 0 {
 		return backend.Entry{}, nil
 	}
-	e, _, err := backend.Decode(a, r.bytes)
+	value, err := backend.SkipTombstone(r.bytes, now)
+	if err != nil { // it is about to go, and nothing here can wait
+		return backend.Entry{}, backend.ErrContended
+	}
+	e, _, err := backend.Decode(a, value)
 	return e, err
 }
 
@@ -35,13 +40,16 @@ func (r *record) standing(now int64) standing {
 	return r.expiry.standing(now)
 }
 
-// unreported stands where there is no limiter to tell.
-func unreported(error) {}
+func splitStoredKey(stored string) (prefix, rest string) {
+	split := strings.IndexByte(stored, ':') + 1
+	return stored[:split], stored[split:]
+}
 
-// storedDigest is the counterpart of Keys.digest.
-func (t *Table) storedDigest(key string) digest {
-	split := strings.IndexByte(key, ':') + 1
-	return t.digest(key[split:]).within(t.space(key[:split]))
+// storedKey is the counterpart of View.key.
+func (t *Table) storedKey(stored string) *key {
+	prefix, rest := splitStoredKey(stored)
+	d := t.digest(rest).salted(t.salt(prefix))
+	return &key{t: t, name: stored, digest: d, shard: t.shard(d)}
 }
 
 // encoded returns what a slot holds in its stored form.
@@ -62,45 +70,48 @@ func (t *Table) encoded(s *shard, sl *slot) []byte {
 }
 
 // Load implements storage.Storage.
-func (t *Table) Load(ctx context.Context, key string) (r storage.Record, err error) {
+func (t *Table) Load(ctx context.Context, stored string) (r storage.Record, err error) {
 	if err := ctx.Err(); err != nil {
 		return r, err
 	}
-	err = t.put(t.storedDigest(key), unreported, func(s *shard, sl *slot, _ int64) value {
-		r.Value = t.encoded(s, sl)
+	k := t.storedKey(stored)
+	err = k.put(backend.Now(), func(sl *slot) value {
+		r.Value = t.encoded(k.shard, sl)
 		return nil
 	})
 	return r, err
 }
 
 // Store implements storage.Storage.
-func (t *Table) Store(ctx context.Context, key string, prev storage.Record, b []byte, ttl time.Duration) (wrote bool, err error) {
+func (t *Table) Store(ctx context.Context, stored string, prev storage.Record, b []byte, ttl time.Duration) (wrote bool, err error) {
 	if err := ctx.Err(); err != nil {
 		return false, err
 	}
 	if ttl <= 0 {
 		ttl = algorithms.Never
 	}
-	err = t.put(t.storedDigest(key), unreported, func(s *shard, sl *slot, now int64) value {
-		if wrote = bytes.Equal(t.encoded(s, sl), prev.Value); !wrote {
+	k, now := t.storedKey(stored), backend.Now()
+	err = k.put(now, func(sl *slot) value {
+		if wrote = bytes.Equal(t.encoded(k.shard, sl), prev.Value); !wrote {
 			return nil
 		}
-		return &record{expiry(backend.Later(now, ttl)), bytes.Clone(b), backend.BuiltIn(key)}
+		return &record{expiry(backend.SaturatingAdd(now, ttl)), bytes.Clone(b), backend.BuiltIn(stored)}
 	})
-	if wrote = wrote && err == nil; wrote {
-		t.sweepBy(backend.Later(t.now(), ttl))
+	if wrote = wrote && err == nil; wrote && ttl != algorithms.Never {
+		t.sweeper.Schedule(max(ttl, time.Minute))
 	}
 	return wrote, err
 }
 
 // Delete implements storage.Storage.
-func (t *Table) Delete(ctx context.Context, key string) error {
+func (t *Table) Delete(ctx context.Context, stored string) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	return t.put(t.storedDigest(key), unreported, func(s *shard, sl *slot, now int64) value {
+	k, now := t.storedKey(stored), backend.Now()
+	return k.put(now, func(sl *slot) value {
 		if sl != nil {
-			t.removeLocked(s, sl, now)
+			t.removeLocked(k.shard, sl, now)
 		}
 		return nil
 	})

@@ -4,21 +4,28 @@ import (
 	"math/bits"
 	"sync"
 	"unsafe"
+
+	"github.com/ratelimiter/ratelimiter/algorithms"
 )
 
 // A slot holds a key with the state of a fixed-size algorithm, and no pointer.
 type slot struct {
 	hi            uint64
 	lo            uint32
-	rule          uint32 // vacant, spilled, or an index into the table's rules
+	rule          uint16 // vacant, spilled, or a number in the table's rules
+	group         uint16 // a number in the table's groups
 	at, used, aux int64  // if spilled, used is an index into shard.spill
 }
 
+// These are below firstNumber.
 const (
 	vacant = iota
 	spilled
-	firstRule
 )
+
+func (sl *slot) state() algorithms.State {
+	return algorithms.State{At: sl.at, Used: sl.used, Aux: sl.aux}
+}
 
 // A shard is an open-addressed table with linear probing. Its methods need mu
 // held, and a *slot is good only until the next insert, remove or resize.
@@ -35,8 +42,8 @@ type shardFields struct {
 	// lastRemoval is the earliest time at which an absent key is known to be
 	// fresh. A caller that read the clock before it is moved up to it.
 	lastRemoval int64
-	pinnedUntil int64 // no key here may be dropped before then
-	refusals    uint8 // counts denials, and wraps
+	nextExpiry  int64 // a sweep before then would find nothing here
+	denials     uint8 // wraps around
 
 	spill []value // what does not fit in a slot
 	holes []int64 // the nil places in spill
@@ -132,19 +139,27 @@ func (s *shard) release(sl *slot) {
 
 const slotSize = int(unsafe.Sizeof(slot{}))
 
-// fits keeps a small shard sparse, where memory is no matter and a key that is
-// in its first slot spares a wrong guess at a branch.
-func fits(keys, slots int) bool { return keys*4 <= slots || slots >= 512 && keys*16 <= slots*13 }
+// A shard with fewer slots than this is small, and its memory is no matter.
+const denseSlots = 512
 
-// slotsFor grows in steps of at most a quarter, through sizes that the allocator
-// does not round up. With fits, that keeps a key under 64 bytes.
+// fits keeps a small shard sparse: a key that is in its first slot spares a wrong
+// guess at a branch.
+func fits(keys, slots int) bool { return keys*4 <= slots || slots >= denseSlots && keys*16 <= slots*13 }
+
+// slotsFor grows a small shard fast. It grows a large one in steps of at most a
+// quarter, through sizes that the allocator does not round up. With fits, that
+// keeps a key under 64 bytes.
 func slotsFor(keys int) int {
 	if keys == 0 {
 		return 0
 	}
-	size := 256
+	size := 8 * slotSize
 	for !fits(keys, size/slotSize) {
-		size += 1 << (bits.Len(uint(size)) - 3)
+		if size < denseSlots*slotSize {
+			size *= 4
+		} else {
+			size += 1 << (bits.Len(uint(size)) - 3)
+		}
 	}
 	return size / slotSize
 }

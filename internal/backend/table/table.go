@@ -1,20 +1,28 @@
-// Package table is the bounded, sharded hash table behind the storages that
-// keep their keys in this process.
+// Package table is the backend in this process: a bounded, sharded hash table.
 package table
 
 import (
 	"hash/maphash"
 	"math"
+	"math/bits"
 	"sync/atomic"
-	"time"
+
+	"github.com/ratelimiter/ratelimiter/internal/backend"
+	"github.com/ratelimiter/ratelimiter/internal/backend/weaktimer"
 )
 
 // DefaultMaxKeys is the bound of a storage that was given none.
 const DefaultMaxKeys = 5_000_000
 
-// With this many shards, growing or sweeping one holds up a 256th of the keys
-// for a 256th of the work, and an empty table still takes only 32 KB.
-const shardCount = 256
+const (
+	// With this many shards, growing or sweeping one locks few keys for a short
+	// time, and an empty table still takes only 32 KB.
+	maxShards = 256
+
+	// A table with a small bound has fewer shards, so that when it is full each
+	// has enough keys for an eviction to sample.
+	leastKeysPerShard = 32
+)
 
 // An Advisor has a say in which keys a full table drops. With one, it drops the
 // longest idle of those not favoured, rather than the least used.
@@ -25,53 +33,50 @@ type Advisor interface {
 	Favours(hash uint64) bool
 }
 
-// A Table maps keys to entries.
+// A Table maps keys to entries. It is a storage that provides its own backend.
 type Table struct {
-	shards  *[shardCount]shard
-	seeds   [2]maphash.Seed
-	epoch   time.Time
-	unix    int64 // epoch, in Unix nanoseconds
-	maxKeys int64
-	advisor Advisor // may be nil
-	rules   rules
+	backend.Provider
 
-	_       [64]byte // the padding keeps writes off the cache lines that every take reads
-	refusal refusal
-	_       [64]byte
+	shards    *[maxShards]shard
+	lastShard uint8 // one less than a power of two
+	seeds     [2]maphash.Seed
+	maxKeys   int64
+	advisor   Advisor // may be nil
+	lockOrder uint64  // of its first shard, among those of all tables
+	sweeper   *weaktimer.Timer
 
+	rules  registry[rule, rule]
+	groups registry[digest, *group]
+
+	_      [64]byte // the padding keeps writes off the cache lines that every take reads
+	denial cachedDenial
+	_      [64]byte
+
+	// keys also counts the places that have been claimed and not yet filled.
 	keys, evicted, refused atomic.Int64
-
-	// loosened counts the changes after which a key might be free to drop
-	// sooner than was known: all but a take by a known key under its old quota.
-	loosened         atomic.Int64
-	noneExpired      atomic.Pointer[lull]
-	noneCanBeDropped atomic.Pointer[lull]
-
-	alarm alarm
+	greediest              atomic.Pointer[group]
 }
 
-// A lull remembers that a search of the whole table will find nothing for a while.
-type lull struct{ loosened, until int64 }
-
-func (t *Table) during(l *lull, now int64) bool {
-	return l != nil && now < l.until && l.loosened == t.loosened.Load()
-}
+var shardsMade atomic.Uint64
 
 // New returns an empty table.
 func New(maxKeys int, advisor Advisor) *Table {
-	now := time.Now()
-	return &Table{
-		shards:  new([shardCount]shard),
-		seeds:   [2]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed()},
-		epoch:   now,
-		unix:    now.UnixNano(),
-		maxKeys: int64(maxKeys),
-		advisor: advisor,
+	t := &Table{
+		shards:    new([maxShards]shard),
+		lastShard: uint8(min(1<<bits.Len(uint(maxKeys/(2*leastKeysPerShard))), maxShards) - 1),
+		seeds:     [2]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed()},
+		maxKeys:   int64(maxKeys),
+		advisor:   advisor,
+		lockOrder: shardsMade.Add(maxShards),
 	}
+	t.Provider = backend.NewProvider(func(ns *backend.Namespace) (backend.Backend, error) {
+		v := NewView(t, ns, ns.Unnamed)
+		ns.ID, ns.Private = v.salt.hi, v.private
+		return v, nil
+	})
+	t.sweeper = weaktimer.New(t, (*Table).sweepRecords)
+	return t
 }
-
-// now is the monotonic clock, counted as Unix time.
-func (t *Table) now() int64 { return t.unix + int64(time.Since(t.epoch)) }
 
 // Stats are a table's counters.
 type Stats struct{ Keys, Evicted, Refused int }
@@ -82,47 +87,77 @@ func (t *Table) Stats() Stats {
 	return Stats{read(&t.keys), read(&t.evicted), read(&t.refused)}
 }
 
-// A digest stands for a key. The shard takes 8 bits of it and a slot holds 96;
-// the seeds are secret, so nobody can aim for a collision.
+// A digest stands for a key. A slot holds 96 bits of it, and up to 8 more choose
+// the shard. The seeds are secret, so nobody can aim for a collision.
 type digest struct{ hi, lo uint64 }
 
 func (t *Table) digest(s string) digest {
 	return digest{maphash.Comparable(t.seeds[0], s), maphash.Comparable(t.seeds[1], s)}
 }
 
-// within moves d into a limiter's own part of the table.
-func (d digest) within(space digest) digest { return digest{d.hi ^ space.hi, d.lo ^ space.lo} }
+// salted moves d into a limiter's own part of the table.
+func (d digest) salted(salt digest) digest { return digest{d.hi ^ salt.hi, d.lo ^ salt.lo} }
 
-// space is the digest of a prefix, turned so that it cannot cancel a key's.
-func (t *Table) space(prefix string) digest {
+// salt is the digest of a prefix, with its halves swapped so that it cannot cancel a key's.
+func (t *Table) salt(prefix string) digest {
 	d := t.digest(prefix)
 	return digest{d.lo, d.hi}
 }
 
-func (d digest) shard() int { return int(d.lo >> 32 % shardCount) }
+func (t *Table) shardIndex(d digest) uint8 { return uint8(d.lo>>32) & t.lastShard }
+func (t *Table) shard(d digest) *shard     { return &t.shards[t.shardIndex(d)] }
 
-// insertLocked adds a key, or fails if the table is at its bound.
-func (t *Table) insertLocked(s *shard, d digest) *slot {
+func (t *Table) notice(d digest) error {
+	if t.advisor == nil {
+		return nil
+	}
+	return t.advisor.Notice(d.hi)
+}
+
+// claimPlace makes room for a new key of g, unless the table is at its bound.
+// The caller must fill the place by insertLocked, or else release it.
+func (t *Table) claimPlace(g *group) bool {
 	for {
 		n := t.keys.Load()
 		if n >= t.maxKeys {
-			return nil
+			return false
 		}
 		if t.keys.CompareAndSwap(n, n+1) {
-			return s.insert(d)
+			if n >= t.maxKeys-t.maxKeys/pressureWeight {
+				t.addPressure(g)
+			}
+			return true
 		}
 	}
 }
 
-func (t *Table) removeLocked(s *shard, sl *slot, now int64) {
-	t.refusal.withdraw(sl)
-	s.remove(sl)
-	s.lastRemoval = max(s.lastRemoval, now)
-	t.keys.Add(-1)
+func (t *Table) releasePlace() { t.keys.Add(-1) }
+
+// insertLocked puts a new key in a claimed place. The caller must give it a rule.
+func (t *Table) insertLocked(s *shard, d digest, g *group) *slot {
+	sl := s.insert(d)
+	sl.group = g.number
+	g.keys.Add(1)
+	s.nextExpiry = 0
+	return sl
 }
 
-func (t *Table) loosenLocked(s *shard, sl *slot) {
-	s.pinnedUntil = 0
-	t.refusal.withdraw(sl)
-	t.loosened.Add(1)
+// vacateLocked removes a key, and leaves its place claimed.
+func (t *Table) vacateLocked(s *shard, sl *slot, now int64) {
+	t.denial.withdraw(sl)
+	t.groupOf(sl).keys.Add(-1)
+	s.remove(sl)
+	s.lastRemoval = max(s.lastRemoval, now)
+}
+
+func (t *Table) removeLocked(s *shard, sl *slot, now int64) {
+	t.vacateLocked(s, sl, now)
+	t.releasePlace()
+}
+
+// invalidateLocked forgets what was worked out about a key's future. Every change
+// needs it but a take under the key's old quota, which brings nothing nearer.
+func (t *Table) invalidateLocked(s *shard, sl *slot) {
+	s.nextExpiry = 0
+	t.denial.withdraw(sl)
 }

@@ -9,59 +9,69 @@ import (
 
 // A value is what a key holds when that does not fit in its slot.
 type value interface {
-	// entry returns the value as a limiter with the given algorithm reads it.
-	entry(a algorithms.Algorithm, now int64) (backend.Entry, error)
 	life(now int64) time.Duration
 	standing(now int64) standing
 }
 
-// A standing is a key's claim to stay in a full table.
+// A standing is what an eviction weighs about a key.
 type standing struct {
-	pinned time.Duration // for so long it is exhausted or blocked, and must stay
+	alive  bool          // it differs from a new key
+	pinned time.Duration // for so long it is exhausted or blocked
 	used   int64
 	at     int64 // of its last charge
 }
 
-// A largeEntry has a log, a block, or a rule without a number.
+// A largeEntry has a log, a block, several periods, or a rule without a number.
 type largeEntry struct {
 	backend.Entry
 	algorithm algorithms.Algorithm
 }
 
-func (e *largeEntry) entry(algorithms.Algorithm, int64) (backend.Entry, error) { return e.Entry, nil }
-
 func (e *largeEntry) life(now int64) time.Duration { return e.Life(e.algorithm, now) }
 
 func (e *largeEntry) standing(now int64) standing {
-	capacity := int64(backend.Capacity(e.Quota))
-	if capacity == 0 { // it has only a block, or only debt
-		return standing{pinned: e.life(now)}
+	all := expiry(e.BlockedUntil).standing(now)
+	for u := range e.Usages {
+		r := rule{algorithm: e.algorithm, quota: u.Quota}.withCapacity()
+		one := r.standing(u.State, now)
+		all = standing{all.alive || one.alive, max(all.pinned, one.pinned), max(all.used, one.used), max(all.at, one.at)}
 	}
-	var out backend.Outcome
-	e.Apply(e.algorithm, &backend.Op{Verb: backend.Look, Cost: 1, Quota: e.Quota}, now, &out)
-	return standing{out.RetryAfter, capacity - out.Remaining, e.State.At}
+	return all
 }
 
-// unpack returns a flat slot as a value.
-func (t *Table) unpack(sl *slot) largeEntry {
-	r := t.rules.get(sl.rule)
-	return largeEntry{backend.Entry{State: algorithms.State{At: sl.at, Used: sl.used, Aux: sl.aux}, Quota: r.quota}, r.algorithm}
+func (r *rule) standing(s algorithms.State, now int64) standing {
+	now = max(now, s.At)
+	_, v := r.algorithm.Decide(s, r.quota.Quota, algorithms.Request{Now: now})
+	st := standing{alive: v.ResetAfter > 0, used: r.capacity - v.Remaining, at: s.At}
+	if st.alive && v.Remaining <= 0 {
+		st.pinned = v.ResetAfter
+		if r.capacity > 1 {
+			_, v = r.algorithm.Decide(s, r.quota.Quota, algorithms.Request{Now: now, Cost: 1})
+			st.pinned = v.RetryAfter
+		}
+	}
+	return st
+}
+
+// unpack returns the entry in a slot that has not spilled.
+func (t *Table) unpack(sl *slot) backend.Entry {
+	return backend.Entry{Usage: backend.Usage{State: sl.state(), Quota: t.rules.get(sl.rule).quota}}
 }
 
 func (t *Table) life(s *shard, sl *slot, now int64) time.Duration {
 	if sl.rule == spilled {
 		return s.value(sl).life(now)
 	}
-	e := t.unpack(sl)
-	return e.life(now)
+	r := t.rules.get(sl.rule)
+	u := backend.Usage{State: sl.state(), Quota: r.quota}
+	return u.Life(r.algorithm, now)
 }
 
 func (t *Table) standing(s *shard, sl *slot, now int64) standing {
 	if sl.rule == spilled {
 		return s.value(sl).standing(now)
 	}
-	e := t.unpack(sl)
-	return e.standing(now)
+	return t.rules.get(sl.rule).standing(sl.state(), now)
 }
 
 // An expiry is when a value that the table cannot judge for itself may go.
@@ -69,49 +79,46 @@ type expiry int64
 
 func (x expiry) life(now int64) time.Duration { return time.Duration(max(int64(x)-now, 0)) }
 
-func (x expiry) standing(now int64) standing { return standing{pinned: x.life(now)} }
+func (x expiry) standing(now int64) standing {
+	return standing{alive: x.life(now) > 0, pinned: x.life(now)}
+}
 
 // put sets the key's value to what update returns, unless that is nil. update
 // runs under the shard's lock, perhaps more than once; its slot is nil for a
 // key that is absent or has expired.
-func (t *Table) put(d digest, report func(error), update func(s *shard, sl *slot, now int64) value) error {
-	if err := t.notice(d); err != nil {
+func (k *key) put(now int64, update func(*slot) value) error {
+	if err := k.t.notice(k.digest); err != nil {
 		return err
 	}
-	for !t.tryPut(d, update) {
-		if err := t.makeRoom(d, 1, report); err != nil {
+	defer k.releasePlace()
+	for !k.tryPut(now, update) {
+		if err := k.makeRoom(1, now); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (t *Table) tryPut(d digest, update func(s *shard, sl *slot, now int64) value) (hadRoom bool) {
-	s, now := &t.shards[d.shard()], t.now()
+func (k *key) tryPut(now int64, update func(*slot) value) (hadRoom bool) {
+	t, s := k.t, k.shard
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	sl := s.find(d)
+	sl := s.find(k.digest)
 	if sl != nil && t.life(s, sl, now) == 0 {
 		t.removeLocked(s, sl, now)
 		sl = nil
 	}
-	v := update(s, sl, now)
+	v := update(sl)
 	if v == nil {
 		return true
 	}
 	if sl == nil {
-		if sl = t.insertLocked(s, d); sl == nil {
+		if !k.claimPlaceLocked(now) {
 			return false
 		}
+		sl = k.insertLocked()
 	}
 	s.setValue(sl, v)
-	t.loosenLocked(s, sl)
+	t.invalidateLocked(s, sl)
 	return true
-}
-
-func (t *Table) notice(d digest) error {
-	if t.advisor == nil {
-		return nil
-	}
-	return t.advisor.Notice(d.hi)
 }

@@ -18,6 +18,7 @@ import (
 
 	"github.com/ratelimiter/ratelimiter"
 	"github.com/ratelimiter/ratelimiter/algorithms"
+	"github.com/ratelimiter/ratelimiter/internal/backend"
 	"github.com/ratelimiter/ratelimiter/internal/rules/route"
 	"github.com/ratelimiter/ratelimiter/internal/rules/rulefile"
 	"github.com/ratelimiter/ratelimiter/internal/web"
@@ -55,12 +56,17 @@ type rule struct {
 	prefix  string // of its keys
 }
 
+// prefixLength is that of every rule's prefix. By it, a full memory storage tells
+// the rules apart, so that a flood of one rule's keys hurts no other.
+const prefixLength = 17
+
 // New returns an Engine whose limiters have opts, but the file's failure policy.
 // onDecision may be nil.
 func New(file *rulefile.File, opts ratelimiter.Options, onDecision func(Decision)) (*Engine, error) {
 	if opts.Storage == nil {
 		opts.Storage = ratelimiter.NewInMemoryStorage()
 	}
+	opts.Storage = backend.Grouped{Storage: opts.Storage, GroupPrefix: prefixLength}
 	opts.Name = "rules-" + opts.Name
 	e := &Engine{opts: opts, onDecision: onDecision, limiters: map[limiterID]*ratelimiter.BucketLimiter{}}
 	if err := e.Update(file); err != nil {
@@ -87,7 +93,7 @@ func (e *Engine) Update(file *rulefile.File) (err error) {
 			return err
 		}
 		sum := sha256.Sum256([]byte(r.Identity))
-		p.rules[i] = rule{r, limiter, base64.RawURLEncoding.EncodeToString(sum[:12]) + ":"}
+		p.rules[i] = rule{r, limiter, base64.RawURLEncoding.EncodeToString(sum[:])[:prefixLength-1] + ":"}
 		p.byName[r.Name] = i
 		p.index.Add(r.Route, i)
 	}

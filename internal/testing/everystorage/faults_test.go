@@ -127,6 +127,25 @@ func TestOutages(t *testing.T) {
 	}
 }
 
+func TestASettlementThatNeverReachedTheServerCanBeRetried(t *testing.T) {
+	for _, kind := range []string{"redis", "memcached"} {
+		t.Run(kind, func(t *testing.T) {
+			server := start(t, kind)[0]
+			v := newVictim(t, kind, server.Addr)
+			taken, b := v.take("key"), v.limiter.GetOrAdd("key")
+			server.Kill()
+			v.suffers()
+			require.ErrorIs(t, b.Settle(t.Context(), taken, 4), ratelimiter.ErrStorage)
+			server.Start()
+			before := v.resumes("key")
+			for range 2 {
+				require.NoError(t, b.Settle(t.Context(), taken, 4))
+				assert.Equal(t, before-3, v.resumes("key"))
+			}
+		})
+	}
+}
+
 // Reads still work, so the breaker's probe succeeds while takes go on failing.
 func TestOutOfMemory(t *testing.T) {
 	t.Run("redis", func(t *testing.T) {
@@ -199,7 +218,7 @@ func corruptState(t *testing.T, s ratelimiter.Storage) {
 	good, err := s.Load(ctx, key)
 	require.NoError(t, err)
 	b := strict(s, algorithms.TokenBucket{}, 5).GetOrAdd("corrupt")
-	for _, value := range []string{"junk", "\x01", "\x02" + string(good.Value[1:]), string(good.Value[:len(good.Value)-1]), string(good.Value) + "x"} {
+	for _, value := range []string{"junk", "\x01", "\x02" + string(good.Value[1:]), "\x09" + string(good.Value[1:]), string(good.Value[:len(good.Value)-1]), string(good.Value) + "x"} {
 		require.NoError(t, s.Delete(ctx, key))
 		_, err := s.Store(ctx, key, storage.Record{}, []byte(value), time.Hour)
 		require.NoError(t, err)

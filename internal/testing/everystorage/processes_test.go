@@ -8,6 +8,7 @@ import (
 	"log"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -67,33 +68,55 @@ func hammer(b ratelimiter.Bucket, callers, calls int) (int, error) {
 
 func TestFourProcessesAdmitExactlyTheLimit(t *testing.T) {
 	for _, kind := range []string{"redis", "cluster", "memcached"} {
-		t.Run(kind, func(t *testing.T) {
-			env := append(os.Environ(), "RACER="+kind+" "+strings.Join(addrsOf(start(t, kind)), " "))
-			var starts []io.Writer
-			var counts []io.Reader
-			for range 4 {
-				cmd := exec.CommandContext(t.Context(), os.Args[0])
-				cmd.Env, cmd.Stderr = env, os.Stderr
-				in, err := cmd.StdinPipe()
-				require.NoError(t, err)
-				out, err := cmd.StdoutPipe()
-				require.NoError(t, err)
-				require.NoError(t, cmd.Start())
-				t.Cleanup(func() { _ = cmd.Wait() })
-				starts, counts = append(starts, in), append(counts, out)
-			}
-			for _, a := range everyAlgorithm {
-				_, err := fmt.Fprintln(io.MultiWriter(starts...))
-				require.NoError(t, err)
-				total := 0
-				for _, count := range counts {
-					var passed int
-					_, err := fmt.Fscanln(count, &passed)
-					require.NoError(t, err)
-					total += passed
-				}
-				assert.Equal(t, racedLimit, total, a.Name())
-			}
-		})
+		t.Run(kind, func(t *testing.T) { raceProcesses(t, kind, os.Args[0], os.Args[0], os.Args[0], os.Args[0]) })
+	}
+}
+
+// The first release has this same test program, under its own folder name.
+func TestAFleetInTheMiddleOfAnUpgradeSharesALimit(t *testing.T) {
+	const release = "8287921"
+	dir := t.TempDir()
+	archive, program := filepath.Join(dir, "release.tar"), filepath.Join(dir, "release.exe")
+	if out, err := exec.Command("git", "-C", "../../..", "archive", "-o", archive, release).CombinedOutput(); err != nil {
+		t.Skipf("this needs commit %s in the clone: %v: %s", release, err, out)
+	}
+	for _, args := range [][]string{{"tar", "-xf", archive}, {"go", "test", "-c", "-vet=off", "-o", program, "./internal/everystorage"}} {
+		cmd := exec.Command(args[0], args[1:]...)
+		cmd.Dir = dir
+		out, err := cmd.CombinedOutput()
+		require.NoError(t, err, "%s", out)
+	}
+	for _, kind := range []string{"redis", "memcached"} {
+		t.Run(kind, func(t *testing.T) { raceProcesses(t, kind, program, os.Args[0], program, os.Args[0]) })
+	}
+}
+
+// raceProcesses runs each program as a racer, all on one new storage.
+func raceProcesses(t *testing.T, kind string, programs ...string) {
+	env := append(os.Environ(), "RACER="+kind+" "+strings.Join(addrsOf(start(t, kind)), " "))
+	var starts []io.Writer
+	var counts []io.Reader
+	for _, program := range programs {
+		cmd := exec.CommandContext(t.Context(), program)
+		cmd.Env, cmd.Stderr = env, os.Stderr
+		in, err := cmd.StdinPipe()
+		require.NoError(t, err)
+		out, err := cmd.StdoutPipe()
+		require.NoError(t, err)
+		require.NoError(t, cmd.Start())
+		t.Cleanup(func() { _ = cmd.Wait() })
+		starts, counts = append(starts, in), append(counts, out)
+	}
+	for _, a := range everyAlgorithm {
+		_, err := fmt.Fprintln(io.MultiWriter(starts...))
+		require.NoError(t, err)
+		total := 0
+		for _, count := range counts {
+			var passed int
+			_, err := fmt.Fscanln(count, &passed)
+			require.NoError(t, err)
+			total += passed
+		}
+		assert.Equal(t, racedLimit, total, a.Name())
 	}
 }

@@ -3,10 +3,13 @@
 package everystorage
 
 import (
+	"encoding/binary"
 	"io"
 	"math/rand/v2"
 	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -133,7 +136,9 @@ func TestEveryStorage(t *testing.T) {
 			t.Run("corrupt state", func(t *testing.T) { corruptState(t, s) })
 			for _, a := range everyAlgorithm {
 				t.Run(a.Name(), func(t *testing.T) { decidesLikeMemory(t, s, a) })
+				t.Run(a.Name()+" refills", func(t *testing.T) { refillsLikeItsAlgorithm(t, s, a) })
 			}
+			t.Run("cloner", func(t *testing.T) { holdsClones(t, s) })
 		})
 	}
 }
@@ -160,7 +165,7 @@ func decidesLikeMemory(t *testing.T, s ratelimiter.Storage, a algorithms.Algorit
 		if key == "z" && random.IntN(3) == 0 {
 			tested = wrapped
 		}
-		q := algorithms.Quota{Limit: 20 - 5*(step/50%3), Per: ages}
+		q := algorithms.Quota{Limit: 20 - 5*(step/50%3), Per: ages << max(random.IntN(8)-5, 0)}
 		verb, n, settling := random.IntN(30), 1+random.IntN(4), len(receipts[key])-1
 
 		var results [2]ratelimiter.Result
@@ -190,9 +195,71 @@ func decidesLikeMemory(t *testing.T, s ratelimiter.Storage, a algorithms.Algorit
 		}
 
 		want, got := results[0], results[1]
+		require.Equal(t, want.Owner, got.Owner)
 		require.InDelta(t, want.RetryAfter, got.RetryAfter, float64(time.Minute), "step %d", step)
 		require.InDelta(t, want.ResetAfter, got.ResetAfter, float64(time.Minute), "step %d", step)
 		got.RetryAfter, got.ResetAfter, got.At, got.ID = want.RetryAfter, want.ResetAfter, want.At, want.ID
 		require.Equal(t, want, got, "step %d", step)
 	}
+}
+
+// refillsLikeItsAlgorithm takes from a key that refills on the real clock, and works
+// out each answer again from the time in its receipt.
+func refillsLikeItsAlgorithm(t *testing.T, s ratelimiter.Storage, a algorithms.Algorithm) {
+	const clockError = 5 * time.Millisecond
+	q := algorithms.Quota{Limit: 3, Per: 60 * time.Millisecond}
+	b := strict(s, a, 1).GetOrAdd("refilling").WithQuota(q)
+	var state algorithms.State
+	for passed := 0; passed < 3*q.Limit; {
+		before := time.Now().Add(-clockError).UnixNano()
+		got, err := b.Take(t.Context(), 1)
+		require.NoError(t, err)
+		if !got.Allowed {
+			_, want := a.Decide(state, q, algorithms.Request{Now: max(before, state.At), Cost: 1})
+			require.GreaterOrEqual(t, want.RetryAfter, got.RetryAfter)
+			time.Sleep(got.RetryAfter)
+			continue
+		}
+		var want algorithms.Verdict
+		state, want = a.Decide(state, q, algorithms.Request{Now: got.At, Cost: 1})
+		state.At = got.At
+		require.Equal(t, want, algorithms.Verdict{Remaining: int64(got.Remaining), ResetAfter: got.ResetAfter})
+		passed++
+	}
+}
+
+// countdown is a hand-written limiter.
+type countdown struct{ left uint32 }
+
+func (c *countdown) Allow() bool {
+	ok := c.left > 0
+	c.left -= min(c.left, 1)
+	return ok
+}
+
+func (c *countdown) Clone() ratelimiter.Limiter { return new(*c) }
+
+func (c *countdown) MarshalBinary() ([]byte, error) {
+	return binary.BigEndian.AppendUint32(nil, c.left), nil
+}
+
+func (c *countdown) UnmarshalBinary(b []byte) error {
+	_, err := binary.Decode(b, binary.BigEndian, &c.left)
+	return err
+}
+
+func holdsClones(t *testing.T, s ratelimiter.Storage) {
+	var passed atomic.Int64
+	var wg sync.WaitGroup
+	for range 3 {
+		l, err := ratelimiter.New(&countdown{100}, ratelimiter.Options{Storage: s, Name: "test", OnFailure: ratelimiter.FailClosed, Timeout: time.Minute})
+		require.NoError(t, err)
+		wg.Go(func() {
+			n, err := hammer(l.GetOrAdd("key"), 4, 20)
+			assert.NoError(t, err)
+			passed.Add(int64(n))
+		})
+	}
+	wg.Wait()
+	assert.EqualValues(t, 100, passed.Load())
 }

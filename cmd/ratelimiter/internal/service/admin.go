@@ -134,7 +134,7 @@ func fail(w http.ResponseWriter, err error) {
 		status = http.StatusNotFound
 	case errors.As(err, new(*http.MaxBytesError)):
 		status = http.StatusRequestEntityTooLarge
-	case errors.Is(err, ratelimiter.ErrCostTooLarge), errors.Is(err, ratelimiter.ErrInvalidCost):
+	case errors.Is(err, ratelimiter.ErrCostTooLarge), errors.Is(err, ratelimiter.ErrInvalidCost), errors.Is(err, ratelimiter.ErrWrongReceipt):
 		status = http.StatusBadRequest
 	}
 	reply(w, status, problem{err.Error()})

@@ -43,8 +43,10 @@ func TestVerbsActOnTheAllowanceOfRequests(t *testing.T) {
 	assert.Equal(t, verdict{RetryAfterMs: refused.RetryAfterMs}, refused)
 	assert.InDelta(t, 3_600_000, refused.RetryAfterMs, 60_000)
 
-	for range 2 {
-		succeed(t, s, "settle", who+`, "cost": 6, "receipt": "`+taken.Receipt+`"`)
+	assert.Equal(t, http.StatusBadRequest, call(t, s, "settle", `"rule": "a", "key": "bob", "cost": 20, "receipt": "`+taken.Receipt+`"`).Status)
+	asTheFirstReleaseWroteIt := strings.Join(strings.Split(taken.Receipt, ".")[:4], ".")
+	for _, receipt := range []string{asTheFirstReleaseWroteIt, taken.Receipt} {
+		succeed(t, s, "settle", who+`, "cost": 6, "receipt": "`+receipt+`"`)
 		assert.Equal(t, verdict{Allowed: true, Remaining: 4}, succeed(t, s, "peek", who))
 	}
 	succeed(t, s, "block", who+`, "duration": "1d"`)

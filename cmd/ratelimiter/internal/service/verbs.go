@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/ratelimiter/ratelimiter"
@@ -25,7 +26,21 @@ type verdict struct {
 }
 
 // receiptFormat holds what settling needs, so that any instance can settle any take.
-const receiptFormat = "%d.%d.%d.%t"
+// An older release wrote only the first four fields, and ignores the others.
+const (
+	receiptFormat     = "%d.%d.%d.%t.%d.%d.%d.%d"
+	olderReceiptParts = 4
+)
+
+func formatReceipt(r ratelimiter.Result) string {
+	return fmt.Sprintf(receiptFormat, r.Cost, r.At, r.ID, r.Degraded, r.Owner, r.Quota.Limit, r.Quota.Per, r.Quota.Burst)
+}
+
+func parseReceipt(text string) (r ratelimiter.Result, ok bool) {
+	r.Allowed = true
+	n, err := fmt.Sscanf(text, receiptFormat, &r.Cost, &r.At, &r.ID, &r.Degraded, &r.Owner, &r.Quota.Limit, &r.Quota.Per, &r.Quota.Burst)
+	return r, err == nil && r.Quota.Validate() == nil || n == olderReceiptParts && strings.Count(text, ".") == olderReceiptParts-1
+}
 
 func verdictOf(r ratelimiter.Result) verdict {
 	v := verdict{
@@ -33,7 +48,7 @@ func verdictOf(r ratelimiter.Result) verdict {
 		RetryAfterMs: millisUp(r.RetryAfter), ResetAfterMs: millisUp(r.ResetAfter),
 	}
 	if r.At != 0 {
-		v.Receipt = fmt.Sprintf(receiptFormat, r.Cost, r.At, r.ID, r.Degraded)
+		v.Receipt = formatReceipt(r)
 	}
 	return v
 }
@@ -72,8 +87,8 @@ type settleCall struct {
 }
 
 func settle(ctx context.Context, a engine.Account, call settleCall) (done, error) {
-	taken := ratelimiter.Result{Allowed: true}
-	if _, err := fmt.Sscanf(call.Receipt, receiptFormat, &taken.Cost, &taken.At, &taken.ID, &taken.Degraded); err != nil {
+	taken, ok := parseReceipt(call.Receipt)
+	if !ok {
 		return done{}, badCall{errors.New("receipt must be the one that the take returned")}
 	}
 	if call.Cost == nil {

@@ -5,21 +5,80 @@ import (
 	"encoding/base64"
 	"encoding/binary"
 	"fmt"
+	"hash/crc32"
 	"strings"
 	"time"
 	"unsafe"
 
 	"github.com/ratelimiter/ratelimiter/algorithms"
+	"github.com/ratelimiter/ratelimiter/storage"
 )
 
-// A Space is one limiter's share of a storage.
-type Space struct {
+// A Namespace is one limiter as its backend knows it.
+type Namespace struct {
 	Algorithm algorithms.Algorithm // nil for a Cloner
-	Quota     algorithms.Quota     // the template's
-	Prefix    string               // starts each stored key, and ends at its first colon
-	Private   bool                 // in process, share with nobody
+	Quota     Quota                // the template's
+	Cloner    *Cloner              // nil unless the template is one
+
+	Storage storage.Storage
+	Prefix  string // starts each stored key, and ends at its first colon
+	Unnamed bool
+
+	// GroupPrefix, unless 0, is the length of the start of a key that names its
+	// group. A full table keeps groups apart as it does limiters.
+	GroupPrefix int
+
 	Timeout   time.Duration
-	Report    func(error) // is told of trouble that fails no call
+	OnFailure FailurePolicy
+	Report    func(error) // is told of trouble with the storage
+
+	// Unsettled is told of a settlement whose outcome was Uncertain, if it later
+	// proves not to have been applied.
+	Unsettled func(Receipt)
+
+	// The rest is set when the backend is opened.
+	Backend Backend
+	ID      uint64 // equal for namespaces that are known to have the same keys
+	Private bool   // no other limiter, in any process, can have these keys
+
+	ownerSeed uint32
+}
+
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+// Owner is the checksum in a key's receipts. It is never 0, and is the same for
+// every limiter that shares the key.
+func (ns *Namespace) Owner(key string) uint32 {
+	return max(crc32.Update(ns.ownerSeed, castagnoli, bytesOf(key)), 1)
+}
+
+// bytesOf does not copy, so the result must only be read.
+func bytesOf(s string) []byte { return unsafe.Slice(unsafe.StringData(s), len(s)) }
+
+// A FailurePolicy is documented in the core.
+type FailurePolicy int
+
+// The policies.
+const (
+	FailLocal FailurePolicy = iota
+	FailOpen
+	FailClosed
+)
+
+// A Cloner makes each key's copy of a hand-written limiter.
+type Cloner struct {
+	Clone func() (Clone, error)
+	Idle  time.Duration // how long a clone outlives its last call
+}
+
+// A Clone is one key's copy of a hand-written limiter.
+type Clone interface{ Allow() bool }
+
+// Grouped is a storage for a limiter whose keys start with the name of a group.
+// [Open] unwraps it.
+type Grouped struct {
+	storage.Storage
+	GroupPrefix int
 }
 
 // Prefix names a limiter's keys in a storage. The hash tells limiters apart;
@@ -55,7 +114,7 @@ func BuiltIn(storedKey string) algorithms.Algorithm {
 }
 
 // StoredKey is what a storage is given for key: at most 200 printable ASCII bytes.
-func (s *Space) StoredKey(key string) string { return s.Prefix + Storable(key, new(KeyBuffer)) }
+func (ns *Namespace) StoredKey(key string) string { return ns.Prefix + Storable(key, new(KeyBuffer)) }
 
 // A KeyBuffer is room for the hash of a key.
 type KeyBuffer [44]byte
@@ -63,7 +122,7 @@ type KeyBuffer [44]byte
 // Storable returns key if it is short and readable, or else its SHA-256, which
 // lives in buffer so that nothing is allocated.
 func Storable(key string, buffer *KeyBuffer) string {
-	b := unsafe.Slice(unsafe.StringData(key), len(key)) // only read
+	b := bytesOf(key)
 	if len(b) == 0 || len(b) <= 128 && b[0] != '#' && printable(b) {
 		return key
 	}

@@ -99,8 +99,8 @@ func TestTheJanitorEndsWithALimiterThatNobodyClosed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := new(sweeping)
 		var limiters []*ratelimiter.BucketLimiter
-		for range 100 {
-			limiters = append(limiters, ratelimiter.NewBucketLimiter(rate.NewLimiter(1, 1), time.Minute, s))
+		for i := range 100 {
+			limiters = append(limiters, ratelimiter.NewBucketLimiter(rate.NewLimiter(1, i), time.Minute, s))
 		}
 		runtime.GC()
 		time.Sleep(time.Minute + 1)
@@ -130,4 +130,107 @@ func TestADroppedLimiterLetsGoOfItsStorage(t *testing.T) {
 	held := weak.Make(s)
 	runtime.GC()
 	assert.Nil(t, held.Value())
+}
+
+func (s *mapStorage) size() (records int) {
+	s.each(func(string, *expiring) { records++ })
+	return records
+}
+
+func TestTheJanitorDeletesIdleKeysFromThreeMethods(t *testing.T) {
+	templates := []ratelimiter.Limiter{new(storable)}
+	for _, a := range builtIn {
+		templates = append(templates, template(t, a, 3, 10*time.Minute))
+	}
+	for _, template := range templates {
+		synctest.Test(t, func(t *testing.T) {
+			s := new(mapStorage)
+			l := newLimiter(t, template, ratelimiter.Options{Storage: s, Name: "api", DeleteAfter: 5 * time.Minute})
+			for i := range 1000 {
+				l.GetOrAdd(strconv.Itoa(i)).Allow()
+			}
+			time.Sleep(3 * time.Minute)
+			assert.Equal(t, 1000, s.size())
+			time.Sleep(time.Hour)
+			assert.Zero(t, s.size())
+			assert.Equal(t, 3, allowed(l.GetOrAdd("0"), 9))
+		})
+	}
+}
+
+func TestTheJanitorKeepsWhatAnotherProcessWrote(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := new(mapStorage)
+		template := algorithms.NewFixedWindow(1, time.Second)
+		b := newLimiter(t, template, ratelimiter.Options{Storage: s, Name: "api"}).GetOrAdd("key")
+		other := newLimiter(t, template, ratelimiter.Options{Storage: s, Name: "api"})
+		b.Allow()
+		require.NoError(t, other.GetOrAdd("key").Block(t.Context(), time.Hour))
+		require.NoError(t, other.Close())
+		time.Sleep(59 * time.Minute)
+		assert.True(t, peek(t, b).Blocked)
+		time.Sleep(3 * time.Minute)
+		assert.Zero(t, s.size(), "though the other is gone")
+	})
+}
+
+// slowDelete lets a test act just before each Delete lands, or fail it.
+type slowDelete struct {
+	ratelimiter.Storage
+	before func() error
+}
+
+func (s slowDelete) Delete(ctx context.Context, key string) error {
+	if err := s.before(); err != nil {
+		return err
+	}
+	return s.Storage.Delete(ctx, key)
+}
+
+func TestADeleteNeverLosesARacingWrite(t *testing.T) {
+	for _, delay := range []time.Duration{0, 100 * ms, 10 * time.Second} {
+		synctest.Test(t, func(t *testing.T) {
+			s, template := new(mapStorage), algorithms.NewFixedWindow(1, time.Minute)
+			other := newLimiter(t, template, ratelimiter.Options{Storage: s, Name: "api", DeleteAfter: day, OnError: func(error) {}}).GetOrAdd("key")
+			raced := make(chan bool, 1)
+			slow := slowDelete{s, func() error {
+				go func() { raced <- other.Allow() }()
+				time.Sleep(delay)
+				return nil
+			}}
+			newLimiter(t, template, ratelimiter.Options{Storage: slow, Name: "api", DeleteAfter: time.Hour}).GetOrAdd("key").Allow()
+			passed := <-raced
+			assert.Equal(t, delay < time.Second, passed, "it waits for the delete, up to its timeout")
+			time.Sleep(delay + time.Second)
+			assert.Equal(t, !passed, other.Allow())
+		})
+	}
+}
+
+func TestADeleteThatFailsLocksNoKeyAndIsTriedAgain(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, told, failures := new(mapStorage), new(reports), 2
+		flaky := slowDelete{s, func() error {
+			if failures--; failures >= 0 {
+				return errDown
+			}
+			return nil
+		}}
+		b := newLimiter(t, algorithms.NewFixedWindow(1, time.Second), ratelimiter.Options{Storage: flaky, OnError: told.add}).GetOrAdd("key")
+		b.Allow()
+		time.Sleep(time.Minute + ms)
+		assert.ErrorIs(t, told.all(), errDown)
+		assert.True(t, take(t, b, 1).Allowed)
+		time.Sleep(3 * time.Minute)
+		assert.Zero(t, s.size())
+	})
+}
+
+func TestAStorageWithSweepIsLeftToItself(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := new(mapStorage)
+		newLimiter(t, rate.NewLimiter(1, 1), ratelimiter.Options{Storage: &sweeping{Storage: s}}).GetOrAdd("key").Allow()
+		time.Sleep(time.Hour)
+		assert.Equal(t, 1, s.size())
+	})
 }

@@ -113,9 +113,9 @@ func TestHoldingUnderSeveralLimits(t *testing.T) {
 			MaxWait: time.Minute,
 			Also:    []httplimit.Limit{{Limiter: oneEvery(t, 2*second), Key: httplimit.Global}},
 		}).Handler(ok)
-		// At 3 s ann's own limit has room, but bob has had the shared one since 2 s.
-		assert.Equal(t, []outcome{{200, 0}, {200, 4 * second}, {200, 2 * second}}, inTurn(h, ann, ann, bob))
-		assert.Equal(t, outcome{200, 3 * second}, timed(h, ann), "she was charged once, at 4 s")
+		// The shared limit has room at 2 s, and keeps it for ann until her own has too.
+		assert.Equal(t, []outcome{{200, 0}, {200, 3 * second}, {200, 5 * second}}, inTurn(h, ann, ann, bob))
+		assert.Equal(t, outcome{200, 2 * second}, timed(h, ann), "each was charged once")
 	})
 }
 
@@ -160,11 +160,41 @@ func TestAnAbandonedPostLeaves(t *testing.T) {
 	}
 }
 
-func TestOneClientCannotFillTheLobbyOnTheStrengthOfItsBurst(t *testing.T) {
+func TestOneClientCannotFillTheQueueOnTheStrengthOfItsBurst(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		limiter := limiterOf(t, algorithms.NewTokenBucket(1, second, 100), ratelimiter.Options{})
 		h := httplimit.New(limiter, httplimit.Options{MaxWait: 2 * second, MaxWaiting: 10}).Handler(ok)
 		outcomes := inTurn(h, append(slices.Repeat([]edit{ann}, 120), slices.Repeat([]edit{bob}, 101)...)...)
 		assert.Equal(t, outcome{200, second}, outcomes[220])
+	})
+}
+
+func TestALargeRequestIsServedAmongSmallOnesUnderSeveralLimits(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		tokens := limiterOf(t, algorithms.NewTokenBucket(60_000, time.Minute, 0), ratelimiter.Options{})
+		h := httplimit.New(tokens, httplimit.Options{MaxWait: time.Minute, Cost: costHeader, Also: []httplimit.Limit{{Limiter: perMinute(t, 1000)}}}).Handler(ok)
+		record(h, cost(60_000))
+		var wg sync.WaitGroup
+		wg.Go(func() { assert.Equal(t, outcome{200, 20 * second}, timed(h, cost(20_000))) })
+		for range 100 {
+			time.Sleep(second)
+			wg.Go(func() { assert.Equal(t, outcome{200, 20 * second}, timed(h, cost(1000))) })
+		}
+		wg.Wait()
+	})
+}
+
+func TestOnDecisionHearsEachHeldOrRefusedRequestOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var mu sync.Mutex
+		heard := map[bool]int{}
+		limiter := limiterOf(t, algorithms.NewTokenBucket(1, second, 1), ratelimiter.Options{OnDecision: func(_ string, r ratelimiter.Result, err error) {
+			assert.NoError(t, err)
+			mu.Lock()
+			defer mu.Unlock()
+			heard[r.Allowed]++
+		}})
+		together(httplimit.New(limiter, httplimit.Options{MaxWait: 2 * second}).Handler(ok), 100)
+		assert.Equal(t, map[bool]int{true: 3, false: 97}, heard)
 	})
 }

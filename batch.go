@@ -1,0 +1,214 @@
+package ratelimiter
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/ratelimiter/ratelimiter/internal/backend"
+)
+
+// decide is the path of every take and peek, of one charge or several.
+func decide(ctx context.Context, verb backend.Verb, charges []Charge, results Results) error {
+	if len(charges) == 0 {
+		return nil
+	}
+	b := newBatch(verb, charges)
+	b.try(ctx, charges, backend.Now())
+	err := b.finish(charges, results, nil)
+	b.release()
+	return err
+}
+
+// applyOne is the path of the other verbs.
+func applyOne(ctx context.Context, op *backend.Op) backend.Outcome {
+	b := batches.Get().(*batch)
+	b.resize(1)
+	b.ops[0] = *op
+	op.Namespace.Backend.Apply(ctx, backend.Now(), b.ops, b.out)
+	out := b.out[0]
+	b.release()
+	return out
+}
+
+// A batch is one call's charges on their way through the backends. Its slices run
+// in parallel with the charges. Batches are pooled, since whatever passes through
+// an interface lives on the heap.
+type batch struct {
+	verb  backend.Verb
+	parts []part
+	ops   []backend.Op
+	out   []backend.Outcome
+}
+
+// A part is what the core knows of a charge beside its op.
+type part struct {
+	size
+	first    int   // the first charge on the same allowance; usually this one
+	earlier  int64 // the costs of those before this one
+	reserved int64 // for the key's waiters
+}
+
+var batches = sync.Pool{New: func() any { return new(batch) }}
+
+// largestPooledBatch keeps one huge call from pinning its memory.
+const largestPooledBatch = 64
+
+func newBatch(verb backend.Verb, charges []Charge) *batch {
+	b := batches.Get().(*batch)
+	b.verb = verb
+	b.resize(len(charges))
+	for i := range charges {
+		if c := &charges[i].Bucket; c.l != nil {
+			op := &b.ops[i]
+			op.Namespace, op.Key, op.Quota = c.l.ns, c.key, c.quota()
+			b.parts[i] = part{first: i, reserved: c.l.waiters.Reserved(c.key, op.Quota.Per)}
+		}
+	}
+	return b
+}
+
+func (b *batch) resize(n int) {
+	if n > cap(b.ops) {
+		b.parts, b.ops, b.out = make([]part, n), make([]backend.Op, n), make([]backend.Outcome, n)
+	}
+	b.parts, b.ops, b.out = b.parts[:n], b.ops[:n], b.out[:n]
+}
+
+func (b *batch) release() {
+	if len(b.ops) > largestPooledBatch {
+		return
+	}
+	for i := range b.ops { // a pooled batch must keep no limiter or key alive
+		b.ops[i] = backend.Op{}
+		b.out[i].Err = nil
+	}
+	batches.Put(b)
+}
+
+// try checks the charges and applies them, as of now. Each error is left in its outcome.
+func (b *batch) try(ctx context.Context, charges []Charge, now int64) {
+	if len(charges) > 1 {
+		b.sumRepeats(charges)
+	}
+	valid := true
+	for i := range charges {
+		b.out[i].Err = b.prepare(ctx, charges, i)
+		valid = valid && b.out[i].Err == nil
+	}
+	if valid {
+		backend.Apply(ctx, now, b.ops, b.out)
+		return
+	}
+
+	// Nothing is charged, but a caller's headers should still tell the truth.
+	for i := range charges {
+		err := b.out[i].Err
+		b.out[i] = backend.Outcome{}
+		if err == nil || errors.Is(err, ErrCostTooLarge) {
+			b.ops[i].Verb = backend.Peek
+			backend.Apply(ctx, now, b.ops[i:i+1], b.out[i:i+1])
+		}
+		if err != nil {
+			b.out[i].Err, b.out[i].Allowed, b.out[i].RetryAfter = err, false, 0
+		}
+	}
+}
+
+// prepare completes the op of one charge, or says why it cannot be made.
+func (b *batch) prepare(ctx context.Context, charges []Charge, i int) error {
+	c, p, op := &charges[i], &b.parts[i], &b.ops[i]
+	op.Verb, op.Cost = b.verb, 0
+	if err := c.Bucket.check(ctx); err != nil {
+		p.size = size{}
+		if errors.Is(err, errCloner) && b.verb == backend.Take && len(charges) == 1 && c.Cost == 1 && c.Bucket.custom.Per == 0 {
+			return nil
+		}
+		return err
+	}
+	p.size = c.Bucket.size()
+	switch cost := int64(c.Cost); {
+	case cost < 0:
+		return fmt.Errorf("%w, got %d", ErrInvalidCost, cost)
+	case op.Quota.Quota == unlimited:
+	case cost > int64(p.capacity)-p.earlier:
+		return fmt.Errorf("%w: %d is more than %d", ErrCostTooLarge, backend.SaturatingAdd(p.earlier, cost), p.capacity)
+	default:
+		op.Cost, op.Reserved = cost, backend.SaturatingAdd(p.reserved, p.earlier)
+	}
+	return nil
+}
+
+// An allowance is what several charges of a batch can have in common.
+type allowance struct {
+	namespace uint64
+	key       string
+	per       time.Duration
+}
+
+func allowanceOf(op *backend.Op) allowance { return allowance{op.Namespace.ID, op.Key, op.Quota.Per} }
+
+// sumRepeats finds, for each charge, the earlier ones that it must fit beside.
+func (b *batch) sumRepeats(charges []Charge) {
+	if slices.ContainsFunc(charges, func(c Charge) bool { return c.Bucket.l == nil }) {
+		return
+	}
+	var latest map[allowance]int // only a large batch is worth a map
+	if len(charges) > 8 {
+		latest = make(map[allowance]int, len(charges))
+	}
+	for i := range charges {
+		own, previous := allowanceOf(&b.ops[i]), i-1
+		if latest != nil {
+			previous, latest[own] = latest[own]-1, i+1
+		}
+		for previous >= 0 && allowanceOf(&b.ops[previous]) != own {
+			previous--
+		}
+		if previous >= 0 {
+			before := &b.parts[previous]
+			b.parts[i].first = before.first
+			b.parts[i].earlier = backend.SaturatingAdd(before.earlier, int64(max(charges[previous].Cost, 0)))
+		}
+	}
+}
+
+// failed reports whether any charge met an error, which no waiting would mend.
+func (b *batch) failed() bool {
+	return slices.ContainsFunc(b.out, func(out backend.Outcome) bool { return out.Err != nil })
+}
+
+// finish writes the results, which start out zero, and tells each limiter that
+// charged or refused. It returns the first error, or else cause: why a wait ended.
+func (b *batch) finish(charges []Charge, results Results, cause error) (err error) {
+	charged := b.verb == backend.Take && backend.AllAllowed(b.out)
+	for i := range charges {
+		c, p, out, r := &charges[i], &b.parts[i], &b.out[i], &results[i]
+		r.Allowed, r.Blocked, r.Degraded = out.Allowed, out.Blocked, out.Degraded
+		r.Limit, r.Per = p.capacity, p.refill
+		r.setVerdict(out.Verdict)
+		r.Remaining = int(max(int64(r.Remaining)-p.reserved, 0))
+		if charged && out.At != 0 {
+			c.Bucket.sign(r, c.Cost, out.At)
+		}
+		if out.Err != nil && err == nil {
+			err = out.Err
+		}
+	}
+	for i := range charges {
+		if r := &results[i]; b.verb == backend.Take && (charged || !r.Allowed) {
+			own := b.out[i].Err
+			if own == nil {
+				own = cause
+			}
+			charges[i].Bucket.observe(r, own)
+		}
+	}
+	if err == nil {
+		return cause
+	}
+	return err
+}

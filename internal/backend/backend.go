@@ -1,0 +1,140 @@
+// Package backend is what lies between a limiter and its storage: the [Backend]
+// interface, and the one decision that every backend makes, which is an [Op]
+// applied to a key's [Entry]. It also owns the stored forms of keys and entries.
+//
+// Package table is the backend in this process, and package remote holds those
+// for storages that can be slow or fail.
+package backend
+
+import (
+	"context"
+	"errors"
+	"hash/crc32"
+	"time"
+
+	"github.com/ratelimiter/ratelimiter/algorithms"
+)
+
+// The core exports and documents these. Only ErrStorage is an outage.
+var (
+	ErrStorage   = errors.New("ratelimiter: storage unavailable")
+	ErrContended = errors.New("ratelimiter: lost too many races for the key")
+	ErrCorrupt   = errors.New("ratelimiter: stored state is unreadable")
+	ErrFull      = errors.New("ratelimiter: storage is full")
+	ErrClosed    = errors.New("ratelimiter: closed")
+)
+
+// A Backend keeps the keys of one [Namespace].
+type Backend interface {
+	// Apply carries out ops and writes their outcomes to out. It keeps neither
+	// slice. now is a reading of [Now], perhaps a past one; a backend that
+	// processes share decides by the clock that they share instead.
+	Apply(ctx context.Context, now int64, ops []Op, out []Outcome)
+
+	// Atomic reports whether the takes of one Apply are charged all or none. If
+	// so, they may include those of any other atomic backend.
+	Atomic() bool
+
+	// Close ends the backend's background work, and leaves its storage open.
+	Close()
+}
+
+// A Verb is what an [Op] does. The numbers are stored.
+type Verb uint8
+
+// Peek is a Take that charges nothing.
+const (
+	Take Verb = iota + 1
+	Settle
+	Block
+	Peek
+	Reset
+)
+
+// An Op is one request about one key.
+type Op struct {
+	Namespace *Namespace
+	Key       string
+	Quota     Quota
+	Cost      int64 // for Settle, the difference; for Block, nanoseconds
+
+	// Reserved is how much of the allowance a Take or Peek must leave for others.
+	Reserved int64
+
+	Receipt Receipt // for Settle, of the take
+	Verb    Verb
+
+	// Degraded sends the op to the failure policy without asking the storage.
+	Degraded bool
+}
+
+// A Receipt tells one take from all others.
+type Receipt struct {
+	At int64
+	ID uint32
+}
+
+// Refund returns the op that gives back a take, which had the given outcome.
+func (op *Op) Refund(taken *Outcome) Op {
+	return Op{
+		Namespace: op.Namespace, Key: op.Key, Quota: op.Quota,
+		Verb: Settle, Cost: -op.Cost, Receipt: Receipt{At: taken.At}, Degraded: taken.Degraded,
+	}
+}
+
+// An Outcome answers an [Op].
+type Outcome struct {
+	algorithms.Verdict
+
+	// OwnWait is what RetryAfter would be if nothing were reserved.
+	OwnWait time.Duration
+
+	At   int64 // the time of the decision, by the storage's clock
+	Skew int64 // how far that clock is ahead of [Now]
+
+	Err error
+
+	Allowed   bool
+	Blocked   bool
+	Degraded  bool // the failure policy decided
+	Uncertain bool // in spite of Err, the op may have been applied
+}
+
+// AllAllowed reports whether every outcome is an allowance.
+func AllAllowed(out []Outcome) bool {
+	for i := range out {
+		if !out[i].Allowed {
+			return false
+		}
+	}
+	return true
+}
+
+// A Provider is embedded by the module's storages that have a backend of their
+// own. It adds no exported method, so nobody outside can implement or call it.
+type Provider struct {
+	open func(*Namespace) (Backend, error)
+}
+
+// NewProvider returns a Provider that opens backends with the given function.
+func NewProvider(open func(*Namespace) (Backend, error)) Provider { return Provider{open} }
+
+func (p Provider) provider() Provider { return p }
+
+// Open sets ns.Backend to the one that ns.Storage provides, or else to fallback's.
+func Open(ns *Namespace, fallback func(*Namespace) (Backend, error)) (err error) {
+	if g, ok := ns.Storage.(Grouped); ok {
+		ns.Storage, ns.GroupPrefix = g.Storage, g.GroupPrefix
+	}
+	open := fallback
+	if s, ok := ns.Storage.(interface{ provider() Provider }); ok {
+		open = s.provider().open
+	}
+	if ns.Backend, err = open(ns); err != nil {
+		return err
+	}
+	if ns.ownerSeed = uint32(ns.ID); !ns.Private {
+		ns.ownerSeed = crc32.ChecksumIEEE([]byte(ns.Prefix))
+	}
+	return nil
+}

@@ -1,0 +1,32 @@
+package backend
+
+import (
+	"math"
+	"time"
+)
+
+var (
+	epoch     = time.Now()
+	epochUnix = epoch.UnixNano()
+)
+
+// Now is this process's monotonic clock, counted as Unix nanoseconds. In a
+// synctest bubble it is the bubble's clock.
+func Now() int64 { return epochUnix + int64(time.Since(epoch)) }
+
+// SaturatingAdd returns a+b for a b that is not negative, or the largest value.
+func SaturatingAdd[A, B int64 | time.Duration](a A, b B) A {
+	if a > math.MaxInt64-A(b) {
+		return math.MaxInt64
+	}
+	return a + A(b)
+}
+
+// TTL turns a life into what a storage is asked for: whole milliseconds, at
+// least one, or 0 for ever. A century is for ever, lest anyone's sum overflow.
+func TTL(life time.Duration) time.Duration {
+	if life > 100*365*24*time.Hour {
+		return 0
+	}
+	return (max(life, 1) + time.Millisecond - 1).Truncate(time.Millisecond)
+}

@@ -1,0 +1,79 @@
+package backend
+
+import (
+	"time"
+
+	"github.com/ratelimiter/ratelimiter/algorithms"
+)
+
+// A Quota is an op's limit. A key's use is kept for each Per.
+type Quota struct {
+	algorithms.Quota
+
+	// Rate marks a template's quota that may have come from a rate.Limiter. Its
+	// Per is then only the denominator of a fraction, and changes with the rate.
+	// So that a changed rate keeps past use, all such quotas count as one period.
+	Rate bool
+}
+
+// TemplateQuota returns q as the quota of a limiter's template.
+func TemplateQuota(q algorithms.Quota) Quota { return Quota{q, hasFormOfRate(q)} }
+
+// hasFormOfRate reports whether q has a burst and is a fraction in lowest terms.
+func hasFormOfRate(q algorithms.Quota) bool {
+	if q.Burst == 0 || q.Limit != 1 && q.Per%time.Second != 0 {
+		return false
+	}
+	divisor, rest := int64(q.Limit), int64(q.Per/time.Second)
+	for rest != 0 {
+		divisor, rest = rest, divisor%rest
+	}
+	return divisor == 1
+}
+
+// Normalize drops the burst from the quota of a built-in window algorithm, as
+// format 1 requires of stored keys and values.
+func Normalize(a algorithms.Algorithm, q algorithms.Quota) algorithms.Quota {
+	if q.Burst <= 0 || a == nil { // a negative one is left for Validate to refuse
+		return q
+	}
+	switch a.Name() {
+	case algorithms.FixedWindow{}.Name(), algorithms.SlidingWindowLog{}.Name(), algorithms.SlidingWindowCounter{}.Name():
+		q.Burst = 0
+	}
+	return q
+}
+
+// An algorithm says what it makes of a quota by how it treats a new key. The
+// time is the start of a period, where an aligned window has longest to run.
+func onNewKey(a algorithms.Algorithm, q algorithms.Quota, r algorithms.Request) algorithms.Verdict {
+	r.Now = int64(q.Per)
+	_, v := a.Decide(algorithms.State{}, q, r)
+	return v
+}
+
+// Capacity is the most that can be spent at once under a valid quota.
+func Capacity(a algorithms.Algorithm, q algorithms.Quota) int {
+	if q.Burst == 0 {
+		return q.Limit
+	}
+	return int(min(max(onNewKey(a, q, algorithms.Request{}).Remaining, 0), int64(^uint(0)>>1)))
+}
+
+// Refill is the time in which a quota's capacity comes back.
+func Refill(a algorithms.Algorithm, q algorithms.Quota, capacity int) time.Duration {
+	if capacity == q.Limit {
+		return q.Per
+	}
+	return onNewKey(a, q, algorithms.Request{Cost: int64(capacity)}).ResetAfter
+}
+
+// Horizon is how long a new key takes to recover from spending its capacity and
+// then running into the given debt.
+func Horizon(a algorithms.Algorithm, q algorithms.Quota, debt int64) time.Duration {
+	r := algorithms.Request{Cost: SaturatingAdd(int64(Capacity(a, q)), debt)}
+	if debt > 0 {
+		r.Settles = int64(q.Per)
+	}
+	return onNewKey(a, q, r).ResetAfter
+}

@@ -1,0 +1,153 @@
+package remote
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/ratelimiter/ratelimiter/internal/backend"
+)
+
+const (
+	// tombstoneLease is how much longer than the timeout a Delete may take to land.
+	// It is also how long a key is refused if its janitor dies in between.
+	tombstoneLease = 30 * time.Second
+
+	// So many keys are deleted at once, since each takes three round trips.
+	deleters = 16
+)
+
+// idleKeys deletes the keys that this process wrote, once they are as good as
+// new, from a storage that has only the three methods.
+//
+// Delete compares nothing, so it could remove a write that came just before it.
+// Therefore the record is first swapped for a tombstone, which no writer replaces.
+type idleKeys struct {
+	ns *backend.Namespace
+
+	mu      sync.Mutex
+	expires map[string]int64 // by stored key, on the wall clock
+}
+
+// track notes that a key has so long to live. A nil idleKeys tracks nothing.
+func (k *idleKeys) track(key string, now int64, life time.Duration) {
+	if k == nil || backend.TTL(life) == 0 {
+		return
+	}
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.expires == nil {
+		k.expires = map[string]int64{}
+	}
+	k.expires[key] = now + int64(life)
+}
+
+// takeDue stops tracking the keys whose time is up, and returns them.
+func (k *idleKeys) takeDue(now int64) (due []string) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	for key, expires := range k.expires {
+		if expires <= now {
+			due = append(due, key)
+			delete(k.expires, key)
+		}
+	}
+	if len(due) > len(k.expires) { // a map never shrinks by itself
+		k.expires = maps.Collect(maps.All(k.expires))
+	}
+	return due
+}
+
+// sweep stops at the first failure. What it has not deleted stays due.
+func (k *idleKeys) sweep(ctx context.Context) error {
+	now := time.Now().UnixNano()
+	due := k.takeDue(now)
+	ctx, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	var taken atomic.Int64
+	var wg sync.WaitGroup
+	for range min(deleters, len(due)) {
+		wg.Go(func() {
+			for i := taken.Add(1); i <= int64(len(due)); i = taken.Add(1) {
+				err := ctx.Err()
+				if err == nil {
+					err = k.deleteIfIdle(context.WithoutCancel(ctx), due[i-1]) // not to leave a tombstone behind
+				}
+				if err != nil {
+					fail(err)
+					k.track(due[i-1], now, 0)
+				}
+			}
+		})
+	}
+	wg.Wait()
+	return context.Cause(ctx)
+}
+
+func (k *idleKeys) deleteIfIdle(ctx context.Context, key string) error {
+	s, buried := k.ns.Storage, false
+	deadline := time.Now().Add(2 * k.ns.Timeout)
+	tombstone := backend.Tombstone(backend.SaturatingAdd(deadline.UnixNano(), tombstoneLease))
+	err := guard(ctx, deadline, func(ctx context.Context) error {
+		// An expired record loads as absent, and may still take up room.
+		prev, err := s.Load(ctx, key)
+		if err != nil {
+			return err
+		}
+		now := time.Now().UnixNano()
+		life, err := k.life(prev.Value, now)
+		if errors.Is(err, backend.ErrCorrupt) { // not ours to judge
+			return nil
+		}
+		if err == nil && life == 0 {
+			buried, err = s.Store(ctx, key, prev, tombstone, backend.TTL(time.Until(deadline)+tombstoneLease))
+			if buried || err != nil {
+				return err
+			}
+		}
+		k.track(key, now, life) // another process has written it, and may not live to delete it
+		return nil
+	})
+	if err != nil || !buried {
+		return err
+	}
+
+	err = guard(ctx, deadline.Add(k.ns.Timeout), func(ctx context.Context) error {
+		if err := ctx.Err(); err != nil { // after a long pause, the tombstone no longer protects anybody
+			return err
+		}
+		return s.Delete(ctx, key)
+	})
+	if err != nil && !errors.Is(err, context.DeadlineExceeded) {
+		return errors.Join(err, k.endLease(ctx, key, tombstone))
+	}
+	return err
+}
+
+// endLease frees a key whose Delete the storage has refused.
+func (k *idleKeys) endLease(ctx context.Context, key string, tombstone []byte) error {
+	return guard(ctx, time.Now().Add(k.ns.Timeout), func(ctx context.Context) error {
+		prev, err := k.ns.Storage.Load(ctx, key)
+		if err == nil && string(prev.Value) == string(tombstone) {
+			_, err = k.ns.Storage.Store(ctx, key, prev, backend.Tombstone(0), time.Millisecond)
+		}
+		return err
+	})
+}
+
+// life is how long a value differs from a new key's.
+func (k *idleKeys) life(value []byte, now int64) (time.Duration, error) {
+	value, err := backend.SkipTombstone(value, now)
+	if err != nil {
+		return 0, err
+	}
+	if k.ns.Cloner != nil {
+		_, expires, err := backend.DecodeClone(value)
+		return time.Duration(max(expires-now, 0)), err
+	}
+	e, _, err := backend.Decode(k.ns.Algorithm, value)
+	return e.Life(k.ns.Algorithm, now), err
+}

@@ -1,0 +1,74 @@
+package table
+
+import "sync/atomic"
+
+// A group is the keys of one limiter, or of one rule of a rule file. In a full
+// table, a group that floods it gives way to the others.
+type group struct {
+	number uint16
+	keys   atomic.Int64
+
+	// pressure grows with each new key that took one of the table's last places,
+	// or that found it full. It tells a flood from a group that is merely large,
+	// and each sweep halves it.
+	pressure atomic.Int64
+
+	// fruitless counts the searches in a row that found no key here free to drop.
+	fruitless atomic.Uint32
+
+	lockouts atomic.Pointer[lockouts] // nil until a pinned key has been evicted
+}
+
+// Keys that fill the last eighth of a table weigh as much as the whole of it.
+const pressureWeight = 8
+
+func (g *group) demand() int64 { return g.keys.Load() + g.pressure.Load() }
+
+func (g *group) greedierThan(other *group) bool {
+	return g != other && g.demand() > 2*other.demand()
+}
+
+func (t *Table) addPressure(g *group) {
+	g.pressure.Add(pressureWeight)
+	if top := t.greediest.Load(); top != g && (top == nil || g.demand() > top.demand()) {
+		t.greediest.Store(g)
+	}
+}
+
+// isSmall reports whether a sample of the table is likely to miss the group.
+func (t *Table) isSmall(g *group) bool { return g.keys.Load()*32 < t.maxKeys }
+
+// group returns the group with the given name. Once the numbers have run out,
+// new groups share old ones.
+func (t *Table) group(name digest) *group {
+	number, ok := t.groups.number(name, func(number uint16) *group { return &group{number: number} })
+	if !ok {
+		number = max(uint16(name.hi), firstNumber)
+	}
+	return *t.groups.get(number)
+}
+
+func (t *Table) groupOf(sl *slot) *group { return *t.groups.get(sl.group) }
+
+// lockouts keeps an exhausted or blocked key refused after it was evicted for
+// another group's sake. It holds a time for each class of digests, before which
+// the group can add no key of that class. So forgetting such a key never admits it.
+type lockouts [4096]atomic.Int64
+
+func (l *lockouts) of(hi uint64) *atomic.Int64 { return &l[hi%uint64(len(l))] }
+
+// lockOut and isLockedOut are both called under the lock of the key's shard.
+func (g *group) lockOut(hi uint64, until int64) {
+	if g.lockouts.Load() == nil {
+		g.lockouts.CompareAndSwap(nil, new(lockouts))
+	}
+	class := g.lockouts.Load().of(hi)
+	for old := class.Load(); old < until && !class.CompareAndSwap(old, until); {
+		old = class.Load()
+	}
+}
+
+func (g *group) isLockedOut(hi uint64, now int64) bool {
+	l := g.lockouts.Load()
+	return l != nil && now < l.of(hi).Load()
+}

@@ -1,0 +1,145 @@
+package table
+
+import (
+	"math/rand/v2"
+
+	"github.com/ratelimiter/ratelimiter/algorithms"
+	"github.com/ratelimiter/ratelimiter/internal/backend"
+)
+
+// A View is one limiter's part of a table. It implements backend.Backend.
+type View struct {
+	t       *Table
+	ns      *backend.Namespace
+	salt    digest
+	private bool
+
+	group     *group // of its keys, unless they name their own
+	rule      uint16 // the template's
+	numbered  bool   // whether the algorithm's rules can have numbers
+	fixedSize bool   // whether the algorithm is one of the three that decideInSlot calls
+}
+
+// NewView returns a view that, unless private, has the keys of all with its prefix.
+func NewView(t *Table, ns *backend.Namespace, private bool) *View {
+	v := &View{t: t, ns: ns, salt: t.salt(ns.Prefix), private: private, rule: spilled, numbered: hashable(ns.Algorithm)}
+	switch ns.Algorithm.(type) {
+	case algorithms.TokenBucket, algorithms.FixedWindow, algorithms.SlidingWindowCounter:
+		v.fixedSize = true
+	}
+	if private {
+		v.salt = digest{rand.Uint64(), rand.Uint64()}
+	}
+	if v.numbered {
+		v.rule = t.ruleNumber(ns.Algorithm, ns.Quota)
+	}
+	v.group = t.group(v.salt)
+	return v
+}
+
+// Atomic implements backend.Backend.
+func (*View) Atomic() bool { return true }
+
+// Close implements backend.Backend.
+func (*View) Close() {}
+
+// digest agrees with the one that Load finds for the same key in its stored
+// form. Nobody can name a private view's keys, so those are taken as they are.
+func (v *View) digest(name string) digest {
+	if !v.private {
+		name = backend.Storable(name, new(backend.KeyBuffer))
+	}
+	return v.t.digest(name).salted(v.salt)
+}
+
+func (v *View) key(name string, d digest) key {
+	return key{t: v.t, view: v, name: name, digest: d, shard: v.t.shard(d)}
+}
+
+func (v *View) groupOf(name string) *group {
+	if n := v.ns.GroupPrefix; n > 0 && n <= len(name) {
+		return v.t.group(v.t.digest(name[:n]).salted(v.salt))
+	}
+	return v.group
+}
+
+func (v *View) ruleNumber(q backend.Quota) uint16 {
+	switch {
+	case q == v.ns.Quota:
+		return v.rule
+	case v.numbered:
+		return v.t.ruleNumber(v.ns.Algorithm, q)
+	}
+	return spilled
+}
+
+// entryLocked returns the entry in sl, which is nil for a new key. One that is
+// not held as an entry is unpacked into scratch.
+func (k *key) entryLocked(sl *slot, now int64, scratch *backend.Entry) (_ *backend.Entry, err error) {
+	switch v := k.shard.value(sl).(type) {
+	case nil:
+		if sl != nil {
+			scratch.State, scratch.Quota = sl.state(), k.t.rules.get(sl.rule).quota
+		}
+	case *largeEntry:
+		return &v.Entry, nil
+	case *record:
+		*scratch, err = v.entry(k.view.ns.Algorithm, now)
+	default:
+		err = backend.ErrDamaged
+	}
+	return scratch, err
+}
+
+// applyLocked carries out any op. If the key is new and has no place, nothing has changed.
+func (k *key) applyLocked(op *backend.Op, now int64) (out backend.Outcome, hadRoom bool) {
+	t, s, a := k.t, k.shard, k.view.ns.Algorithm
+	sl := s.find(k.digest)
+	if sl == nil {
+		now = max(now, s.lastRemoval)
+	}
+	e, err := k.entryLocked(sl, now, new(backend.Entry))
+	if err != nil && op.Verb != backend.Reset {
+		return backend.Outcome{Err: err}, true
+	}
+	sameQuota := e.Quota == op.Quota && len(e.More) == 0
+	out, changed := e.Apply(a, op, now)
+	if !changed {
+		return out, true
+	}
+
+	if op.Verb != backend.Take && e.Life(a, now) == 0 {
+		if sl != nil {
+			t.removeLocked(s, sl, now)
+		}
+		return out, true
+	}
+	if sl == nil {
+		if !k.claimPlaceLocked(now) {
+			return backend.Outcome{}, false
+		}
+		sl = k.insertLocked()
+	}
+	if op.Verb != backend.Take || !sameQuota {
+		t.invalidateLocked(s, sl)
+	}
+	k.storeLocked(sl, e, now)
+	return out, true
+}
+
+// storeLocked puts e in the slot itself if it fits there, and spills it if not.
+func (k *key) storeLocked(sl *slot, e *backend.Entry, now int64) {
+	s, number := k.shard, uint16(spilled)
+	hasLog := e.State != algorithms.State{At: e.State.At, Used: e.State.Used, Aux: e.State.Aux}
+	if !hasLog && e.BlockedUntil <= now && len(e.More) == 0 {
+		if number = sl.rule; number < firstNumber || k.t.rules.get(number).quota != e.Quota {
+			number = k.view.ruleNumber(e.Quota)
+		}
+	}
+	if number != spilled {
+		s.release(sl)
+		sl.rule, sl.at, sl.used, sl.aux = number, e.State.At, e.State.Used, e.State.Aux
+	} else if _, changedInPlace := s.value(sl).(*largeEntry); !changedInPlace {
+		s.setValue(sl, &largeEntry{*e, k.view.ns.Algorithm})
+	}
+}
