@@ -23,15 +23,29 @@ func decide(ctx context.Context, verb backend.Verb, charges []Charge, results Re
 	return err
 }
 
-// applyOne is the path of the other verbs.
-func applyOne(ctx context.Context, op *backend.Op) backend.Outcome {
-	b := batches.Get().(*batch)
-	b.resize(1)
-	b.ops[0] = *op
-	op.Namespace.Backend.Apply(ctx, backend.Now(), b.ops, b.out)
-	out := b.out[0]
-	b.release()
-	return out
+// change is the path of the other verbs, after which the key's waiters must look
+// again. taken is the receipt of a settlement.
+func (b *Bucket) change(ctx context.Context, verb backend.Verb, cost int64, taken *Result) (uncertain bool, err error) {
+	batch := batches.Get().(*batch)
+	batch.resize(1)
+	op := &batch.ops[0]
+	b.address(op)
+	op.Verb, op.Cost = verb, cost
+	if taken != nil {
+		// The storage never saw a degraded take, so it must not hear of the settlement.
+		op.Receipt, op.Degraded = taken.receipt(), taken.Degraded
+	}
+	op.Namespace.Backend.Apply(ctx, backend.Now(), batch.ops, batch.out)
+	uncertain, err = batch.out[0].Uncertain, batch.out[0].Err
+	batch.release()
+	b.l.waiters.Wake(b.key)
+	return uncertain, err
+}
+
+// address says whose key an op is about, and under which quota.
+func (b *Bucket) address(op *backend.Op) {
+	op.Namespace, op.Key = b.l.ns, b.key
+	op.Quota.Quota, op.Quota.Rate = *b.quota(), b.custom.Per == 0 && b.l.ns.Quota.Rate
 }
 
 // A batch is one call's charges on their way through the backends. Its slices run
@@ -63,9 +77,9 @@ func newBatch(verb backend.Verb, charges []Charge) *batch {
 	b.resize(len(charges))
 	for i := range charges {
 		if c := &charges[i].Bucket; c.l != nil {
-			op := &b.ops[i]
-			op.Namespace, op.Key, op.Quota = c.l.ns, c.key, c.quota()
-			b.parts[i] = part{first: i, reserved: c.l.waiters.Reserved(c.key, op.Quota.Per)}
+			c.address(&b.ops[i])
+			p := &b.parts[i]
+			p.first, p.earlier, p.reserved = i, 0, c.l.waiters.Reserved(c.key, b.ops[i].Quota.Per)
 		}
 	}
 	return b
@@ -181,7 +195,7 @@ func (b *batch) failed() bool {
 	return slices.ContainsFunc(b.out, func(out backend.Outcome) bool { return out.Err != nil })
 }
 
-// finish writes the results, which start out zero, and tells each limiter that
+// finish writes the results, which have no receipts yet, and tells each limiter that
 // charged or refused. It returns the first error, or else cause: why a wait ended.
 func (b *batch) finish(charges []Charge, results Results, cause error) (err error) {
 	charged := b.verb == backend.Take && backend.AllAllowed(b.out)
@@ -192,7 +206,7 @@ func (b *batch) finish(charges []Charge, results Results, cause error) (err erro
 		r.setVerdict(out.Verdict)
 		r.Remaining = int(max(int64(r.Remaining)-p.reserved, 0))
 		if charged && out.At != 0 {
-			c.Bucket.sign(r, c.Cost, out.At)
+			c.Bucket.sign(r, c.Cost, out.Receipt)
 		}
 		if out.Err != nil && err == nil {
 			err = out.Err

@@ -1,7 +1,6 @@
 package ratelimiter
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -28,22 +27,36 @@ const missingPer = math.MinInt64
 // Quotas with the same Per share the key's use. With another Per they count apart,
 // for up to 8 periods at a time. If q is not valid, the verbs return why.
 func (b Bucket) WithQuota(q algorithms.Quota) Bucket {
-	if b.l == nil {
-		return b
-	}
-	b.custom = backend.Normalize(b.l.ns.Algorithm, q)
-	b.custom.Per = cmp.Or(q.Per, missingPer)
-	if b.custom == b.l.ns.Quota.Quota {
-		b.custom = algorithms.Quota{}
-	}
+	b.setQuota(q)
 	return b
+}
+
+func (b *Bucket) setQuota(q algorithms.Quota) {
+	if b.l == nil {
+		return
+	}
+	if q.Burst > 0 {
+		q = backend.Normalize(b.l.ns.Algorithm, q)
+	}
+	switch template := &b.l.ns.Quota; {
+	case q.Per == 0:
+		q.Per = missingPer
+	case q.Per == template.Per && q.Limit == template.Limit && q.Burst == template.Burst:
+		q = algorithms.Quota{}
+	}
+	b.custom = q
 }
 
 // Allow takes 1 and reports whether that was allowed. Any error is a no.
 func (b Bucket) Allow() bool {
-	if b.custom.Per == 0 && b.canTakeDirectly() && b.l.template.capacity > 0 && b.l.onDecision == nil {
-		v, _, _, err := b.l.table.Take(b.key, nil, 1)
-		return err == nil && v.RetryAfter == 0
+	if b.canTakeDirectly() && b.l.onDecision == nil {
+		if b.custom.Per == 0 {
+			return b.l.template.capacity > 0 && b.l.table.Allow(b.key)
+		}
+		if custom, size := b.directQuota(); size.capacity > 0 {
+			v, _, _, err := b.l.table.Take(b.key, custom, 1)
+			return err == nil && v.RetryAfter == 0
+		}
 	}
 	r, _ := b.Take(context.Background(), 1)
 	return r.Allowed
@@ -75,7 +88,8 @@ func (b Bucket) Block(ctx context.Context, d time.Duration) error {
 	if err := b.check(ctx); err != nil || d <= 0 {
 		return err
 	}
-	return b.change(ctx, &backend.Op{Verb: backend.Block, Cost: int64(d)}).Err
+	_, err := b.change(ctx, backend.Block, int64(d), nil)
+	return err
 }
 
 // Reset forgets the key's use under every quota, any block, and state that is corrupt.
@@ -83,57 +97,15 @@ func (b Bucket) Reset(ctx context.Context) error {
 	if err := b.check(ctx); err != nil {
 		return err
 	}
-	return b.change(ctx, &backend.Op{Verb: backend.Reset}).Err
+	_, err := b.change(ctx, backend.Reset, 0, nil)
+	return err
 }
 
-// change applies an op that is no take, after which the key's waiters must look again.
-func (b *Bucket) change(ctx context.Context, op *backend.Op) backend.Outcome {
-	op.Namespace, op.Key, op.Quota = b.l.ns, b.key, b.quota()
-	out := applyOne(ctx, op)
-	b.l.waiters.Wake(b.key)
-	return out
-}
-
-// canTakeDirectly reports whether the short cut for speed is open: the keys are in
-// this process, and a batch would have no waiter to leave room for.
-func (b *Bucket) canTakeDirectly() bool {
-	return b.l != nil && b.l.table != nil && !b.l.closed.Load() && b.l.waiters.Empty()
-}
-
-// takeDirectly is the short cut. It fills in r rather than returning it, since
-// copying a Result costs a tenth of the take.
-func (b *Bucket) takeDirectly(ctx context.Context, n int, r *Result) (done bool, err error) {
-	if !b.canTakeDirectly() || n <= 0 || ctx.Err() != nil {
-		return false, nil
-	}
-	var custom *algorithms.Quota
-	q := b.l.ns.Quota.Quota
-	if b.custom.Per != 0 {
-		if custom, q = &b.custom, b.custom; q == unlimited || q.Validate() != nil {
-			return false, nil
-		}
-	}
-	size := b.size()
-	if n > size.capacity {
-		return false, nil
-	}
-	v, at, blocked, err := b.l.table.Take(b.key, custom, int64(n))
-	r.Limit, r.Per = size.capacity, size.refill
-	if err == nil {
-		r.Allowed, r.Blocked = v.RetryAfter == 0, blocked
-		r.setVerdict(v)
-	}
-	if r.Allowed {
-		b.sign(r, n, at)
-	}
-	return true, err
-}
-
-func (b *Bucket) quota() backend.Quota {
+func (b *Bucket) quota() *algorithms.Quota {
 	if b.custom.Per == 0 {
-		return b.l.ns.Quota
+		return &b.l.ns.Quota.Quota
 	}
-	return backend.Quota{Quota: b.custom}
+	return &b.custom
 }
 
 // A size is a quota as a [Result] describes it.

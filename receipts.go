@@ -12,8 +12,9 @@ import (
 // of their takes, so they are kept in generations, of which a new receipt usually
 // has to be looked for only in the newest. That one stays in the CPU's cache.
 const (
-	generationSize = 1 << 12
-	maxGenerations = 1 << 8
+	generationBits = 13
+	generationSize = 3 << generationBits / 4
+	maxGenerations = 171
 )
 
 var errReceiptTooOld = errors.New("ratelimiter: the take is too old to settle: a million later ones have been, and the limiter no longer knows whether this one was")
@@ -26,12 +27,33 @@ type receipts struct {
 	forgotUpTo  int64        // the latest take in any that was dropped
 }
 
+// A generation is an open-addressed set of fingerprints. A map would take three
+// times the memory, and twice the time.
 type generation struct {
-	fingerprints map[uint64]struct{}
-	upTo         int64 // the time of its latest take
+	slots *[1 << generationBits]uint64
+	used  int
+	upTo  int64 // the time of its latest take
 }
 
-func fingerprint(r backend.Receipt) uint64 { return uint64(r.At)*0x9e3779b97f4a7c15 + uint64(r.ID) }
+// No fingerprint is one of these.
+const (
+	emptySlot = iota
+	removedSlot
+)
+
+func fingerprint(r backend.Receipt) uint64 {
+	const odd = 0x9e3779b97f4a7c15
+	return max((uint64(r.At)*odd+uint64(r.ID))*odd, removedSlot+1)
+}
+
+// slot returns where the fingerprint is, or else where it would go.
+func (g *generation) slot(fingerprint uint64) *uint64 {
+	for i := fingerprint >> (64 - generationBits); ; i++ {
+		if slot := &g.slots[i%uint64(len(g.slots))]; *slot == fingerprint || *slot == emptySlot {
+			return slot
+		}
+	}
+}
 
 // add reports whether r is new.
 func (s *receipts) add(r backend.Receipt) (bool, error) {
@@ -44,25 +66,25 @@ func (s *receipts) add(r backend.Receipt) (bool, error) {
 		return false, errReceiptTooOld
 	}
 	if s.generations == nil {
-		s.generations = []generation{{fingerprints: map[uint64]struct{}{}}}
+		s.startGenerationLocked()
 	}
 	g := &s.generations[len(s.generations)-1]
-	before := len(g.fingerprints)
-	g.fingerprints[fingerprint(r)], g.upTo = struct{}{}, max(g.upTo, r.At)
-	if len(g.fingerprints) == before {
+	slot := g.slot(fingerprint(r))
+	if *slot != emptySlot {
 		return false, nil
 	}
-	if before+1 == generationSize {
+	*slot, g.upTo = fingerprint(r), max(g.upTo, r.At)
+	if g.used++; g.used == generationSize {
 		s.startGenerationLocked()
 	}
 	return true, nil
 }
 
-func (s *receipts) findLocked(r backend.Receipt) *generation {
+func (s *receipts) findLocked(r backend.Receipt) *uint64 {
 	for i := len(s.generations) - 1; i >= 0; i-- {
 		if g := &s.generations[i]; r.At <= g.upTo {
-			if _, ok := g.fingerprints[fingerprint(r)]; ok {
-				return g
+			if slot := g.slot(fingerprint(r)); *slot != emptySlot {
+				return slot
 			}
 		}
 	}
@@ -72,13 +94,13 @@ func (s *receipts) findLocked(r backend.Receipt) *generation {
 func (s *receipts) startGenerationLocked() {
 	var next generation
 	if len(s.generations) < maxGenerations {
-		next.fingerprints = make(map[uint64]struct{}, generationSize)
+		next.slots = new([1 << generationBits]uint64)
 	} else {
 		oldest := s.generations[0]
 		s.generations = slices.Delete(s.generations, 0, 1)
 		s.forgotUpTo = max(s.forgotUpTo, min(oldest.upTo, backend.Now())) // a receipt from the future must not void all others
-		next.fingerprints = oldest.fingerprints
-		clear(next.fingerprints)
+		next.slots = oldest.slots
+		clear(next.slots[:])
 	}
 	s.olderUpTo = 0
 	for _, g := range s.generations {
@@ -91,7 +113,7 @@ func (s *receipts) startGenerationLocked() {
 func (s *receipts) remove(r backend.Receipt) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if g := s.findLocked(r); g != nil {
-		delete(g.fingerprints, fingerprint(r))
+	if slot := s.findLocked(r); slot != nil {
+		*slot = removedSlot
 	}
 }

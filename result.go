@@ -39,14 +39,18 @@ type Results []Result
 // Strictest returns the result that binds: of the denials the one with the
 // longest wait, or else the one with least remaining. Its Allowed is the
 // verdict, and it is Degraded if any is. No results at all are an allowance.
-func (rs Results) Strictest() Result {
-	strictest, degraded := Result{Allowed: true}, false
+func (rs Results) Strictest() (strictest Result) {
+	if len(rs) == 0 {
+		return Result{Allowed: true}
+	}
+	binding, degraded := &rs[0], false
 	for i := range rs {
-		if i == 0 || rs[i].stricterThan(&strictest) {
-			strictest = rs[i]
+		if i > 0 && rs[i].stricterThan(binding) {
+			binding = &rs[i]
 		}
 		degraded = degraded || rs[i].Degraded
 	}
+	strictest = *binding
 	strictest.Degraded = degraded
 	return strictest
 }

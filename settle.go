@@ -3,15 +3,18 @@ package ratelimiter
 import (
 	"context"
 	"fmt"
-	"math/rand/v2"
 
 	"github.com/ratelimiter/ratelimiter/internal/backend"
 )
 
 // sign gives the result of a take its receipt.
-func (b *Bucket) sign(r *Result, cost int, at int64) {
-	r.Cost, r.At, r.ID = cost, at, rand.Uint32()
-	r.Owner, r.Quota = b.l.ns.Owner(b.key), b.quota().Quota
+func (b *Bucket) sign(r *Result, cost int, receipt backend.Receipt) {
+	r.Cost, r.At, r.ID, r.Owner = cost, receipt.At, receipt.ID, receipt.Owner
+	r.Quota = *b.quota()
+}
+
+func (r *Result) receipt() backend.Receipt {
+	return backend.Receipt{At: r.At, ID: r.ID, Owner: r.Owner}
 }
 
 // Settle corrects a take to its actual cost: 0 refunds it, and more than was
@@ -26,7 +29,7 @@ func (b *Bucket) sign(r *Result, cost int, at int64) {
 func (b Bucket) Settle(ctx context.Context, taken Result, actual int) error {
 	// A receipt from an older release has neither quota nor owner.
 	if taken.Quota.Per != 0 {
-		b = b.WithQuota(taken.Quota)
+		b.setQuota(taken.Quota)
 	}
 	switch err := b.check(ctx); {
 	case err != nil:
@@ -35,18 +38,19 @@ func (b Bucket) Settle(ctx context.Context, taken Result, actual int) error {
 		return fmt.Errorf("%w, got %d", ErrInvalidCost, min(actual, taken.Cost))
 	case !taken.Allowed || taken.At <= 0:
 		return nil
-	case taken.Owner != 0 && taken.Owner != b.l.ns.Owner(b.key):
+	case taken.Owner != 0 && taken.Owner != b.l.ns.Backend.Owner(b.key):
 		return ErrWrongReceipt
 	}
 
-	receipt := backend.Receipt{At: taken.At, ID: taken.ID}
-	if first, err := b.l.settled.add(receipt); !first || actual == taken.Cost || b.quota().Quota == unlimited {
+	if first, err := b.l.settled.add(taken.receipt()); !first || actual == taken.Cost || *b.quota() == unlimited {
 		return err
 	}
-	// The storage never saw a degraded take, so it must not hear of the settlement.
-	out := b.change(ctx, &backend.Op{Verb: backend.Settle, Cost: int64(actual - taken.Cost), Receipt: receipt, Degraded: taken.Degraded})
-	if out.Err != nil && !out.Uncertain {
-		b.l.settled.remove(receipt)
+	if b.settleDirectly(actual-taken.Cost, taken.At) {
+		return nil
 	}
-	return out.Err
+	uncertain, err := b.change(ctx, backend.Settle, int64(actual-taken.Cost), &taken)
+	if err != nil && !uncertain {
+		b.l.settled.remove(taken.receipt())
+	}
+	return err
 }

@@ -20,6 +20,23 @@ type Charge struct {
 // and refunds if it loses a race in between. So it never admits too much, and a
 // crash can only overcharge.
 func TakeAll(ctx context.Context, charges ...Charge) (Results, error) {
-	results := make(Results, len(charges))
+	return takeAll(ctx, charges, make(Results, usualCharges)) // once this is inlined, they can be on the caller's stack
+}
+
+// usualCharges is how many a call can have before its results must be allocated.
+const usualCharges = 4
+
+func takeAll(ctx context.Context, charges []Charge, room Results) (Results, error) {
+	results := resultsIn(room, len(charges))
+	if takeAllDirectly(ctx, charges, results) {
+		return results, nil
+	}
 	return results, decide(ctx, backend.Take, charges, results)
+}
+
+func resultsIn(room Results, n int) Results {
+	if n > len(room) {
+		return make(Results, n)
+	}
+	return room[:n:n]
 }

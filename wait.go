@@ -30,7 +30,7 @@ func (b Bucket) WaitN(ctx context.Context, n int) (Result, error) {
 		return results[0], err
 	}
 	results[0] = Result{}
-	err := waitAll(ctx, []Charge{{b, n}}, results[:])
+	_, err := waitAll(ctx, []Charge{{b, n}}, results[:])
 	return results[0], err
 }
 
@@ -38,20 +38,20 @@ func (b Bucket) WaitN(ctx context.Context, n int) (Result, error) {
 // does. It keeps its place as [Bucket.WaitN] does, but holds others back only on
 // the keys that it has been short of.
 func WaitAll(ctx context.Context, charges ...Charge) (Results, error) {
-	results := make(Results, len(charges))
-	return results, waitAll(ctx, charges, results)
+	return waitAll(ctx, charges, make(Results, usualCharges))
 }
 
-func waitAll(ctx context.Context, charges []Charge, results Results) error {
+func waitAll(ctx context.Context, charges []Charge, room Results) (Results, error) {
+	results := resultsIn(room, len(charges))
 	if len(charges) == 0 {
-		return nil
+		return results, nil
 	}
 	b, now := newBatch(backend.Take, charges), backend.Now()
 	defer b.release()
 	for i := range charges {
 		if l := charges[i].Bucket.l; l != nil && l.ns.Cloner != nil {
 			charges[i].Bucket.observe(&results[i], errCloner)
-			return errCloner
+			return results, errCloner
 		}
 	}
 	var cause error
@@ -59,7 +59,7 @@ func waitAll(ctx context.Context, charges []Charge, results Results) error {
 		w := wait{batch: b, ctx: ctx, charges: slices.Clone(charges), giveUp: math.MaxInt64} // the copy keeps the caller's on its stack
 		cause = w.run(now)
 	}
-	return b.finish(charges, results, cause)
+	return results, b.finish(charges, results, cause)
 }
 
 // longestLag is how late a waiter may be and still take as of when it was due, so

@@ -79,3 +79,11 @@ type Verdict struct {
 	RetryAfter time.Duration // 0 if allowed; else the exact wait until the same cost fits
 	ResetAfter time.Duration // when the state is as good as new, and may be forgotten
 }
+
+// add returns a+b, kept between 0 and the largest int64. a is not negative.
+func add[T int64 | time.Duration](a, b T) T {
+	if b > math.MaxInt64-a {
+		return math.MaxInt64
+	}
+	return max(a+b, 0)
+}

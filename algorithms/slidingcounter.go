@@ -1,6 +1,10 @@
 package algorithms
 
-import "time"
+import (
+	"time"
+
+	"github.com/ratelimiter/ratelimiter/internal/arithmetic"
+)
 
 // SlidingWindowCounter counts use in windows aligned to Unix time, and allows
 // Limit over the current window plus the part of the previous one that is
@@ -28,16 +32,16 @@ func (SlidingWindowCounter) Decide(s State, q Quota, r Request) (State, Verdict)
 		}
 		r.Cost = 0
 	}
-	carried := mul(s.Aux, left).divUp(per)
+	carried := arithmetic.Mul(s.Aux, left).DivUp(per)
 
 	var v Verdict
 	switch room := limit - r.Cost; {
 	case r.Settles != 0 || s.Used <= room && carried <= room-s.Used:
 		s.Used = add(s.Used, r.Cost)
 	case s.Used <= room: // fits once enough of the previous window has slid out
-		v.RetryAfter = time.Duration(left - mul(room-s.Used, per).div(s.Aux))
+		v.RetryAfter = time.Duration(left - arithmetic.Mul(room-s.Used, per).Div(s.Aux))
 	default: // fits once enough of this one has
-		v.RetryAfter = time.Duration(add(left, per-mul(room, per).div(s.Used)))
+		v.RetryAfter = time.Duration(add(left, per-arithmetic.Mul(room, per).Div(s.Used)))
 	}
 	v.Remaining = max(limit-add(s.Used, carried), 0)
 	if s.Used > 0 {

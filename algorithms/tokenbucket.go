@@ -3,6 +3,8 @@ package algorithms
 import (
 	"math"
 	"time"
+
+	"github.com/ratelimiter/ratelimiter/internal/arithmetic"
 )
 
 // TokenBucket starts full with Burst tokens and regains Limit of them, evenly,
@@ -17,37 +19,24 @@ func (TokenBucket) Name() string { return "token-bucket" }
 
 // Decide implements [Algorithm].
 func (TokenBucket) Decide(s State, q Quota, r Request) (State, Verdict) {
-	// Aux is when the bucket was last full and Used is all that was taken since,
-	// so no fraction of a token is ever stored. Sums are in tokens times Per.
-	limit, per := int64(q.Limit), int64(q.Per)
-	burst := int64(q.Burst)
+	limit, per, burst := int64(q.Limit), int64(q.Per), int64(q.Burst)
 	if burst == 0 {
 		burst = limit
 	}
-	size, missing := mul(burst, per), mul(s.Used, per).minus(mul(r.Now-s.Aux, limit))
-	if missing.isZero() {
-		s.Used, s.Aux = 0, r.Now
-	}
+	size := arithmetic.Mul(burst, per)
+	b, missing, over := arithmetic.Tokens{Used: s.Used, Full: s.Aux}.Spend(limit, per, burst, r.Now, max(r.Cost, 0), r.Settles != 0)
 
-	var v Verdict
-	if r.Cost >= 0 {
-		after := missing.plus(mul(r.Cost, per))
-		switch over := after.minus(size); {
-		case !over.isZero() && r.Settles == 0:
-			v.RetryAfter = time.Duration(over.divUp(limit))
-		case s.Used > math.MaxInt64-r.Cost:
-			s.Used, s.Aux = after.divUp(per), r.Now
-			missing = mul(s.Used, per)
-		default:
-			s.Used += r.Cost
-			missing = after
+	if r.Cost < 0 && r.Settles >= b.Full {
+		if earned := arithmetic.Mul(max(r.Now-r.Settles, 0), limit); !size.Minus(earned).IsZero() {
+			b.Used = add(b.Used, r.Cost)
+			missing = missing.Minus(arithmetic.Mul(-r.Cost, per))
 		}
-	} else if r.Settles >= s.Aux && !size.minus(mul(max(r.Now-r.Settles, 0), limit)).isZero() {
-		s.Used = add(s.Used, r.Cost)
-		missing = missing.minus(mul(-r.Cost, per))
 	}
-	v.Remaining = size.minus(missing).div(per)
-	v.ResetAfter = time.Duration(missing.divUp(limit))
+	s.Used, s.Aux = b.Used, b.Full
+	v := Verdict{Remaining: size.Minus(missing).Div(per), ResetAfter: time.Duration(missing.DivUp(limit))}
+	if !over.IsZero() {
+		v.RetryAfter = time.Duration(over.DivUp(limit))
+	}
 	return s, v
 }
 
@@ -55,18 +44,18 @@ func (TokenBucket) Decide(s State, q Quota, r Request) (State, Verdict) {
 // tokens are missing at s.At, to within a nanosecond's refill.
 func (TokenBucket) Convert(s State, from, to Quota) State {
 	limit, per := int64(to.Limit), int64(to.Per)
-	missing := mul(s.Used, int64(from.Per)).minus(mul(s.At-s.Aux, int64(from.Limit)))
-	tokens := missing.divUp(int64(from.Per))
-	regained := mul(tokens, int64(from.Per)).minus(missing).div(1)
-	missing = mul(tokens, per).minus(mul(mul(regained, per).div(int64(from.Per)), 1))
+	missing := arithmetic.Mul(s.Used, int64(from.Per)).Minus(arithmetic.Mul(s.At-s.Aux, int64(from.Limit)))
+	tokens := missing.DivUp(int64(from.Per))
+	regained := arithmetic.Mul(tokens, int64(from.Per)).Minus(missing).Div(1)
+	missing = arithmetic.Mul(tokens, per).Minus(arithmetic.Mul(arithmetic.Mul(regained, per).Div(int64(from.Per)), 1))
 
 	// Keeping the time when the bucket was last full keeps refunds valid. It is
 	// given up only where the numbers would not fit.
 	for _, since := range [...]int64{s.Aux, s.At} {
-		taken := missing.plus(mul(s.At-since, limit))
-		s.Used, s.Aux = taken.divUp(per), since
+		taken := missing.Plus(arithmetic.Mul(s.At-since, limit))
+		s.Used, s.Aux = taken.DivUp(per), since
 		if limit > 0 {
-			s.Aux -= mul(s.Used, per).minus(taken).div(limit)
+			s.Aux -= arithmetic.Mul(s.Used, per).Minus(taken).Div(limit)
 		}
 		if s.Used < math.MaxInt64 && s.Aux > 0 {
 			break

@@ -35,6 +35,10 @@ type Backend interface {
 	// so, they may include those of any other atomic backend.
 	Atomic() bool
 
+	// Owner is the checksum in a key's receipts. It is never 0, and is the same for
+	// every limiter that shares the key.
+	Owner(key string) uint32
+
 	// Close ends the backend's background work, and leaves its storage open.
 	Close()
 }
@@ -70,15 +74,16 @@ type Op struct {
 
 // A Receipt tells one take from all others.
 type Receipt struct {
-	At int64
-	ID uint32
+	At    int64 // by the storage's clock
+	ID    uint32
+	Owner uint32
 }
 
 // Refund returns the op that gives back a take, which had the given outcome.
 func (op *Op) Refund(taken *Outcome) Op {
 	return Op{
 		Namespace: op.Namespace, Key: op.Key, Quota: op.Quota,
-		Verb: Settle, Cost: -op.Cost, Receipt: Receipt{At: taken.At}, Degraded: taken.Degraded,
+		Verb: Settle, Cost: -op.Cost, Receipt: taken.Receipt, Degraded: taken.Degraded,
 	}
 }
 
@@ -89,8 +94,8 @@ type Outcome struct {
 	// OwnWait is what RetryAfter would be if nothing were reserved.
 	OwnWait time.Duration
 
-	At   int64 // the time of the decision, by the storage's clock
-	Skew int64 // how far that clock is ahead of [Now]
+	Receipt       // of a denial or a peek too, At is the time of the decision
+	Skew    int64 // how far the storage's clock is ahead of [Now]
 
 	Err error
 
@@ -130,11 +135,7 @@ func Open(ns *Namespace, fallback func(*Namespace) (Backend, error)) (err error)
 	if s, ok := ns.Storage.(interface{ provider() Provider }); ok {
 		open = s.provider().open
 	}
-	if ns.Backend, err = open(ns); err != nil {
-		return err
-	}
-	if ns.ownerSeed = uint32(ns.ID); !ns.Private {
-		ns.ownerSeed = crc32.ChecksumIEEE([]byte(ns.Prefix))
-	}
-	return nil
+	ns.ownerSeed = crc32.ChecksumIEEE([]byte(ns.Prefix))
+	ns.Backend, err = open(ns)
+	return err
 }

@@ -28,7 +28,9 @@ type Usage struct {
 }
 
 // Apply carries out op, and reports whether e changed. A denial never changes it.
-func (e *Entry) Apply(a algorithms.Algorithm, op *Op, now int64) (out Outcome, changed bool) {
+// The outcome is written in place, since copying one would add a third to the time.
+func (e *Entry) Apply(a algorithms.Algorithm, op *Op, now int64, out *Outcome) (changed bool) {
+	*out = Outcome{}
 	now = max(now, e.LastCharged())
 	switch op.Verb {
 	case Block:
@@ -36,17 +38,23 @@ func (e *Entry) Apply(a algorithms.Algorithm, op *Op, now int64) (out Outcome, c
 		changed = until > max(e.BlockedUntil, now)
 		e.BlockedUntil = max(e.BlockedUntil, until)
 		e.dropRecovered(a, now)
-		return out, changed
+		return changed
 	case Reset:
 		*e = Entry{}
-		return out, true
+		return true
 	}
 
 	usage := e.Find(op.Quota)
 	if usage == nil && op.Cost > 0 && !e.hasRoomForPeriod(a, now) {
-		return Outcome{Err: errTooManyPeriods}, false
+		out.Err = errTooManyPeriods
+		return false
 	}
-	state, expiry := usage.under(a, op.Quota.Quota, now)
+	state, expiry := algorithms.State{}, algorithms.Never
+	if usage != nil {
+		if state = usage.State; usage.Quota.Quota != op.Quota.Quota {
+			state, expiry = usage.carryOver(a, op.Quota.Quota, now)
+		}
+	}
 	blocked := time.Duration(max(e.BlockedUntil-now, 0))
 	request := algorithms.Request{Now: now, Cost: op.Cost, Settles: op.Receipt.At}
 
@@ -61,9 +69,14 @@ func (e *Entry) Apply(a algorithms.Algorithm, op *Op, now int64) (out Outcome, c
 	if op.Verb == Settle || op.Verb == Take && blocked == 0 && behindOthers == 0 {
 		state, v = a.Decide(state, op.Quota.Quota, request)
 		if v.RetryAfter <= 0 && (op.Cost > 0 || op.Cost < 0 && usage != nil) {
-			state.At = now
-			e.set(usage, Usage{state, op.Quota})
-			e.dropRecovered(a, now)
+			if usage == nil {
+				usage = e.addPeriod()
+			}
+			usage.State, usage.Quota = state, op.Quota
+			usage.State.At = now
+			if len(e.More) > 0 {
+				e.dropRecovered(a, now)
+			}
 			changed, expiry = true, algorithms.Never
 		}
 	}
@@ -76,7 +89,7 @@ func (e *Entry) Apply(a algorithms.Algorithm, op *Op, now int64) (out Outcome, c
 	if !out.Blocked {
 		out.Remaining = max(v.Remaining, 0)
 	}
-	return out, changed
+	return changed
 }
 
 // peek judges a cost without ever charging it, which for a log would be for good.
@@ -145,24 +158,17 @@ func (e *Entry) hasRoomForPeriod(a algorithms.Algorithm, now int64) bool {
 		slices.ContainsFunc(e.More, func(u Usage) bool { return u.Life(a, now) == 0 })
 }
 
-// set replaces old, which is nil for a new period.
-func (e *Entry) set(old *Usage, u Usage) {
-	switch {
-	case old != nil:
-		*old = u
-	case e.Quota.Per == 0:
-		e.Usage = u
-	default:
-		e.More = append(e.More, u)
+func (e *Entry) addPeriod() *Usage {
+	if e.Quota.Per == 0 {
+		return &e.Usage
 	}
+	e.More = append(e.More, Usage{})
+	return &e.More[len(e.More)-1]
 }
 
 // dropRecovered forgets periods that are as good as new, down to the last, so
 // that the entry goes back to a table's slot and to format 1.
 func (e *Entry) dropRecovered(a algorithms.Algorithm, now int64) {
-	if len(e.More) == 0 {
-		return
-	}
 	e.More = slices.DeleteFunc(e.More, func(u Usage) bool { return u.Life(a, now) == 0 })
 	if len(e.More) > 0 && e.Usage.Life(a, now) == 0 {
 		e.Usage = e.More[0]
@@ -192,16 +198,9 @@ type converter interface {
 	Convert(s algorithms.State, from, to algorithms.Quota) algorithms.State
 }
 
-// under returns the state as it stands for q, and for how long. Use charged under
-// another quota counts until that quota would have forgotten it, which is when a
-// storage may drop it. A nil Usage is a new key's.
-func (u *Usage) under(a algorithms.Algorithm, q algorithms.Quota, now int64) (_ algorithms.State, expiry time.Duration) {
-	if u == nil {
-		return algorithms.State{}, algorithms.Never
-	}
-	if u.Quota.Quota == q {
-		return u.State, algorithms.Never
-	}
+// carryOver returns the state as it stands for another quota, and for how long: until
+// the old one would have forgotten it, which is when a storage may drop it.
+func (u *Usage) carryOver(a algorithms.Algorithm, q algorithms.Quota, now int64) (_ algorithms.State, expiry time.Duration) {
 	life := u.Life(a, now)
 	if life == 0 {
 		return algorithms.State{}, algorithms.Never

@@ -110,7 +110,7 @@ func Decode(a algorithms.Algorithm, value []byte) (e Entry, replayed int, err er
 			r.bad = ops.bad
 			// An older release took Burst for the capacity, whatever the algorithm made of it.
 			if !r.bad && (op.Verb != Take || op.Cost == 1 || op.Cost <= int64(Capacity(a, op.Quota.Quota))) {
-				e.Apply(a, &op, StampTime(stamp))
+				e.Apply(a, &op, StampTime(stamp), new(Outcome))
 			}
 		}
 	}

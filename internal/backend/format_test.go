@@ -62,7 +62,7 @@ func TestFormat1(t *testing.T) {
 	for a, snapshot := range goldenSnapshots {
 		var direct Entry
 		for _, h := range history {
-			direct.Apply(a, &h.op, start+int64(h.second)*1e9)
+			direct.Apply(a, &h.op, start+int64(h.second)*1e9, new(Outcome))
 		}
 		assert.Equal(t, snapshot, hex.EncodeToString(direct.Encode()), a.Name())
 		for _, value := range []string{goldenJournal, snapshot} {
@@ -84,13 +84,13 @@ func TestLaterFormats(t *testing.T) {
 	a, rate := algorithms.TokenBucket{}, algorithms.Quota{Limit: 1, Per: time.Hour, Burst: 9}
 	var e Entry
 	for _, q := range []Quota{quota, TemplateQuota(rate), {Quota: algorithms.Quota{Limit: 1, Per: 24 * time.Hour, Burst: 9}}} {
-		e.Apply(a, &Op{Verb: Take, Cost: 2, Quota: q}, start)
+		e.Apply(a, &Op{Verb: Take, Cost: 2, Quota: q}, start, new(Outcome))
 	}
 	assert.Equal(t, goldenPeriods, hex.EncodeToString(e.Encode()))
 	decoded, _, err := Decode(a, unhex(t, goldenPeriods))
 	require.NoError(t, err)
 	assert.Equal(t, e, decoded)
-	e.Apply(a, &Op{Verb: Block, Cost: 1}, start+int64(3*time.Hour))
+	e.Apply(a, &Op{Verb: Block, Cost: 1}, start+int64(3*time.Hour), new(Outcome))
 	assert.EqualValues(t, FormatOnePeriod, e.Encode()[0], "once only one period counts")
 
 	assert.Equal(t, goldenClone, hex.EncodeToString(EncodeClone([]byte("state"), start)))
@@ -142,7 +142,7 @@ func TestTimeNeverRunsBack(t *testing.T) {
 		var e Entry
 		allowed := 0
 		for i := range int64(100) {
-			if out, _ := e.Apply(a, &Op{Verb: Take, Cost: 1, Quota: Quota{Quota: algorithms.Quota{Limit: 1, Per: time.Second}}}, start-i%2*10e9); out.Allowed {
+			if e.Apply(a, &Op{Verb: Take, Cost: 1, Quota: Quota{Quota: algorithms.Quota{Limit: 1, Per: time.Second}}}, start-i%2*10e9, new(Outcome)) {
 				allowed++
 			}
 		}
@@ -171,7 +171,8 @@ func FuzzDecode(f *testing.F) {
 					require.ErrorIs(t, err, ErrCorrupt)
 					continue
 				}
-				out, _ := e.Apply(a, &Op{Verb: Take, Cost: 1, Quota: quota}, start)
+				var out Outcome
+				e.Apply(a, &Op{Verb: Take, Cost: 1, Quota: quota}, start, &out)
 				require.GreaterOrEqual(t, min(out.RetryAfter, out.ResetAfter, e.Life(a, start)), time.Duration(0))
 				again, _, err := Decode(a, e.Encode())
 				require.NoError(t, err, "what was read can be written and read again")

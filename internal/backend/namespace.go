@@ -46,9 +46,8 @@ type Namespace struct {
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
-// Owner is the checksum in a key's receipts. It is never 0, and is the same for
-// every limiter that shares the key.
-func (ns *Namespace) Owner(key string) uint32 {
+// SharedOwner is [Backend.Owner] for keys that other processes may have too.
+func (ns *Namespace) SharedOwner(key string) uint32 {
 	return max(crc32.Update(ns.ownerSeed, castagnoli, bytesOf(key)), 1)
 }
 

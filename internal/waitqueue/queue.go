@@ -63,9 +63,12 @@ func (qs *Queues) reserved(key string, per time.Duration) int64 {
 
 // Wake has the first waiters of a key try again, since it has changed.
 func (qs *Queues) Wake(key string) {
-	if qs.Empty() {
-		return
+	if !qs.Empty() {
+		qs.wake(key)
 	}
+}
+
+func (qs *Queues) wake(key string) {
 	s := qs.shard(key)
 	s.mu.Lock()
 	defer s.mu.Unlock()

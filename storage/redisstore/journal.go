@@ -126,8 +126,7 @@ func (k *keyBatch) read(found string, exists bool, stamp []byte) (r replayed, er
 	r = replayed{outs: make([]backend.Outcome, len(k.calls)), earlierOps: earlierOps}
 	compact := (earlierOps+k.written)/compactEvery > earlierOps/compactEvery
 	for i, c := range k.calls {
-		var changed bool
-		r.outs[i], changed = e.Apply(algorithm, &c.Op, now)
+		changed := e.Apply(algorithm, &c.Op, now, &r.outs[i])
 		// Checking again at a compaction makes up for a caller that died before it got here.
 		if u := e.Find(c.Op.Quota); u != nil && (changed || compact) {
 			r.life = max(r.life, u.Life(algorithm, now))

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"sync"
 	"time"
 
@@ -178,7 +179,7 @@ func isOutage(err error) bool {
 // Finish answers the call, once. It may submit another.
 func (c *Call) Finish(out backend.Outcome) {
 	if out.At != 0 {
-		out.Skew = out.At - backend.Now()
+		out.Skew, out.ID, out.Owner = out.At-backend.Now(), rand.Uint32(), c.client.ns.SharedOwner(c.Op.Key)
 	}
 	c.mu.Lock()
 	before := c.state

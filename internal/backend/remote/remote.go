@@ -57,6 +57,9 @@ func open(ns *backend.Namespace, submit func(*Call), idle *idleKeys) (backend.Ba
 // Atomic implements backend.Backend.
 func (*remote) Atomic() bool { return false }
 
+// Owner implements backend.Backend.
+func (r *remote) Owner(key string) uint32 { return r.ns.SharedOwner(key) }
+
 // Close implements backend.Backend.
 func (r *remote) Close() {
 	r.stop()

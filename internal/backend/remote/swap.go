@@ -154,8 +154,7 @@ func (w *swapper) applyToEntry(value []byte, now int64, calls []*Call, outs []ba
 	}
 	anyChanged := false
 	for i, c := range calls {
-		out, changed := e.Apply(w.ns.Algorithm, &c.Op, now)
-		outs[i], anyChanged = out, anyChanged || changed
+		anyChanged = e.Apply(w.ns.Algorithm, &c.Op, now, &outs[i]) || anyChanged
 	}
 	if !anyChanged {
 		return update{}, nil

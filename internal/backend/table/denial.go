@@ -23,11 +23,16 @@ type cachedDenial struct {
 
 func tag(lo uint32, rule uint16) uint64 { return uint64(lo)<<32 | uint64(rule) }
 
+// holds reports whether a take of 1 is known to be denied.
+func (c *cachedDenial) holds(d digest, rule uint16, now int64) bool {
+	until := c.until.Load()
+	return now < until && c.hi.Load() == d.hi && c.tag.Load() == tag(uint32(d.lo), rule) && c.until.Load() == until
+}
+
 func (c *cachedDenial) recall(d digest, rule uint16, now int64) (algorithms.Verdict, bool) {
 	until := c.until.Load()
-	matches := now < until && c.hi.Load() == d.hi && c.tag.Load() == tag(uint32(d.lo), rule)
 	v := algorithms.Verdict{RetryAfter: between(now, until), ResetAfter: between(now, c.resetAt.Load())}
-	return v, matches && c.until.Load() == until
+	return v, c.holds(d, rule, now) && c.until.Load() == until
 }
 
 func between(now, then int64) time.Duration {

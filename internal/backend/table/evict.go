@@ -10,7 +10,8 @@ import (
 // is already in the cache, and evicting where one inserts keeps the table even.
 // These bound the keys that it reads, so its cost does not grow with the table.
 const (
-	usualSample   = 4   // of keys that are free to drop; twice that with an advisor
+	usualSample   = 2   // of keys that are free to drop
+	carefulSample = 8   // with an advisor, beside pinned keys, or if some may have recovered
 	longerSample  = 64  // while all those have used more than the newcomer will
 	largestSample = 256 // while none is free to drop
 
@@ -42,7 +43,8 @@ type candidate struct {
 	standing
 	class    class
 	favoured bool
-	key      digest
+	slot     slot // as it was
+	shard    *shard
 	group    *group
 }
 
@@ -108,12 +110,15 @@ func (t *Table) refuse(report func(error)) error {
 func (f *search) run(newcomer digest) {
 	first := f.t.shardIndex(newcomer)
 	for i := range int(f.t.lastShard) + 1 {
-		if f.sample((first+uint8(i))&f.t.lastShard, newcomer.hi) {
+		if f.sample(&f.t.shards[(first+uint8(i))&f.t.lastShard], newcomer.hi) {
 			break
 		}
 	}
 	if f.best.class == ownFree && f.pinned > mostPinnedPerFree*max(f.free, 1) {
 		f.best.class = notEvictable
+	}
+	if found := f.best.class == recovered; found != f.t.hasRecovered.Load() {
+		f.t.hasRecovered.Store(found)
 	}
 	if g := f.searched(); f.best.class == notEvictable || f.best.class == floodPinned {
 		g.fruitless.Add(1)
@@ -131,15 +136,14 @@ func (f *search) searched() *group {
 }
 
 // sample considers a shard's keys, and reports whether the search is over.
-func (f *search) sample(index uint8, hi uint64) bool {
-	s := &f.t.shards[index]
+func (f *search) sample(s *shard, hi uint64) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for i, left := s.home(hi), s.count; left > 0; i = s.next(i) {
 		if sl := &s.slots[i]; sl.rule != vacant {
 			left--
 			f.seen++
-			f.consider(s, sl, index)
+			f.consider(s, sl)
 			if f.done() {
 				return true
 			}
@@ -148,7 +152,7 @@ func (f *search) sample(index uint8, hi uint64) bool {
 	return false
 }
 
-func (f *search) consider(s *shard, sl *slot, index uint8) {
+func (f *search) consider(s *shard, sl *slot) {
 	c := candidate{class: notEvictable, group: f.own}
 	if sl.group != f.own.number {
 		c.group = f.t.groupOf(sl)
@@ -158,7 +162,7 @@ func (f *search) consider(s *shard, sl *slot, index uint8) {
 		c.class = floodFree
 	case c.group == f.own || f.small:
 		c.class = ownFree
-	case f.seen > usualSample: // not worth the arithmetic to see whether it has recovered
+	case f.seen > carefulSample: // not worth the arithmetic to see whether it has recovered
 		return
 	}
 	wanted := c.class == floodFree || c.class == ownFree && f.flood == nil
@@ -185,15 +189,15 @@ func (f *search) consider(s *shard, sl *slot, index uint8) {
 		}
 	}
 	if c.weakerThan(&f.best) {
-		c.key = digest{sl.hi, uint64(index)<<32 | uint64(sl.lo)}
-		f.best = c
+		f.best.standing, f.best.class, f.best.favoured, f.best.group = c.standing, c.class, c.favoured, c.group
+		f.best.slot, f.best.shard = *sl, s
 	}
 }
 
 func (f *search) done() bool {
 	enough := usualSample
-	if f.t.advisor != nil {
-		enough *= 2
+	if f.t.advisor != nil || f.pinned > 0 || f.t.hasRecovered.Load() {
+		enough = carefulSample
 	}
 	switch {
 	case f.best.class == recovered || f.seen >= largestSample:
@@ -207,14 +211,11 @@ func (f *search) done() bool {
 // evict removes the victim and leaves its place claimed, unless the key has
 // changed since it was picked.
 func (t *Table) evict(victim *candidate, now int64) bool {
-	s := t.shard(victim.key)
+	s := victim.shard
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	sl := s.find(victim.key)
-	if sl == nil {
-		return false
-	}
-	if st := t.standing(s, sl, now); st.at != victim.at || st.pinned != victim.pinned {
+	sl := s.find(digest{victim.slot.hi, uint64(victim.slot.lo)})
+	if sl == nil || *sl != victim.slot || sl.rule == spilled && t.standing(s, sl, now).pinned != victim.pinned {
 		return false
 	}
 	if victim.class == floodPinned {

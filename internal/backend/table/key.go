@@ -16,8 +16,6 @@ type key struct {
 	lockedOut bool
 }
 
-func (k *key) lockOrder() uint64 { return k.t.lockOrder + uint64(k.t.shardIndex(k.digest)) }
-
 // claimPlaceLocked reports whether the key, which is absent, can be inserted.
 func (k *key) claimPlaceLocked(now int64) bool {
 	if k.group == nil {

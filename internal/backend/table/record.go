@@ -45,7 +45,7 @@ func splitStoredKey(stored string) (prefix, rest string) {
 	return stored[:split], stored[split:]
 }
 
-// storedKey is the counterpart of View.key.
+// storedKey is the counterpart of View.locate.
 func (t *Table) storedKey(stored string) *key {
 	prefix, rest := splitStoredKey(stored)
 	d := t.digest(rest).salted(t.salt(prefix))

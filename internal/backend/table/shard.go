@@ -2,6 +2,7 @@ package table
 
 import (
 	"math/bits"
+	"slices"
 	"sync"
 	"unsafe"
 
@@ -35,6 +36,8 @@ type shard struct {
 }
 
 type shardFields struct {
+	lockOrder uint64 // among the shards of all tables; never changes
+
 	mu    sync.Mutex
 	slots []slot // never full
 	count int
@@ -42,8 +45,9 @@ type shardFields struct {
 	// lastRemoval is the earliest time at which an absent key is known to be
 	// fresh. A caller that read the clock before it is moved up to it.
 	lastRemoval int64
-	nextExpiry  int64 // a sweep before then would find nothing here
-	denials     uint8 // wraps around
+	nextExpiry  int64  // a sweep before then would find nothing here
+	takes       uint32 // counts receipts, and wraps around
+	denials     uint8  // likewise
 
 	spill []value // what does not fit in a slot
 	holes []int64 // the nil places in spill
@@ -156,7 +160,7 @@ func slotsFor(keys int) int {
 	size := 8 * slotSize
 	for !fits(keys, size/slotSize) {
 		if size < denseSlots*slotSize {
-			size *= 4
+			size *= 2
 		} else {
 			size += 1 << (bits.Len(uint(size)) - 3)
 		}
@@ -182,5 +186,31 @@ func (s *shard) resize() {
 		if sl.rule != vacant {
 			*s.vacancy(sl.hi) = sl
 		}
+	}
+}
+
+// A shardSet is shards of any tables, in the one order in which all calls lock them.
+type shardSet []*shard
+
+func (set shardSet) with(s *shard) shardSet {
+	if slices.Contains(set, s) {
+		return set
+	}
+	set = append(set, s)
+	for i := len(set) - 1; i > 0 && set[i-1].lockOrder > s.lockOrder; i-- {
+		set[i-1], set[i] = s, set[i-1]
+	}
+	return set
+}
+
+func (set shardSet) lock() {
+	for _, s := range set {
+		s.mu.Lock()
+	}
+}
+
+func (set shardSet) unlock() {
+	for _, s := range set {
+		s.mu.Unlock()
 	}
 }

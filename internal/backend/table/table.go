@@ -42,7 +42,6 @@ type Table struct {
 	seeds     [2]maphash.Seed
 	maxKeys   int64
 	advisor   Advisor // may be nil
-	lockOrder uint64  // of its first shard, among those of all tables
 	sweeper   *weaktimer.Timer
 
 	rules  registry[rule, rule]
@@ -55,6 +54,7 @@ type Table struct {
 	// keys also counts the places that have been claimed and not yet filled.
 	keys, evicted, refused atomic.Int64
 	greediest              atomic.Pointer[group]
+	hasRecovered           atomic.Bool // the last eviction found a key that was as good as new
 }
 
 var shardsMade atomic.Uint64
@@ -67,7 +67,10 @@ func New(maxKeys int, advisor Advisor) *Table {
 		seeds:     [2]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed()},
 		maxKeys:   int64(maxKeys),
 		advisor:   advisor,
-		lockOrder: shardsMade.Add(maxShards),
+	}
+	first := shardsMade.Add(maxShards)
+	for i := range t.shards {
+		t.shards[i].lockOrder = first + uint64(i)
 	}
 	t.Provider = backend.NewProvider(func(ns *backend.Namespace) (backend.Backend, error) {
 		v := NewView(t, ns, ns.Unnamed)

@@ -2,17 +2,36 @@ package table
 
 import (
 	"hash/maphash"
+	"math"
 
 	"github.com/ratelimiter/ratelimiter/algorithms"
+	"github.com/ratelimiter/ratelimiter/internal/arithmetic"
 	"github.com/ratelimiter/ratelimiter/internal/backend"
 )
 
 // This file is the short cut for speed. A key whose slot holds one usage, under
 // the op's own quota and with no block, needs nothing that Entry.Apply would add
 // to the algorithm. So the algorithm is called on the slot itself.
+//
+// Here a cost is valid and positive, and a nil quota is the template's.
 
-// decideInSlot charges sl if the request fits. The algorithm must be of fixed size.
+// holdsInSlot reports whether decideInSlot can be used. sl may be nil.
+func (v *View) holdsInSlot(sl *slot, custom *algorithms.Quota) bool {
+	switch {
+	case sl == nil || !v.fixedSize || sl.rule == spilled:
+		return false
+	case custom == nil:
+		return sl.rule == v.rule
+	}
+	held := &v.t.rules.get(sl.rule).quota
+	return held.Per == custom.Per && held.Limit == custom.Limit && held.Burst == custom.Burst && !held.Rate
+}
+
+// decideInSlot charges sl if the request fits.
 func (v *View) decideInSlot(sl *slot, q *algorithms.Quota, r algorithms.Request) (verdict algorithms.Verdict) {
+	if q == nil {
+		q = &v.ns.Quota.Quota
+	}
 	state := sl.state()
 	switch a := v.ns.Algorithm.(type) { // direct calls copy less
 	case algorithms.TokenBucket:
@@ -22,67 +41,100 @@ func (v *View) decideInSlot(sl *slot, q *algorithms.Quota, r algorithms.Request)
 	case algorithms.SlidingWindowCounter:
 		state, verdict = a.Decide(state, *q, r)
 	}
-	if verdict.RetryAfter == 0 {
+	if verdict.RetryAfter == 0 && r.Cost != 0 {
 		sl.at, sl.used, sl.aux = r.Now, state.Used, state.Aux
 	}
 	return verdict
 }
 
-func (v *View) canDecideInSlot(sl *slot, q backend.Quota) bool {
-	return sl != nil && v.fixedSize && sl.rule != spilled && v.t.rules.get(sl.rule).quota == q
-}
-
-// Take is Apply, as of now, for one take of a valid, positive cost; a nil quota
-// is the template's. The answer comes in pieces so that it stays in registers.
-func (v *View) Take(name string, custom *algorithms.Quota, cost int64) (_ algorithms.Verdict, at int64, blocked bool, _ error) {
+// Allow is Take of 1 under the template's quota. Since it describes nothing, a
+// token bucket needs no division.
+func (v *View) Allow(name string) bool {
 	t, hashed := v.t, name
 	if !v.private {
 		hashed = backend.Storable(name, new(backend.KeyBuffer))
 	}
 	d := digest{maphash.Comparable(t.seeds[0], hashed), maphash.Comparable(t.seeds[1], hashed)}.salted(v.salt) // v.digest, inlined
-	if err := t.notice(d); err != nil {
-		return algorithms.Verdict{}, 0, false, err
+	now := backend.Now()
+	if t.denial.hi.Load() == d.hi && t.advisor == nil && t.denial.holds(d, v.rule, now) {
+		return false
 	}
-	now, q := backend.Now(), custom
-	if custom == nil {
-		q = &v.ns.Quota.Quota
-		if t.denial.hi.Load() == d.hi && cost == 1 {
-			if verdict, ok := t.denial.recall(d, v.rule, now); ok {
-				return verdict, now, false, nil
+	if v.tokenBucket && t.advisor == nil {
+		s := t.shard(d)
+		s.mu.Lock()
+		sl := s.find(d)
+		if sl == nil {
+			var err error
+			if sl, err = v.addLocked(name, d, 1, now); err != nil {
+				s.mu.Unlock()
+				return false
 			}
+		}
+		if sl.rule == v.rule && s.denials != math.MaxUint8 { // the next denial is for take to cache
+			q := &v.ns.Quota
+			now = max(now, sl.at)
+			b, _, over := arithmetic.Tokens{Used: sl.used, Full: sl.aux}.Spend(int64(q.Limit), int64(q.Per), v.capacity, now, 1, false)
+			if over.IsZero() {
+				sl.at, sl.used, sl.aux = now, b.Used, b.Full
+			} else {
+				s.denials++
+			}
+			s.mu.Unlock()
+			return over.IsZero()
+		}
+		s.mu.Unlock()
+	}
+	verdict, _, _, err := v.take(name, d, nil, 1, now)
+	return err == nil && verdict.RetryAfter == 0
+}
+
+// Take is Apply, as of now, for one take. The answer comes in pieces so that it
+// stays in registers.
+func (v *View) Take(name string, custom *algorithms.Quota, cost int64) (_ algorithms.Verdict, _ backend.Receipt, blocked bool, _ error) {
+	return v.take(name, v.digest(name), custom, cost, backend.Now())
+}
+
+func (v *View) take(name string, d digest, custom *algorithms.Quota, cost, now int64) (verdict algorithms.Verdict, receipt backend.Receipt, blocked bool, err error) {
+	t := v.t
+	if err := t.notice(d); err != nil {
+		return verdict, receipt, false, err
+	}
+	if t.denial.hi.Load() == d.hi && cost == 1 && custom == nil {
+		if verdict, ok := t.denial.recall(d, v.rule, now); ok {
+			return verdict, receipt, false, nil
 		}
 	}
 
 	s := t.shard(d)
 	s.mu.Lock()
 	sl := s.find(d)
-	usual := custom == nil && v.fixedSize && v.rule != spilled
-	if sl == nil && usual {
-		var err error
+	if sl == nil && custom == nil && v.fixedSize && v.rule != spilled {
 		if sl, err = v.addLocked(name, d, cost, now); err != nil {
 			s.mu.Unlock()
-			return algorithms.Verdict{}, 0, false, err
+			return verdict, receipt, false, err
 		}
 	}
-	if !(usual && sl.rule == v.rule || custom != nil && v.canDecideInSlot(sl, backend.Quota{Quota: *custom})) {
+	if !v.holdsInSlot(sl, custom) {
 		s.mu.Unlock()
 		return v.takeByApply(name, d, custom, cost, now)
 	}
 	now = max(now, sl.at)
-	verdict := v.decideInSlot(sl, q, algorithms.Request{Now: now, Cost: cost})
-	if verdict.RetryAfter > 0 {
-		if s.denials++; s.denials == 0 && cost == 1 {
-			t.denial.publish(sl, verdict, now)
-		}
+	verdict = v.decideInSlot(sl, custom, algorithms.Request{Now: now, Cost: cost})
+	if verdict.RetryAfter == 0 {
+		receipt = v.receiptLocked(s, name, d, now)
+		s.denials = min(s.denials, math.MaxUint8-1) // or Allow would keep coming here
+	} else if s.denials++; s.denials == 0 && cost == 1 {
+		t.denial.publish(sl, verdict, now)
 	}
 	s.mu.Unlock()
-	return verdict, now, false, nil
+	return verdict, receipt, false, nil
 }
 
 // addLocked returns the slot of a key that was absent, under the template's rule
 // unless another call has added it first. It unlocks the shard to make room.
 func (v *View) addLocked(name string, d digest, cost, now int64) (*slot, error) {
-	k := v.key(name, d)
+	var k key
+	v.locate(&k, name, d)
 	for !k.claimPlaceLocked(now) {
 		k.shard.mu.Unlock()
 		err := k.makeRoom(cost, now)
@@ -101,46 +153,105 @@ func (v *View) addLocked(name string, d digest, cost, now int64) (*slot, error) 
 	return sl, nil
 }
 
-func (v *View) takeByApply(name string, d digest, custom *algorithms.Quota, cost, now int64) (_ algorithms.Verdict, at int64, blocked bool, _ error) {
-	ops := [1]backend.Op{{Verb: backend.Take, Cost: cost, Quota: v.ns.Quota}}
+func (v *View) takeByApply(name string, d digest, custom *algorithms.Quota, cost, now int64) (_ algorithms.Verdict, _ backend.Receipt, blocked bool, _ error) {
+	var op backend.Op
+	op.Verb, op.Cost, op.Quota = backend.Take, cost, v.ns.Quota
 	if custom != nil {
-		ops[0].Quota = backend.Quota{Quota: *custom}
+		op.Quota.Quota, op.Quota.Rate = *custom, false
 	}
-	var out [1]backend.Outcome
-	apply([]key{v.key(name, d)}, now, ops[:], out[:])
-	return out[0].Verdict, out[0].At, out[0].Blocked, out[0].Err
+	var k key
+	var out backend.Outcome
+	v.locate(&k, name, d)
+	k.apply(&op, now, &out)
+	return out.Verdict, out.Receipt, out.Blocked, out.Err
 }
 
-// applyInSlotsLocked carries out a batch of takes or a settlement, if every op
-// can be decided in its slot and is allowed. Otherwise it changes nothing.
-func applyInSlotsLocked(keys []key, now int64, ops []backend.Op, out []backend.Outcome) bool {
-	var slots [usualBatch]*slot
-	var before [usualBatch]slot
-	for i := range keys {
-		k, op := &keys[i], &ops[i]
-		// A key that is in the batch twice has something reserved the second time.
-		if i == usualBatch || op.Verb > backend.Settle || op.Cost == 0 || op.Reserved > 0 {
-			return false
-		}
-		if slots[i] = k.shard.find(k.digest); !k.view.canDecideInSlot(slots[i], op.Quota) {
-			return false
-		}
+// Settle is Apply, as of now, for a settlement that can be decided in its slot.
+// With any other it does nothing and returns false.
+func (v *View) Settle(name string, custom *algorithms.Quota, difference, takenAt int64) (done bool) {
+	d, now := v.digest(name), backend.Now()
+	if v.t.notice(d) != nil {
+		return false
 	}
-	for i := range keys {
-		k, op, sl := &keys[i], &ops[i], slots[i]
-		before[i] = *sl
-		at := max(now, sl.at)
-		verdict := k.view.decideInSlot(sl, &op.Quota.Quota, algorithms.Request{Now: at, Cost: op.Cost, Settles: op.Receipt.At})
-		if verdict.RetryAfter > 0 {
-			for j := range i {
-				*slots[j] = before[j]
-			}
+	s := v.t.shard(d)
+	s.mu.Lock()
+	sl := s.find(d)
+	if done = v.holdsInSlot(sl, custom); done {
+		v.decideInSlot(sl, custom, algorithms.Request{Now: max(now, sl.at), Cost: difference, Settles: takenAt})
+		v.t.invalidateLocked(s, sl)
+	}
+	s.mu.Unlock()
+	return done
+}
+
+// MaxTakes is how many takes TakeAll accepts.
+const MaxTakes = 4
+
+// A Take is one part of a [TakeAll], and then its answer.
+type Take struct {
+	View   *View
+	Key    string
+	Custom algorithms.Quota // zero for the template's
+	Cost   int64
+
+	algorithms.Verdict
+	Receipt backend.Receipt // zero unless all were charged
+
+	digest  digest
+	slot    *slot
+	charged slot // what slot becomes if all are allowed
+}
+
+func (t *Take) custom() *algorithms.Quota {
+	if t.Custom.Per == 0 {
+		return nil
+	}
+	return &t.Custom
+}
+
+// TakeAll is Apply, as of now, for a few takes of different keys that can all be
+// decided in their slots. With any others it does nothing and returns false.
+func TakeAll(takes []Take) (done bool) {
+	shards := make(shardSet, 0, MaxTakes)
+	for i := range takes {
+		t := &takes[i]
+		if t.digest = t.View.digest(t.Key); t.View.t.notice(t.digest) != nil {
 			return false
 		}
-		if op.Verb == backend.Settle {
-			k.t.invalidateLocked(k.shard, sl)
+		shards = shards.with(t.View.t.shard(t.digest))
+	}
+	now := backend.Now()
+	shards.lock()
+	done = takeAllLocked(takes, now)
+	shards.unlock()
+	return done
+}
+
+func takeAllLocked(takes []Take, now int64) (done bool) {
+	allowed := true
+	for i := range takes {
+		t := &takes[i]
+		if t.slot = t.View.t.shard(t.digest).find(t.digest); !t.View.holdsInSlot(t.slot, t.custom()) {
+			return false
 		}
-		out[i] = backend.Outcome{Verdict: verdict, At: at, Allowed: true}
+		for j := range i {
+			if takes[j].slot == t.slot {
+				return false
+			}
+		}
+		t.charged.used, t.charged.aux = t.slot.used, t.slot.aux
+		t.charged.at = t.slot.at
+		t.Verdict = t.View.decideInSlot(&t.charged, t.custom(), algorithms.Request{Now: max(now, t.slot.at), Cost: t.Cost})
+		allowed = allowed && t.RetryAfter == 0
+	}
+	for i := range takes {
+		switch t := &takes[i]; {
+		case allowed:
+			t.slot.at, t.slot.used, t.slot.aux = t.charged.at, t.charged.used, t.charged.aux
+			t.Receipt = t.View.receiptLocked(t.View.t.shard(t.digest), t.Key, t.digest, t.charged.at)
+		case t.RetryAfter == 0: // describe it without the charge
+			t.Verdict = t.View.decideInSlot(t.slot, t.custom(), algorithms.Request{Now: t.charged.at})
+		}
 	}
 	return true
 }

@@ -14,10 +14,12 @@ type View struct {
 	salt    digest
 	private bool
 
-	group     *group // of its keys, unless they name their own
-	rule      uint16 // the template's
-	numbered  bool   // whether the algorithm's rules can have numbers
-	fixedSize bool   // whether the algorithm is one of the three that decideInSlot calls
+	group       *group // of its keys, unless they name their own
+	rule        uint16 // the template's
+	numbered    bool   // whether the algorithm's rules can have numbers
+	fixedSize   bool   // whether the algorithm is one of the three that decideInSlot calls
+	tokenBucket bool   // whether it is that one, and the template has a number
+	capacity    int64  // the template's
 }
 
 // NewView returns a view that, unless private, has the keys of all with its prefix.
@@ -33,6 +35,8 @@ func NewView(t *Table, ns *backend.Namespace, private bool) *View {
 	if v.numbered {
 		v.rule = t.ruleNumber(ns.Algorithm, ns.Quota)
 	}
+	v.tokenBucket = v.fixedSize && v.rule != spilled && ns.Algorithm == algorithms.TokenBucket{}
+	v.capacity = int64(backend.Capacity(ns.Algorithm, ns.Quota.Quota))
 	v.group = t.group(v.salt)
 	return v
 }
@@ -43,6 +47,26 @@ func (*View) Atomic() bool { return true }
 // Close implements backend.Backend.
 func (*View) Close() {}
 
+// Owner implements backend.Backend.
+func (v *View) Owner(name string) uint32 {
+	if !v.private {
+		return v.ns.SharedOwner(name)
+	}
+	return privateOwner(v.digest(name))
+}
+
+// privateOwner needs no checksum, since no other process can have the key.
+func privateOwner(d digest) uint32 { return max(uint32(d.hi), 1) }
+
+func (v *View) receiptLocked(s *shard, name string, d digest, at int64) backend.Receipt {
+	s.takes++
+	r := backend.Receipt{At: at, ID: s.takes + uint32(d.lo), Owner: privateOwner(d)}
+	if !v.ns.Private { // which it is not where v stands in for a shared storage
+		r.Owner = v.ns.SharedOwner(name)
+	}
+	return r
+}
+
 // digest agrees with the one that Load finds for the same key in its stored
 // form. Nobody can name a private view's keys, so those are taken as they are.
 func (v *View) digest(name string) digest {
@@ -52,8 +76,9 @@ func (v *View) digest(name string) digest {
 	return v.t.digest(name).salted(v.salt)
 }
 
-func (v *View) key(name string, d digest) key {
-	return key{t: v.t, view: v, name: name, digest: d, shard: v.t.shard(d)}
+// locate fills in a zero key.
+func (v *View) locate(k *key, name string, d digest) {
+	k.t, k.view, k.name, k.digest, k.shard = v.t, v, name, d, v.t.shard(d)
 }
 
 func (v *View) groupOf(name string) *group {
@@ -92,7 +117,7 @@ func (k *key) entryLocked(sl *slot, now int64, scratch *backend.Entry) (_ *backe
 }
 
 // applyLocked carries out any op. If the key is new and has no place, nothing has changed.
-func (k *key) applyLocked(op *backend.Op, now int64) (out backend.Outcome, hadRoom bool) {
+func (k *key) applyLocked(op *backend.Op, now int64, out *backend.Outcome) (hadRoom bool) {
 	t, s, a := k.t, k.shard, k.view.ns.Algorithm
 	sl := s.find(k.digest)
 	if sl == nil {
@@ -100,23 +125,27 @@ func (k *key) applyLocked(op *backend.Op, now int64) (out backend.Outcome, hadRo
 	}
 	e, err := k.entryLocked(sl, now, new(backend.Entry))
 	if err != nil && op.Verb != backend.Reset {
-		return backend.Outcome{Err: err}, true
+		*out = backend.Outcome{Err: err}
+		return true
 	}
 	sameQuota := e.Quota == op.Quota && len(e.More) == 0
-	out, changed := e.Apply(a, op, now)
+	changed := e.Apply(a, op, now, out)
+	if op.Verb == backend.Take && out.Allowed {
+		out.Receipt = k.view.receiptLocked(s, k.name, k.digest, out.At)
+	}
 	if !changed {
-		return out, true
+		return true
 	}
 
-	if op.Verb != backend.Take && e.Life(a, now) == 0 {
+	if op.Verb == backend.Reset || op.Verb == backend.Settle && e.Life(a, now) == 0 {
 		if sl != nil {
 			t.removeLocked(s, sl, now)
 		}
-		return out, true
+		return true
 	}
 	if sl == nil {
 		if !k.claimPlaceLocked(now) {
-			return backend.Outcome{}, false
+			return false
 		}
 		sl = k.insertLocked()
 	}
@@ -124,7 +153,7 @@ func (k *key) applyLocked(op *backend.Op, now int64) (out backend.Outcome, hadRo
 		t.invalidateLocked(s, sl)
 	}
 	k.storeLocked(sl, e, now)
-	return out, true
+	return true
 }
 
 // storeLocked puts e in the slot itself if it fits there, and spills it if not.

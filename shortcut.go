@@ -1,0 +1,99 @@
+package ratelimiter
+
+import (
+	"context"
+
+	"github.com/ratelimiter/ratelimiter/algorithms"
+	"github.com/ratelimiter/ratelimiter/internal/backend/table"
+)
+
+// This file is the short cut for speed, and the only place where the core knows
+// that its keys are in this process. A take that a batch would pass on unchanged
+// goes straight to the table. Results are filled in rather than returned, since
+// copying one costs a tenth of a take.
+
+// canTakeDirectly reports whether the limiter is open, with no waiter to leave room for.
+func (b *Bucket) canTakeDirectly() bool {
+	return b.l != nil && b.l.table != nil && !b.l.closed.Load() && b.l.waiters.Empty()
+}
+
+// directQuota returns nil for the template's, and no capacity for one that is
+// invalid or unlimited.
+func (b *Bucket) directQuota() (*algorithms.Quota, size) {
+	switch q := &b.custom; {
+	case q.Per == 0:
+		return nil, b.l.template
+	case q.Per <= unlimited.Per || q.Limit < 0 || q.Burst < 0:
+		return nil, size{}
+	case q.Burst == 0:
+		return q, size{q.Limit, q.Per}
+	}
+	return &b.custom, b.size()
+}
+
+func (b *Bucket) takeDirectly(ctx context.Context, n int, r *Result) (done bool, err error) {
+	if !b.canTakeDirectly() || ctx.Err() != nil {
+		return false, nil
+	}
+	custom, size := b.directQuota()
+	if n <= 0 || n > size.capacity {
+		return false, nil
+	}
+	v, receipt, blocked, err := b.l.table.Take(b.key, custom, int64(n))
+	r.Limit, r.Per = size.capacity, size.refill
+	r.Allowed, r.Blocked = err == nil && v.RetryAfter == 0, blocked
+	r.setVerdict(v)
+	if r.Allowed {
+		b.sign(r, n, receipt)
+	}
+	return true, err
+}
+
+// takeAllDirectly may have written to results even if it is not done.
+func takeAllDirectly(ctx context.Context, charges []Charge, results Results) (done bool) {
+	if len(charges) > table.MaxTakes || ctx.Err() != nil {
+		return false
+	}
+	takes := make([]table.Take, table.MaxTakes)[:len(charges)]
+	for i := range charges {
+		c, t := &charges[i], &takes[i]
+		if !c.Bucket.canTakeDirectly() {
+			return false
+		}
+		custom, size := c.Bucket.directQuota()
+		if c.Cost <= 0 || c.Cost > size.capacity {
+			return false
+		}
+		t.View, t.Key, t.Cost = c.Bucket.l.table, c.Bucket.key, int64(c.Cost)
+		if custom != nil {
+			t.Custom = *custom
+		}
+		results[i].Limit, results[i].Per = size.capacity, size.refill
+	}
+	if !table.TakeAll(takes) {
+		return false
+	}
+	for i := range takes {
+		c, t, r := &charges[i], &takes[i], &results[i]
+		r.Allowed = t.RetryAfter == 0
+		r.setVerdict(t.Verdict)
+		if t.Receipt.At != 0 {
+			c.Bucket.sign(r, c.Cost, t.Receipt)
+		}
+		if t.Receipt.At != 0 || !r.Allowed {
+			c.Bucket.observe(r, nil)
+		}
+	}
+	return true
+}
+
+func (b *Bucket) settleDirectly(difference int, takenAt int64) (done bool) {
+	var custom *algorithms.Quota
+	if b.custom.Per != 0 {
+		custom = &b.custom
+	}
+	if done = b.l.table != nil && b.l.table.Settle(b.key, custom, int64(difference), takenAt); done {
+		b.l.waiters.Wake(b.key)
+	}
+	return done
+}
