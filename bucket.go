@@ -49,12 +49,12 @@ func (b *Bucket) setQuota(q algorithms.Quota) {
 
 // Allow takes 1 and reports whether that was allowed. Any error is a no.
 func (b Bucket) Allow() bool {
-	if b.canTakeDirectly() && b.l.onDecision == nil {
+	if l := b.l; l.canTakeDirectly() && l.onDecision == nil {
 		if b.custom.Per == 0 {
-			return b.l.template.capacity > 0 && b.l.table.Allow(b.key)
+			return l.template.capacity > 0 && l.table.Allow(b.key)
 		}
 		if custom, size := b.directQuota(); size.capacity > 0 {
-			v, _, _, err := b.l.table.Take(b.key, custom, 1)
+			v, _, _, err := l.table.Take(b.key, custom, 1)
 			return err == nil && v.RetryAfter == 0
 		}
 	}

@@ -13,8 +13,8 @@ import (
 // copying one costs a tenth of a take.
 
 // canTakeDirectly reports whether the limiter is open, with no waiter to leave room for.
-func (b *Bucket) canTakeDirectly() bool {
-	return b.l != nil && b.l.table != nil && !b.l.closed.Load() && b.l.waiters.Empty()
+func (l *BucketLimiter) canTakeDirectly() bool {
+	return l != nil && l.table != nil && !l.closed.Load() && l.waiters.Empty()
 }
 
 // directQuota returns nil for the template's, and no capacity for one that is
@@ -32,7 +32,7 @@ func (b *Bucket) directQuota() (*algorithms.Quota, size) {
 }
 
 func (b *Bucket) takeDirectly(ctx context.Context, n int, r *Result) (done bool, err error) {
-	if !b.canTakeDirectly() || ctx.Err() != nil {
+	if !b.l.canTakeDirectly() || ctx.Err() != nil {
 		return false, nil
 	}
 	custom, size := b.directQuota()
@@ -57,7 +57,7 @@ func takeAllDirectly(ctx context.Context, charges []Charge, results Results) (do
 	takes := make([]table.Take, table.MaxTakes)[:len(charges)]
 	for i := range charges {
 		c, t := &charges[i], &takes[i]
-		if !c.Bucket.canTakeDirectly() {
+		if !c.Bucket.l.canTakeDirectly() {
 			return false
 		}
 		custom, size := c.Bucket.directQuota()

@@ -56,21 +56,20 @@ func (v *View) Allow(name string) bool {
 	}
 	d := digest{maphash.Comparable(t.seeds[0], hashed), maphash.Comparable(t.seeds[1], hashed)}.salted(v.salt) // v.digest, inlined
 	now := backend.Now()
-	if t.denial.hi.Load() == d.hi && t.advisor == nil && t.denial.holds(d, v.rule, now) {
-		return false
-	}
-	if v.tokenBucket && t.advisor == nil {
+	if v.plainTokenBucket {
+		if t.denial.hi.Load() == d.hi && t.denial.holds(d, v.rule, now) {
+			return false
+		}
 		s := t.shard(d)
 		s.mu.Lock()
 		sl := s.find(d)
 		if sl == nil {
-			var err error
-			if sl, err = v.addLocked(name, d, 1, now); err != nil {
+			if sl, _ = v.addLocked(name, d, 1, now); sl == nil {
 				s.mu.Unlock()
 				return false
 			}
 		}
-		if sl.rule == v.rule && s.denials != math.MaxUint8 { // the next denial is for take to cache
+		if sl.rule == v.rule && s.denials != math.MaxUint8 { // that one is for take to cache
 			q := &v.ns.Quota
 			now = max(now, sl.at)
 			b, _, over := arithmetic.Tokens{Used: sl.used, Full: sl.aux}.Spend(int64(q.Limit), int64(q.Per), v.capacity, now, 1, false)

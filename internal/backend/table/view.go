@@ -14,12 +14,14 @@ type View struct {
 	salt    digest
 	private bool
 
-	group       *group // of its keys, unless they name their own
-	rule        uint16 // the template's
-	numbered    bool   // whether the algorithm's rules can have numbers
-	fixedSize   bool   // whether the algorithm is one of the three that decideInSlot calls
-	tokenBucket bool   // whether it is that one, and the template has a number
-	capacity    int64  // the template's
+	group     *group // of its keys, unless they name their own
+	rule      uint16 // the template's
+	numbered  bool   // whether the algorithm's rules can have numbers
+	fixedSize bool   // whether the algorithm is one of the three that decideInSlot calls
+
+	// plainTokenBucket says that Allow can spend tokens itself, with no advisor to tell.
+	plainTokenBucket bool
+	capacity         int64 // the template's
 }
 
 // NewView returns a view that, unless private, has the keys of all with its prefix.
@@ -35,7 +37,7 @@ func NewView(t *Table, ns *backend.Namespace, private bool) *View {
 	if v.numbered {
 		v.rule = t.ruleNumber(ns.Algorithm, ns.Quota)
 	}
-	v.tokenBucket = v.fixedSize && v.rule != spilled && ns.Algorithm == algorithms.TokenBucket{}
+	v.plainTokenBucket = t.advisor == nil && v.fixedSize && v.rule != spilled && ns.Algorithm == algorithms.TokenBucket{}
 	v.capacity = int64(backend.Capacity(ns.Algorithm, ns.Quota.Quota))
 	v.group = t.group(v.salt)
 	return v
