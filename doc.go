@@ -16,7 +16,7 @@
 //   - [Bucket.Block] and [Bucket.Reset] lock a key out and let it off.
 //   - [Bucket.WithQuota] puts the same key under another limit.
 //
-// [TakeAll] charges several limits at once, all or none.
+// [TakeAll] charges several limits at once, all or none, and [WaitAll] sleeps until it can.
 //
 // A denial is a [Result], not an error, and costs nothing. Arithmetic is exact,
 // and a key gets the same decisions in every storage. While a storage is out, a

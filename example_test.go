@@ -112,3 +112,22 @@ func ExampleTakeAll() {
 	// bob true <nil>
 	// bob false <nil>
 }
+
+func ExampleWaitAll() {
+	limiter := ratelimiter.NewBucketLimiter(algorithms.NewFixedWindow(1000, 24*time.Hour), time.Minute, ratelimiter.NewInMemoryStorage())
+	defer limiter.Close()
+	daily := limiter.GetOrAdd("acme")
+	paced := daily.WithQuota(algorithms.Quota{Limit: 1, Per: 10 * time.Millisecond})
+
+	for range 3 {
+		results, err := ratelimiter.WaitAll(context.Background(),
+			ratelimiter.Charge{Bucket: daily, Cost: 100},
+			ratelimiter.Charge{Bucket: paced, Cost: 1},
+		)
+		fmt.Println(results[0].Remaining, "left today", err)
+	}
+	// Output:
+	// 900 left today <nil>
+	// 800 left today <nil>
+	// 700 left today <nil>
+}

@@ -97,7 +97,7 @@ func TestLaterFormats(t *testing.T) {
 	state, expires, err := DecodeClone(unhex(t, goldenClone))
 	require.NoError(t, err)
 	assert.Equal(t, "state", string(state))
-	assert.EqualValues(t, int64(start), expires)
+	assert.Equal(t, int64(start), expires)
 
 	assert.Equal(t, goldenTombstone, hex.EncodeToString(Tombstone(start)))
 	_, err = SkipTombstone(unhex(t, goldenTombstone), start-1)
