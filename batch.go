@@ -45,17 +45,18 @@ func (b *Bucket) change(ctx context.Context, verb backend.Verb, cost int64, take
 // address says whose key an op is about, and under which quota.
 func (b *Bucket) address(op *backend.Op) {
 	op.Namespace, op.Key = b.l.ns, b.key
-	op.Quota.Quota, op.Quota.Rate = *b.quota(), b.custom.Per == 0 && b.l.ns.Quota.Rate
+	op.Quota.Quota, op.Quota.FromRate = *b.quota(), b.custom.Per == 0 && b.l.ns.Quota.FromRate
 }
 
 // A batch is one call's charges on their way through the backends. Its slices run
 // in parallel with the charges. Batches are pooled, since whatever passes through
 // an interface lives on the heap.
 type batch struct {
-	verb  backend.Verb
-	parts []part
-	ops   []backend.Op
-	out   []backend.Outcome
+	verb   backend.Verb
+	queued bool // it is waiting, and the wait says what is reserved
+	parts  []part
+	ops    []backend.Op
+	out    []backend.Outcome
 }
 
 // A part is what the core knows of a charge beside its op.
@@ -73,14 +74,13 @@ const largestPooledBatch = 64
 
 func newBatch(verb backend.Verb, charges []Charge) *batch {
 	b := batches.Get().(*batch)
-	b.verb = verb
+	b.verb, b.queued = verb, false
 	b.resize(len(charges))
 	for i := range charges {
 		if c := &charges[i].Bucket; c.l != nil {
 			c.address(&b.ops[i])
-			p := &b.parts[i]
-			p.first, p.earlier, p.reserved = i, 0, c.l.waiters.Reserved(c.key, b.ops[i].Quota.Per)
 		}
+		b.parts[i] = part{first: i}
 	}
 	return b
 }
@@ -144,6 +144,9 @@ func (b *batch) prepare(ctx context.Context, charges []Charge, i int) error {
 		return err
 	}
 	p.size = c.Bucket.size()
+	if !b.queued {
+		p.reserved = c.Bucket.l.waiters.Reserved(op.Key, op.Quota.Per, int64(p.capacity))
+	}
 	switch cost := int64(c.Cost); {
 	case cost < 0:
 		return fmt.Errorf("%w, got %d", ErrInvalidCost, cost)

@@ -196,10 +196,14 @@ func (c *comparison) settle() {
 	c.receipts = slices.Delete(c.receipts, i, i+1)
 	actual := rapid.IntRange(0, r.Cost+min(r.Cost, math.MaxInt-r.Cost)).Draw(c.T, "actual")
 	require.NoError(c, c.bucket(c.quota).Settle(c.ctx, r.Result, actual))
-	if m := c.model.period(r.quota); actual > r.Cost {
-		m.charge(now(), r.quota, int64(actual-r.Cost))
-	} else if actual < r.Cost {
-		m.refund(now(), r.quota, r.hit, int64(r.Cost-actual))
+	m, q := c.model.period(r.quota), r.quota
+	if m.used(now(), m.quota).Sign() > 0 {
+		q = m.quota // a settlement does not change the quota that its period is under
+	}
+	if actual > r.Cost {
+		m.charge(now(), q, int64(actual-r.Cost))
+	} else if actual < r.Cost && (q == r.quota || !m.earnedAgain(now(), r.quota, r.hit)) {
+		m.refund(now(), q, r.hit, int64(r.Cost-actual))
 	}
 }
 

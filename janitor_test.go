@@ -234,3 +234,30 @@ func TestAStorageWithSweepIsLeftToItself(t *testing.T) {
 		assert.Equal(t, 1, s.size())
 	})
 }
+
+func TestAResetDoesNotExposeAWriteToTheJanitorsDelete(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, template := new(mapStorage), algorithms.NewFixedWindow(1, time.Second)
+		deleting := make(chan struct{})
+		slow := slowDelete{s, func() error { close(deleting); time.Sleep(20 * ms); return nil }}
+		l := newLimiter(t, template, ratelimiter.Options{Storage: slow, Name: "api"})
+		l.GetOrAdd("key").Allow()
+		other := world{t, s}.limiter(template, "api").GetOrAdd("key")
+		<-deleting
+		require.NoError(t, other.Reset(t.Context()))
+		require.NoError(t, other.Block(t.Context(), time.Hour))
+		time.Sleep(time.Second)
+		assert.True(t, peek(t, other).Blocked)
+	})
+}
+
+func TestCloseLeavesNoTombstone(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := new(mapStorage)
+		l := newLimiter(t, algorithms.NewFixedWindow(1, time.Second), ratelimiter.Options{Storage: slowDelete{s, func() error { time.Sleep(20 * ms); return nil }}})
+		l.GetOrAdd("key").Allow()
+		time.Sleep(time.Minute + ms)
+		require.NoError(t, l.Close())
+		assert.Zero(t, s.size())
+	})
+}

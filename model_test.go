@@ -112,12 +112,16 @@ func (m *model) charge(now int64, q algorithms.Quota, cost int64) *modelHit {
 	return m.hits[len(m.hits)-1]
 }
 
+func (m *model) earnedAgain(now int64, q algorithms.Quota, h *modelHit) bool {
+	earned := new(big.Rat).Mul(rat(now-h.at), big.NewRat(int64(q.Limit), int64(q.Per)))
+	return m.algorithm == (algorithms.TokenBucket{}) && earned.Cmp(rat(int64(capacity(q)))) >= 0
+}
+
 func (m *model) refund(now int64, q algorithms.Quota, h *modelHit, cost int64) {
 	if len(m.hits) == 0 {
 		return
 	}
-	earnedAgain := m.algorithm == (algorithms.TokenBucket{}) && new(big.Rat).Mul(rat(now-h.at), big.NewRat(int64(q.Limit), int64(q.Per))).Cmp(rat(int64(capacity(q)))) >= 0
-	if m.moveTo(now, q); slices.Contains(m.hits, h) && !earnedAgain {
+	if m.moveTo(now, q); slices.Contains(m.hits, h) && !m.earnedAgain(now, q, h) {
 		h.cost -= cost
 		m.missing.Sub(m.missing, rat(cost))
 	}

@@ -42,8 +42,15 @@ func (b Bucket) Settle(ctx context.Context, taken Result, actual int) error {
 		return ErrWrongReceipt
 	}
 
-	if first, err := b.l.settled.add(taken.receipt()); !first || actual == taken.Cost || *b.quota() == unlimited {
+	first, err := b.l.settled.add(taken.receipt())
+	switch {
+	case actual == taken.Cost || *b.quota() == unlimited:
+		return nil
+	case err != nil:
+		b.l.ns.Report(err)
 		return err
+	case !first:
+		return nil
 	}
 	if b.settleDirectly(actual-taken.Cost, taken.At) {
 		return nil

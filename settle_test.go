@@ -184,7 +184,8 @@ func TestARetriedSettlementIsAppliedOnce(t *testing.T) {
 }
 
 func TestNoSettlementIsAppliedTwiceHoweverLate(t *testing.T) {
-	l := newLimiter(t, algorithms.NewFixedWindow(10, day), ratelimiter.Options{})
+	told := new(reports)
+	l := newLimiter(t, algorithms.NewFixedWindow(10, day), ratelimiter.Options{OnError: told.add})
 	b, busy := l.GetOrAdd("key"), l.GetOrAdd("busy")
 	settleOthers := func(n int) {
 		for range n {
@@ -202,5 +203,17 @@ func TestNoSettlementIsAppliedTwiceHoweverLate(t *testing.T) {
 
 	settleOthers(1_000_000)
 	assert.ErrorContains(t, b.Settle(t.Context(), first, 3), "too old")
+	assert.ErrorContains(t, told.all(), "too old")
 	assert.Equal(t, 4, peek(t, b).Remaining)
+}
+
+func TestASettlementDoesNotBringBackAnOldPlan(t *testing.T) {
+	onBothPaths(t, func(w world) {
+		free := w.bucket(algorithms.NewTokenBucket(10, time.Hour, 0))
+		asPro := take(w, free.WithQuota(algorithms.Quota{Limit: 10_000, Per: time.Hour}), 1)
+		take(w, free, 8)
+		require.NoError(w, free.Settle(w.Context(), asPro, 2))
+		time.Sleep(5 * time.Second)
+		assert.Zero(w, peek(w, free).Remaining)
+	})
 }

@@ -51,10 +51,10 @@ func (b *Bucket) takeDirectly(ctx context.Context, n int, r *Result) (done bool,
 
 // takeAllDirectly may have written to results even if it is not done.
 func takeAllDirectly(ctx context.Context, charges []Charge, results Results) (done bool) {
-	if len(charges) > table.MaxTakes || ctx.Err() != nil {
+	if len(charges) > table.MaxCharges || ctx.Err() != nil {
 		return false
 	}
-	takes := make([]table.Take, table.MaxTakes)[:len(charges)]
+	takes := make([]table.Charge, table.MaxCharges)[:len(charges)]
 	for i := range charges {
 		c, t := &charges[i], &takes[i]
 		if !c.Bucket.l.canTakeDirectly() {

@@ -26,17 +26,17 @@ func TakeAll(ctx context.Context, charges ...Charge) (Results, error) {
 // usualCharges is how many a call can have before its results must be allocated.
 const usualCharges = 4
 
-func takeAll(ctx context.Context, charges []Charge, room Results) (Results, error) {
-	results := resultsIn(room, len(charges))
+func takeAll(ctx context.Context, charges []Charge, buffer Results) (Results, error) {
+	results := resultsIn(buffer, len(charges))
 	if takeAllDirectly(ctx, charges, results) {
 		return results, nil
 	}
 	return results, decide(ctx, backend.Take, charges, results)
 }
 
-func resultsIn(room Results, n int) Results {
-	if n > len(room) {
+func resultsIn(buffer Results, n int) Results {
+	if n > len(buffer) {
 		return make(Results, n)
 	}
-	return room[:n:n]
+	return buffer[:n:n]
 }

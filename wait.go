@@ -36,13 +36,14 @@ func (b Bucket) WaitN(ctx context.Context, n int) (Result, error) {
 
 // WaitAll sleeps until every charge fits, and then takes them all, as [TakeAll]
 // does. It keeps its place as [Bucket.WaitN] does, but holds others back only on
-// the keys that it has been short of.
+// the keys that it has been short of, and no longer than it takes to have them
+// ready together.
 func WaitAll(ctx context.Context, charges ...Charge) (Results, error) {
 	return waitAll(ctx, charges, make(Results, usualCharges))
 }
 
-func waitAll(ctx context.Context, charges []Charge, room Results) (Results, error) {
-	results := resultsIn(room, len(charges))
+func waitAll(ctx context.Context, charges []Charge, buffer Results) (Results, error) {
+	results := resultsIn(buffer, len(charges))
 	if len(charges) == 0 {
 		return results, nil
 	}
@@ -84,10 +85,13 @@ type claim struct {
 	cost      int64
 	remaining int64
 	short     bool
-	due       int64 // when it will fit; the end of time if older waiters must go first
+	fitsAt    int64 // when it should fit, counting the older waiters
+	behind    bool  // no timer can tell when: older waiters must take their share first
+
+	held bool // the waiter has been short of it
 }
 
-// run returns when the batch has its final outcomes, with why they are denials.
+// run returns when the batch has its final outcomes. An error says why the wait ended early.
 func (w *wait) run(now int64) error {
 	bounded, _ := w.ctx.(*waitqueue.BoundedContext)
 	var waiting int
@@ -131,7 +135,11 @@ func (w *wait) retry(due int64) error {
 		asOf := max(w.waiter.AsOf(), backend.Now()-int64(longestLag))
 		w.waiter.DueAt(asOf)
 		for i, p := range w.parts {
-			w.parts[i].reserved = w.claims[p.first].Ahead()
+			c := &w.claims[p.first]
+			if c.held && len(w.claims) > 1 {
+				c.Park() // queueUp may have set it aside
+			}
+			w.parts[i].reserved = c.Ahead()
 		}
 		if w.try(w.ctx, w.charges, asOf); backend.AllAllowed(w.out) || w.failed() || asOf >= w.giveUp {
 			return nil
@@ -144,12 +152,13 @@ func (w *wait) retry(due int64) error {
 }
 
 func (w *wait) makeClaims(now int64) {
+	w.queued = true
 	w.waiter, w.claims = waitqueue.NewWaiter(now), make([]claim, len(w.parts))
 	for i := len(w.parts) - 1; i >= 0; i-- {
 		c, op := &w.claims[w.parts[i].first], &w.ops[i]
 		c.cost += op.Cost // prepare has seen that the sum fits the capacity
 		if w.parts[i].first == i {
-			c.Claim = w.waiter.Claim(&w.charges[i].Bucket.l.waiters, op.Key, op.Quota.Per, c.cost)
+			c.Claim = w.waiter.Claim(&w.charges[i].Bucket.l.waiters, op.Key, op.Quota.Per, c.cost, int64(w.parts[i].capacity))
 		}
 	}
 }
@@ -164,16 +173,13 @@ func (w *wait) sumUp() {
 	for i, p := range w.parts {
 		c, out := &w.claims[p.first], &w.out[i]
 		if p.first == i {
-			c.remaining, c.short, c.due = math.MaxInt64, false, 0
+			c.remaining, c.short, c.fitsAt, c.behind = math.MaxInt64, false, 0, false
 		}
 		c.remaining = min(c.remaining, out.Remaining)
-		if out.Allowed {
-			continue
-		}
-		c.short = true
-		c.due = max(c.due, after(out, out.RetryAfter))
-		if op := &w.ops[i]; op.Cost > 0 && op.Reserved > int64(p.capacity)-op.Cost {
-			c.due = math.MaxInt64
+		if !out.Allowed {
+			op := &w.ops[i]
+			c.short, c.held, c.fitsAt = true, true, max(c.fitsAt, after(out, out.RetryAfter))
+			c.behind = c.behind || op.Cost > 0 && op.Reserved > int64(p.capacity)-op.Cost
 		}
 	}
 }
@@ -181,15 +187,30 @@ func (w *wait) sumUp() {
 // queueUp tells the queues of a try that failed, and returns when to try again unasked.
 func (w *wait) queueUp(asOf int64) (due int64) {
 	w.sumUp()
-	due = math.MaxInt64
+	var allFitAt int64
 	for _, c := range w.claims {
-		switch {
-		case c.Claim == nil:
-		case !c.short:
+		allFitAt = max(allFitAt, c.fitsAt)
+	}
+	due = math.MaxInt64
+	for i, c := range w.claims {
+		if !c.held {
+			continue
+		}
+		// A key is held only from when it must be, to have room by the time that the
+		// slowest has. Or a client far over its own limit would stall a shared one.
+		if op := &w.ops[i]; c.fitsAt < allFitAt {
+			lead := backend.SaturatingAdd(longestLag, backend.TimeToRegain(op.Namespace.Algorithm, op.Quota.Quota, c.cost))
+			if holdFrom := allFitAt - int64(lead); holdFrom > backend.Now() {
+				c.Leave(c.remaining, asOf)
+				due = min(due, holdFrom)
+				continue
+			}
+		}
+		if !c.short {
 			c.Fits(c.remaining, asOf)
-		case c.Short(c.remaining):
+		} else if head := c.Short(c.remaining); head && !c.behind {
 			// The earliest, though all are needed: those behind it may go with what is left over.
-			due = min(due, c.due)
+			due = min(due, c.fitsAt)
 		}
 	}
 	return due
@@ -246,8 +267,8 @@ func (w *wait) withinBounds(bounds *waitqueue.Bounds, waiting int) bool {
 	return true
 }
 
-// reportOwnWaits suits the denial of a bounded wait, whose retry would wait too:
-// it should come when the queue has moved, not when it is empty.
+// reportOwnWaits leaves the queue out of RetryAfter. The retry of a bounded wait can
+// queue, so it should come when the queue has moved, not when it is empty.
 func (w *wait) reportOwnWaits() {
 	for i := range w.out {
 		if out := &w.out[i]; out.RetryAfter > 0 {

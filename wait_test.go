@@ -183,8 +183,8 @@ func TestWaitAllHoldsOnlyTheKeysThatItWasShortOf(t *testing.T) {
 		slow.Allow()
 		wait := queueAll(w.Context(), slow, fast)
 		assert.True(w, fast.Allow(), "it has not been short of this one")
-		time.Sleep(2 * time.Minute)
-		assert.False(w, slow.Allow(), "it keeps its place while it waits for the other")
+		time.Sleep(30 * time.Second)
+		assert.Equal(w, "-++-", timeline(slow, 1, 20*time.Minute)+timeline(slow, 2, 39*time.Minute/2)+timeline(slow, 1, 0), "it needs this one only in the last minute")
 		assert.Equal(w, waited{took: time.Hour}, <-wait)
 		assert.False(w, slow.Allow() || fast.Allow())
 	})
@@ -192,13 +192,42 @@ func TestWaitAllHoldsOnlyTheKeysThatItWasShortOf(t *testing.T) {
 
 func TestOthersGoWithWhatAWaiterOnSeveralKeysLeaves(t *testing.T) {
 	onBothPaths(t, func(w world) {
-		shared, own := w.bucket(rate.NewLimiter(1, 2)), w.bucket(rate.NewLimiter(rate.Every(time.Hour), 1))
+		shared, own := w.bucket(algorithms.NewFixedWindow(2, time.Minute)), w.bucket(rate.NewLimiter(rate.Every(time.Minute), 1))
 		take(w, shared, 2)
+		time.Sleep(30 * time.Second)
 		own.Allow()
 		both, small, large := queueAll(w.Context(), shared, own), queue(w.Context(), shared, 1), queue(w.Context(), shared, 2)
-		assert.Equal(w, waited{took: 2 * time.Second}, <-small)
-		assert.Equal(w, waited{took: time.Hour}, <-both)
-		assert.Equal(w, waited{took: time.Hour + time.Second}, <-large)
+		assert.Equal(w, waited{took: 30 * time.Second}, <-small)
+		assert.Equal(w, waited{took: time.Minute}, <-both)
+		assert.Equal(w, waited{took: 90 * time.Second}, <-large)
+	})
+}
+
+func TestAClientFarOverItsOwnLimitDoesNotStallASharedOne(t *testing.T) {
+	onBothPaths(t, func(w world) {
+		shared, own := w.bucket(rate.NewLimiter(100, 10)), w.bucket(rate.NewLimiter(1, 1))
+		take(w, shared, 10)
+		var waits []<-chan waited
+		for range 20 {
+			waits = append(waits, queueAll(w.Context(), own, shared))
+		}
+		for range 200 {
+			time.Sleep(100 * ms)
+			require.True(w, shared.Allow())
+		}
+		for i, wait := range waits {
+			assert.Equal(w, waited{took: 10*ms + time.Duration(i)*time.Second}, <-wait)
+		}
+	})
+}
+
+func TestAWaiterIsNotStarvedByALargerQuotaOfItsPeriod(t *testing.T) {
+	onBothPaths(t, func(w world) {
+		large := w.bucket(algorithms.NewSlidingWindowLog(100, time.Minute))
+		take(w, large, 50)
+		wait := queue(w.Context(), large.WithQuota(algorithms.Quota{Limit: 5, Per: time.Minute}), 1)
+		timeline(large, 100, time.Second)
+		assert.Equal(w, waited{took: time.Minute}, <-wait)
 	})
 }
 

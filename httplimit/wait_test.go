@@ -113,7 +113,7 @@ func TestHoldingUnderSeveralLimits(t *testing.T) {
 			MaxWait: time.Minute,
 			Also:    []httplimit.Limit{{Limiter: oneEvery(t, 2*second), Key: httplimit.Global}},
 		}).Handler(ok)
-		// The shared limit has room at 2 s, and keeps it for ann until her own has too.
+		// The shared limit has room at 2 s, and keeps it for ann, since it could not regain it by 3 s.
 		assert.Equal(t, []outcome{{200, 0}, {200, 3 * second}, {200, 5 * second}}, inTurn(h, ann, ann, bob))
 		assert.Equal(t, outcome{200, 2 * second}, timed(h, ann), "each was charged once")
 	})

@@ -49,6 +49,9 @@ func (e *Entry) Apply(a algorithms.Algorithm, op *Op, now int64, out *Outcome) (
 		out.Err = errTooManyPeriods
 		return false
 	}
+	if op.Verb == Settle && usage != nil && usage.Quota != op.Quota && usage.Life(a, now) > 0 {
+		op = new(op.under(a, usage.Quota, now))
+	}
 	state, expiry := algorithms.State{}, algorithms.Never
 	if usage != nil {
 		if state = usage.State; usage.Quota.Quota != op.Quota.Quota {
@@ -92,6 +95,18 @@ func (e *Entry) Apply(a algorithms.Algorithm, op *Op, now int64, out *Outcome) (
 	return changed
 }
 
+// under restates a settlement for the quota that its period has had since the take.
+// Going back to the take's own would judge the time in between at the wrong rate.
+func (op *Op) under(a algorithms.Algorithm, q Quota, now int64) Op {
+	restated := Op{Verb: Settle, Quota: q, Cost: op.Cost, Receipt: op.Receipt}
+	if _, refills := a.(converter); refills && op.Cost < 0 {
+		if refill := Refill(a, op.Quota.Quota, Capacity(a, op.Quota.Quota)); now-op.Receipt.At >= int64(refill) && op.Quota.Limit > 0 {
+			restated.Cost = 0 // under its own quota, the refund is void
+		}
+	}
+	return restated
+}
+
 // peek judges a cost without ever charging it, which for a log would be for good.
 func peek(a algorithms.Algorithm, s algorithms.State, q algorithms.Quota, r algorithms.Request) algorithms.Verdict {
 	_, v := a.Decide(s, q, algorithms.Request{Now: r.Now})
@@ -124,7 +139,7 @@ func (e *Entry) Find(q Quota) *Usage {
 		if u.Quota.Per == q.Per {
 			return u
 		}
-		if u.Quota.Rate && q.Rate {
+		if u.Quota.FromRate && q.FromRate {
 			rate = u
 		}
 	}

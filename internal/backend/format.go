@@ -65,14 +65,14 @@ func appendPart(b, part []byte) []byte {
 	return append(binary.AppendUvarint(b, uint64(len(part))), part...)
 }
 
-// Format 1 has no field for Quota.Rate, so it follows from the quota's form. One
+// Format 1 has no field for Quota.FromRate, so it follows from the quota's form. One
 // that only has that form ends in a zero byte of padding, which any reader of
 // varints skips.
 func appendQuota(b []byte, q Quota) []byte {
 	b = binary.AppendVarint(b, int64(q.Limit))
 	b = binary.AppendVarint(b, int64(q.Per))
 	b = binary.AppendVarint(b, int64(q.Burst))
-	if !q.Rate && hasFormOfRate(q.Quota) && q.Burst < math.MaxInt>>1 { // a larger one has no byte to spare
+	if !q.FromRate && hasFormOfRate(q.Quota) && q.Burst < math.MaxInt>>1 { // a larger one has no byte to spare
 		b[len(b)-1] |= 0x80
 		b = append(b, 0)
 	}

@@ -10,10 +10,10 @@ import (
 type Quota struct {
 	algorithms.Quota
 
-	// Rate marks a template's quota that may have come from a rate.Limiter. Its
+	// FromRate marks a template's quota that may have come from a rate.Limiter. Its
 	// Per is then only the denominator of a fraction, and changes with the rate.
 	// So that a changed rate keeps past use, all such quotas count as one period.
-	Rate bool
+	FromRate bool
 }
 
 // TemplateQuota returns q as the quota of a limiter's template.
@@ -76,4 +76,13 @@ func Horizon(a algorithms.Algorithm, q algorithms.Quota, debt int64) time.Durati
 		r.Settles = int64(q.Per)
 	}
 	return onNewKey(a, q, r).ResetAfter
+}
+
+// TimeToRegain is how long a key that has spent its capacity takes to have room for cost.
+func TimeToRegain(a algorithms.Algorithm, q algorithms.Quota, cost int64) time.Duration {
+	r := algorithms.Request{Now: int64(q.Per), Cost: int64(Capacity(a, q))}
+	spent, _ := a.Decide(algorithms.State{}, q, r)
+	spent.At, r.Cost = r.Now, cost
+	_, v := a.Decide(spent, q, r)
+	return v.RetryAfter
 }

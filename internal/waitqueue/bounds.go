@@ -49,8 +49,8 @@ type Backlog struct {
 }
 
 // Admits reports whether the key's limit could let the newcomer through in MaxWait.
-// Those that depend on a whole burst coming back may well have no hope, and get
-// only half of the places, so that they cannot keep other keys' waiters out.
+// Beyond what the steady rate serves, it will be in time only if a burst comes back
+// too. Such waiters get only half of the places, so that they keep no other key's out.
 func (b *Bounds) Admits(key Backlog, waiting int) bool {
 	steady := float64(key.Capacity) * float64(b.MaxWait) / float64(key.Refill)
 	if float64(key.Ahead) > steady && key.ResetAfter > b.MaxWait && waiting > b.MaxWaiting/2 {

@@ -40,15 +40,15 @@ func (qs *Queues) shard(key string) *shard {
 // Empty reports whether nobody is waiting for any key.
 func (qs *Queues) Empty() bool { return qs.count.Load() == 0 }
 
-// Reserved returns what a key's waiters need between them.
-func (qs *Queues) Reserved(key string, per time.Duration) int64 {
+// Reserved returns what a take, under a quota of the given capacity, must leave for a key's waiters.
+func (qs *Queues) Reserved(key string, per time.Duration, capacity int64) int64 {
 	if qs.Empty() {
 		return 0
 	}
-	return qs.reserved(key, per)
+	return qs.reserved(key, per, capacity)
 }
 
-func (qs *Queues) reserved(key string, per time.Duration) int64 {
+func (qs *Queues) reserved(key string, per time.Duration, capacity int64) int64 {
 	s := qs.shard(key)
 	if s.count.Load() == 0 {
 		return 0
@@ -56,7 +56,7 @@ func (qs *Queues) reserved(key string, per time.Duration) int64 {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if q := s.findLocked(key, per); q != nil {
-		return q.total
+		return q.withHeadroom(q.total, capacity)
 	}
 	return 0
 }
@@ -93,7 +93,7 @@ func (qs *Queues) openLocked(s *shard, key string, per time.Duration) *queue {
 	if s.byKey == nil {
 		s.byKey = map[string][]*queue{}
 	}
-	q := &queue{per: per, room: unknownRoom}
+	q := &queue{per: per, remaining: unknown}
 	s.byKey[key] = append(s.byKey[key], q)
 	s.count.Add(1)
 	qs.count.Add(1)
@@ -106,7 +106,7 @@ func (qs *Queues) closeLocked(s *shard, key string, q *queue) {
 		delete(s.byKey, key)
 	}
 	if s.count.Add(-1) == 0 {
-		s.byKey = nil // which gives back the room of a past flood
+		s.byKey = nil // which gives back the memory of a past flood
 	}
 	qs.count.Add(-1)
 }
@@ -121,11 +121,11 @@ type queue struct {
 	front, back *Claim
 	total       int64 // of the costs
 
-	// room is the least that any waiter has seen remaining since the queue last advanced.
-	room int64
+	// remaining is the least that any waiter has seen of the key since the queue last advanced.
+	remaining int64
 }
 
-const unknownRoom = math.MaxInt64
+const unknown = math.MaxInt64
 
 func (q *queue) insert(c *Claim) {
 	c.prev = q.back
@@ -180,6 +180,15 @@ func (q *queue) ahead(c *Claim) int64 {
 	return before
 }
 
+// withHeadroom adds what a larger quota has beyond the oldest waiter's. They share the
+// key's use, so spending that part would leave the waiter no room under its own.
+func (q *queue) withHeadroom(reserved, capacity int64) int64 {
+	if reserved == 0 {
+		return 0
+	}
+	return backend.SaturatingAdd(reserved, max(capacity-q.front.capacity, 0))
+}
+
 // isHead reports whether every claim before c is parked.
 func (q *queue) isHead(c *Claim) bool {
 	for c = c.prev; c != nil; c = c.prev {
@@ -196,20 +205,20 @@ const largestGrant = 1024
 // advance wakes the head, and with it as many as are known to fit. While granted
 // claims lead the queue it does nothing: the last of them will call it again.
 func (q *queue) advance(asOf int64) {
-	room, head := q.room, q.front
-	if room == unknownRoom {
-		room = 0
+	left, head := q.remaining, q.front
+	if left == unknown {
+		left = 0
 	}
 	for ; head != nil && head.state == parked; head = head.next {
-		room = max(room-head.cost, 0)
+		left = max(left-head.cost, 0)
 	}
 	if head == nil || head.state == granted {
 		return
 	}
-	q.room = unknownRoom
+	q.remaining = unknown
 	woken := 0
-	for c := head; c != nil && c.cost <= room && woken < largestGrant; c = c.next {
-		room -= c.cost
+	for c := head; c != nil && c.cost <= left && woken < largestGrant; c = c.next {
+		left -= c.cost
 		if c.state == short {
 			c.state = granted
 			c.waiter.wake(asOf)

@@ -55,7 +55,9 @@ type Claim struct {
 	per    time.Duration
 	cost   int64
 
-	queue      *queue // nil until the waiter has been short of the key
+	capacity int64 // of the waiter's quota
+
+	queue      *queue // nil while the claim holds nothing
 	prev, next *Claim
 	state      state
 }
@@ -71,8 +73,8 @@ const (
 )
 
 // Claim returns a claim that is not yet in its queue.
-func (w *Waiter) Claim(qs *Queues, key string, per time.Duration, cost int64) *Claim {
-	return &Claim{waiter: w, queues: qs, shard: qs.shard(key), key: key, per: per, cost: cost}
+func (w *Waiter) Claim(qs *Queues, key string, per time.Duration, cost, capacity int64) *Claim {
+	return &Claim{waiter: w, queues: qs, shard: qs.shard(key), key: key, per: per, cost: cost, capacity: capacity}
 }
 
 // Ahead returns what the waiter must leave of the key for older ones.
@@ -80,9 +82,23 @@ func (c *Claim) Ahead() int64 {
 	c.shard.mu.Lock()
 	defer c.shard.mu.Unlock()
 	if q := c.shard.findLocked(c.key, c.per); q != nil {
-		return q.ahead(c)
+		return q.withHeadroom(q.ahead(c), c.capacity)
 	}
 	return 0
+}
+
+// Park puts the claim back in its queue, if it has left, in its waiter's old place.
+func (c *Claim) Park() {
+	c.shard.mu.Lock()
+	defer c.shard.mu.Unlock()
+	c.joinLocked()
+}
+
+func (c *Claim) joinLocked() {
+	if c.queue == nil {
+		c.queue, c.state = c.queues.openLocked(c.shard, c.key, c.per), parked
+		c.queue.insert(c)
+	}
 }
 
 // Short records a try at which the key had too little. It reports whether the claim
@@ -90,10 +106,7 @@ func (c *Claim) Ahead() int64 {
 func (c *Claim) Short(remaining int64) (head bool) {
 	c.shard.mu.Lock()
 	defer c.shard.mu.Unlock()
-	if c.queue == nil {
-		c.queue = c.queues.openLocked(c.shard, c.key, c.per)
-		c.queue.insert(c)
-	}
+	c.joinLocked()
 	q, before := c.queue, c.state
 	c.state = short
 	head = q.isHead(c)
@@ -101,9 +114,9 @@ func (c *Claim) Short(remaining int64) (head bool) {
 	case head && before != short:
 		c.waiter.Wake() // until now, a change to the key would not have signalled it
 	case head:
-		q.room = unknownRoom // so that an old figure does not hold back the next advance
+		q.remaining = unknown // so that an old figure does not hold back the next advance
 	case before == granted:
-		q.room = min(q.room, remaining)
+		q.remaining = min(q.remaining, remaining)
 	}
 	return head
 }
@@ -139,7 +152,7 @@ func (c *Claim) Leave(remaining, asOf int64) {
 }
 
 func (c *Claim) passOnLocked(wasHead bool, remaining, asOf int64) {
-	c.queue.room = min(c.queue.room, remaining, unknownRoom-1)
+	c.queue.remaining = min(c.queue.remaining, remaining, unknown-1)
 	if wasHead {
 		c.queue.advance(asOf)
 	}

@@ -141,7 +141,7 @@ func TestAFloodLeavesTheCountsOfOtherLimiters(t *testing.T) {
 }
 
 func TestALimitersLastFreeKeysDoNotEvictEachOther(t *testing.T) {
-	for _, size := range []int{50, 1000, 20_000} {
+	for _, size := range []int{3, 10, 50, 1000, 20_000} {
 		l, _ := limiter(t, memory.New(memory.Options{MaxKeys: size}), algorithms.NewFixedWindow(5, time.Hour))
 		for range 5 {
 			flood(l, "", size-1)
@@ -162,7 +162,43 @@ func TestTakeAllInAFullStorageChargesNothing(t *testing.T) {
 	assert.ErrorIs(t, err, ratelimiter.ErrFull)
 	assert.False(t, results.Strictest().Allowed)
 	assert.Equal(t, 2, s.Stats().Keys)
-	assert.True(t, l.GetOrAdd("a").Allow())
+
+	a := l.GetOrAdd("a")
+	_, err = ratelimiter.TakeAll(t.Context(), ratelimiter.Charge{Bucket: a, Cost: 1}, ratelimiter.Charge{Bucket: a.WithQuota(algorithms.Quota{Limit: 1, Per: time.Minute}), Cost: 1})
+	assert.NoError(t, err, "two periods of one key need one place")
+}
+
+func TestAKeyThatMadeWayCanStillBeBlockedAndReset(t *testing.T) {
+	s := memory.New(memory.Options{MaxKeys: 1000})
+	flooded, _ := limiter(t, s, algorithms.NewFixedWindow(1, time.Hour))
+	other, _ := limiter(t, s, algorithms.NewFixedWindow(5, time.Hour))
+	flood(flooded, "", 1000)
+	flood(other, "", 200)
+	for i := range 200 {
+		require.NoError(t, other.GetOrAdd(strconv.Itoa(i)).Reset(t.Context()))
+	}
+	for i := range 1000 {
+		if b := flooded.GetOrAdd(strconv.Itoa(i)); i%2 == 0 {
+			require.NoError(t, b.Reset(t.Context()))
+			require.True(t, b.Allow())
+		} else {
+			require.NoError(t, b.Block(t.Context(), time.Nanosecond))
+			require.False(t, b.Allow())
+		}
+	}
+}
+
+func TestAFloodThatPausesIsStillTheFlood(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := memory.New(memory.Options{MaxKeys: 1000})
+		quiet, _ := limiter(t, s, algorithms.NewFixedWindow(2, time.Hour))
+		flooded, _ := limiter(t, s, algorithms.NewFixedWindow(5, time.Hour))
+		flood(quiet, "", 800)
+		flood(flooded, "", 200)
+		time.Sleep(30 * time.Minute)
+		flood(flooded, "more", 1000)
+		assert.Equal(t, 800, flood(quiet, "", 800)+flood(quiet, "", 800))
+	})
 }
 
 // Keys come, spill, and are swept at random, so that slots shift and shards resize.

@@ -261,9 +261,9 @@ func TestDebtNeedsNoSecondTripToLast(t *testing.T) {
 	assert.InDelta(t, 6*time.Hour, client.PTTL(ctx, onlyKey(t, client)).Val(), float64(time.Minute))
 
 	require.NoError(t, b.Reset(ctx))
-	slow := take(t, b.WithQuota(algorithms.Quota{Limit: 1, Per: time.Hour, Burst: 10}), 1)
-	take(t, b.WithQuota(algorithms.Quota{Limit: 100, Per: time.Hour}), 60)
-	require.NoError(t, b.Settle(ctx, slow, 2))
+	fast := take(t, b.WithQuota(algorithms.Quota{Limit: 100, Per: time.Hour}), 1)
+	take(t, b.WithQuota(algorithms.Quota{Limit: 1, Per: time.Hour, Burst: 10}), 1)
+	require.NoError(t, b.Settle(ctx, fast, 61))
 	assert.InDelta(t, 62*time.Hour, client.PTTL(ctx, onlyKey(t, client)).Val(), float64(time.Minute), "a changed quota stretches it")
 }
 

@@ -3,7 +3,9 @@ package remote
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -18,6 +20,9 @@ const (
 
 	// So many keys are deleted at once, since each takes three round trips.
 	deleters = 16
+
+	// maxTracked bounds the keys that wait to be deleted, at about 80 bytes each.
+	maxTracked = 1_000_000
 )
 
 // idleKeys deletes the keys that this process wrote, once they are as good as
@@ -26,11 +31,15 @@ const (
 // Delete compares nothing, so it could remove a write that came just before it.
 // Therefore the record is first swapped for a tombstone, which no writer replaces.
 type idleKeys struct {
-	ns *backend.Namespace
+	ns       *backend.Namespace
+	sweeping chan struct{} // holds a token during a sweep
 
-	mu      sync.Mutex
-	expires map[string]int64 // by stored key, on the wall clock
+	mu         sync.Mutex
+	expires    map[string]int64 // by stored key, on the wall clock
+	overflowed bool
 }
+
+var errUntracked = fmt.Errorf("over %d keys are in use, and the janitor will not delete the others; give the storage a Sweep method", maxTracked)
 
 // track notes that a key has so long to live. A nil idleKeys tracks nothing.
 func (k *idleKeys) track(key string, now int64, life time.Duration) {
@@ -42,29 +51,44 @@ func (k *idleKeys) track(key string, now int64, life time.Duration) {
 	if k.expires == nil {
 		k.expires = map[string]int64{}
 	}
-	k.expires[key] = now + int64(life)
+	if _, known := k.expires[key]; known || len(k.expires) < maxTracked {
+		k.expires[key] = now + int64(life)
+	} else {
+		k.overflowed = true
+	}
 }
 
 // takeDue stops tracking the keys whose time is up, and returns them.
-func (k *idleKeys) takeDue(now int64) (due []string) {
+func (k *idleKeys) takeDue(now int64) (due []string, err error) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
+	seen := 0
 	for key, expires := range k.expires {
 		if expires <= now {
 			due = append(due, key)
 			delete(k.expires, key)
 		}
+		if seen++; seen%1024 == 0 { // lets writers in; a map may change while it is ranged over
+			k.mu.Unlock()
+			runtime.Gosched()
+			k.mu.Lock()
+		}
 	}
 	if len(due) > len(k.expires) { // a map never shrinks by itself
 		k.expires = maps.Collect(maps.All(k.expires))
 	}
-	return due
+	if k.overflowed {
+		k.overflowed, err = false, errUntracked
+	}
+	return due, err
 }
 
 // sweep stops at the first failure. What it has not deleted stays due.
 func (k *idleKeys) sweep(ctx context.Context) error {
+	k.sweeping <- struct{}{}
+	defer func() { <-k.sweeping }()
 	now := time.Now().UnixNano()
-	due := k.takeDue(now)
+	due, overflow := k.takeDue(now)
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	var taken atomic.Int64
@@ -84,7 +108,17 @@ func (k *idleKeys) sweep(ctx context.Context) error {
 		})
 	}
 	wg.Wait()
-	return context.Cause(ctx)
+	return errors.Join(context.Cause(ctx), overflow)
+}
+
+// awaitDeletes lets those under way end, since the storage may be closed next and
+// each would leave a tombstone behind.
+func (k *idleKeys) awaitDeletes() {
+	select {
+	case k.sweeping <- struct{}{}:
+		<-k.sweeping
+	case <-time.After(3 * k.ns.Timeout):
+	}
 }
 
 func (k *idleKeys) deleteIfIdle(ctx context.Context, key string) error {

@@ -31,7 +31,7 @@ func OpenAny(ns *backend.Namespace) (backend.Backend, error) {
 	if _, ok := ns.Storage.(storage.Sweeper); ok {
 		return OpenExpiring(ns)
 	}
-	idle := &idleKeys{ns: ns}
+	idle := &idleKeys{ns: ns, sweeping: make(chan struct{}, 1)}
 	return open(ns, newSwapper(ns, idle).submit, idle)
 }
 
@@ -64,6 +64,9 @@ func (r *remote) Owner(key string) uint32 { return r.ns.SharedOwner(key) }
 func (r *remote) Close() {
 	r.stop()
 	unnamed.remove(r.ns)
+	if r.idle != nil {
+		r.idle.awaitDeletes()
+	}
 }
 
 // Sweep is called by the limiter's janitor.

@@ -35,7 +35,7 @@ func newSwapper(ns *backend.Namespace, idle *idleKeys) *swapper {
 
 func (w *swapper) submit(c *Call) {
 	if c.Op.Verb == backend.Reset {
-		go c.Reset()
+		go w.reset(c)
 		return
 	}
 	w.mu.Lock()
@@ -52,6 +52,25 @@ func (w *swapper) submit(c *Call) {
 		go w.serve(c.Key, q)
 	}
 	q.calls = append(q.calls, c)
+}
+
+// reset leaves a tombstone alone. That key is as good as new, and the janitor's
+// delete would remove whatever was written in the tombstone's absence.
+func (w *swapper) reset(c *Call) {
+	var deleting bool
+	if w.idle != nil {
+		_ = c.Guard(func(ctx context.Context) error { // the delete meets any error again
+			prev, err := w.ns.Storage.Load(ctx, c.Key)
+			_, tombstone := backend.SkipTombstone(prev.Value, time.Now().UnixNano())
+			deleting = errors.Is(tombstone, backend.ErrDeleting)
+			return err
+		})
+	}
+	if deleting {
+		c.Finish(backend.Outcome{})
+	} else if !c.Over() {
+		c.Reset()
+	}
 }
 
 // next adds the queue to the calls that must try again, and closes it if that leaves none.

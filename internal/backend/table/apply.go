@@ -2,6 +2,7 @@ package table
 
 import (
 	"context"
+	"slices"
 
 	"github.com/ratelimiter/ratelimiter/internal/backend"
 )
@@ -92,7 +93,14 @@ func lockAndApplyAll(keys []key, now int64, ops []backend.Op, out []backend.Outc
 		return len(keys)
 	}
 	for i := range keys {
-		if k := &keys[i]; ops[i].Cost > 0 && k.shard.find(k.digest) == nil && !k.claimPlaceLocked(now) {
+		k := &keys[i]
+		if ops[i].Cost == 0 || k.shard.find(k.digest) != nil {
+			continue
+		}
+		repeated := slices.ContainsFunc(keys[:i], func(earlier key) bool {
+			return earlier.hasPlace && earlier.shard == k.shard && earlier.digest == k.digest
+		})
+		if !repeated && !k.claimPlaceLocked(now) {
 			return i
 		}
 	}

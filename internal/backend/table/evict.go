@@ -24,18 +24,19 @@ const (
 )
 
 var (
-	errEvicted = fmt.Errorf("%w: dropped a key to admit a new one; raise MaxKeys", backend.ErrFull)
-	errRefused = fmt.Errorf("%w: refused a new key, as the limiter's others are exhausted, blocked or live clones; raise MaxKeys", backend.ErrFull)
+	errEvicted   = fmt.Errorf("%w: dropped a key to admit a new one; raise MaxKeys", backend.ErrFull)
+	errLockedOut = fmt.Errorf("%w: refused a new key, as it may be an exhausted or blocked one that was dropped in a flood; raise MaxKeys", backend.ErrFull)
+	errRefused   = fmt.Errorf("%w: refused a new key, as the limiter's others are exhausted, blocked or live clones; raise MaxKeys", backend.ErrFull)
 )
 
-// A class says how readily a key is evicted; the lowest goes first.
+// A key is pinned while it is exhausted, blocked or a live clone. Its class says how readily a key is evicted; the lowest goes first.
 type class uint8
 
 const (
-	recovered   class = iota // as good as new
-	floodFree                // of a group much greedier than the newcomer's
-	floodPinned              // likewise, but exhausted or blocked
-	ownFree                  // of the newcomer's group or, if that is small, of any
+	recovered     class = iota // as good as new
+	floodUnpinned              // of a group much greedier than the newcomer's
+	floodPinned                // likewise, but exhausted or blocked
+	ownUnpinned                // of the newcomer's group or, if that is small, of any
 	notEvictable
 )
 
@@ -66,8 +67,8 @@ type search struct {
 	own       *group
 	now, cost int64
 
-	small bool   // the newcomer's group is
-	flood *group // a greedier group that the search can expect to meet, or nil
+	ownIsSmall bool
+	flood      *group // a greedier group that the search can expect to meet, or nil
 
 	seen   int
 	pinned int // keys that would have been candidates, but for that
@@ -79,16 +80,16 @@ type search struct {
 // may go. report is told of that, and of any use that was forgotten.
 func (t *Table) makeRoom(newcomer digest, g *group, cost, now int64, report func(error)) error {
 	for !t.claimPlace(g) {
-		f := search{t: t, own: g, now: now, cost: cost, small: t.isSmall(g), best: candidate{class: notEvictable}}
+		f := search{t: t, own: g, now: now, cost: cost, ownIsSmall: t.isSmall(g), best: candidate{class: notEvictable}}
 		if top := t.greediest.Load(); top != nil && top.greedierThan(g) && !t.isSmall(top) {
 			f.flood = top
 		}
 		f.run(newcomer)
-		if f.best.class >= ownFree {
+		if f.best.class >= ownUnpinned {
 			t.addPressure(g)
 		}
 		if f.best.class == notEvictable {
-			return t.refuse(report)
+			return t.refuse(errRefused, report)
 		}
 		if t.evict(&f.best, now) {
 			if f.best.class != recovered {
@@ -101,10 +102,10 @@ func (t *Table) makeRoom(newcomer digest, g *group, cost, now int64, report func
 	return nil
 }
 
-func (t *Table) refuse(report func(error)) error {
+func (t *Table) refuse(err error, report func(error)) error {
 	t.refused.Add(1)
-	report(errRefused)
-	return errRefused
+	report(err)
+	return err
 }
 
 func (f *search) run(newcomer digest) {
@@ -114,16 +115,16 @@ func (f *search) run(newcomer digest) {
 			break
 		}
 	}
-	if f.best.class == ownFree && f.pinned > mostPinnedPerFree*max(f.free, 1) {
+	if f.best.class == ownUnpinned && f.pinned > int(min(mostPinnedPerFree, f.t.maxKeys/2))*max(f.free, 1) {
 		f.best.class = notEvictable
 	}
 	if found := f.best.class == recovered; found != f.t.hasRecovered.Load() {
 		f.t.hasRecovered.Store(found)
 	}
 	if g := f.searched(); f.best.class == notEvictable || f.best.class == floodPinned {
-		g.fruitless.Add(1)
-	} else if g.fruitless.Load() != 0 {
-		g.fruitless.Store(0)
+		g.failedSearches.Add(1)
+	} else if g.failedSearches.Load() != 0 {
+		g.failedSearches.Store(0)
 	}
 }
 
@@ -159,13 +160,13 @@ func (f *search) consider(s *shard, sl *slot) {
 	}
 	switch {
 	case c.group.greedierThan(f.own):
-		c.class = floodFree
-	case c.group == f.own || f.small:
-		c.class = ownFree
+		c.class = floodUnpinned
+	case c.group == f.own || f.ownIsSmall:
+		c.class = ownUnpinned
 	case f.seen > carefulSample: // not worth the arithmetic to see whether it has recovered
 		return
 	}
-	wanted := c.class == floodFree || c.class == ownFree && f.flood == nil
+	wanted := c.class == floodUnpinned || c.class == ownUnpinned && f.flood == nil
 
 	switch c.standing = f.t.standing(s, sl, f.now); {
 	case !c.alive:
@@ -176,7 +177,7 @@ func (f *search) consider(s *shard, sl *slot) {
 		if wanted {
 			f.pinned++
 		}
-		if c.class != floodFree {
+		if c.class != floodUnpinned {
 			return
 		}
 		c.class = floodPinned
@@ -205,7 +206,7 @@ func (f *search) done() bool {
 	case f.free >= enough:
 		return f.best.used <= f.cost || f.seen >= longerSample
 	}
-	return f.free == 0 && f.pinned >= usualSample && f.searched().fruitless.Load()%thoroughEvery != 0
+	return f.free == 0 && f.pinned >= usualSample && f.searched().failedSearches.Load()%thoroughEvery != 0
 }
 
 // evict removes the victim and leaves its place claimed, unless the key has
@@ -219,7 +220,7 @@ func (t *Table) evict(victim *candidate, now int64) bool {
 		return false
 	}
 	if victim.class == floodPinned {
-		victim.group.lockOut(sl.hi, backend.SaturatingAdd(now, victim.pinned))
+		t.lockOut(victim.group, sl.hi, backend.SaturatingAdd(now, victim.pinned))
 	}
 	t.vacateLocked(s, sl, now)
 	return true

@@ -9,12 +9,12 @@ type group struct {
 	keys   atomic.Int64
 
 	// pressure grows with each new key that took one of the table's last places,
-	// or that found it full. It tells a flood from a group that is merely large,
-	// and each sweep halves it.
+	// or that found it full. It tells a flood from a group that is merely large.
+	// Each sweep of a table that has room again halves it.
 	pressure atomic.Int64
 
-	// fruitless counts the searches in a row that found no key here free to drop.
-	fruitless atomic.Uint32
+	// failedSearches counts the searches in a row that found no key here free to drop.
+	failedSearches atomic.Uint32
 
 	lockouts atomic.Pointer[lockouts] // nil until a pinned key has been evicted
 }
@@ -29,11 +29,15 @@ func (g *group) greedierThan(other *group) bool {
 }
 
 func (t *Table) addPressure(g *group) {
-	g.pressure.Add(pressureWeight)
+	if g.pressure.Load()/4 < t.maxKeys { // so that a later flood can catch up
+		g.pressure.Add(pressureWeight)
+	}
 	if top := t.greediest.Load(); top != g && (top == nil || g.demand() > top.demand()) {
 		t.greediest.Store(g)
 	}
 }
+
+func (t *Table) nearlyFull(keys int64) bool { return keys >= t.maxKeys-t.maxKeys/pressureWeight }
 
 // isSmall reports whether a sample of the table is likely to miss the group.
 func (t *Table) isSmall(g *group) bool { return g.keys.Load()*32 < t.maxKeys }
@@ -53,14 +57,14 @@ func (t *Table) groupOf(sl *slot) *group { return *t.groups.get(sl.group) }
 // lockouts keeps an exhausted or blocked key refused after it was evicted for
 // another group's sake. It holds a time for each class of digests, before which
 // the group can add no key of that class. So forgetting such a key never admits it.
-type lockouts [4096]atomic.Int64
+type lockouts []atomic.Int64
 
-func (l *lockouts) of(hi uint64) *atomic.Int64 { return &l[hi%uint64(len(l))] }
+func (l lockouts) of(hi uint64) *atomic.Int64 { return &l[hi%uint64(len(l))] }
 
-// lockOut and isLockedOut are both called under the lock of the key's shard.
-func (g *group) lockOut(hi uint64, until int64) {
+// lockOut and lockedOutUntil are both called under the lock of the key's shard.
+func (t *Table) lockOut(g *group, hi uint64, until int64) {
 	if g.lockouts.Load() == nil {
-		g.lockouts.CompareAndSwap(nil, new(lockouts))
+		g.lockouts.CompareAndSwap(nil, new(make(lockouts, max(t.maxKeys/2, 4096))))
 	}
 	class := g.lockouts.Load().of(hi)
 	for old := class.Load(); old < until && !class.CompareAndSwap(old, until); {
@@ -68,7 +72,9 @@ func (g *group) lockOut(hi uint64, until int64) {
 	}
 }
 
-func (g *group) isLockedOut(hi uint64, now int64) bool {
-	l := g.lockouts.Load()
-	return l != nil && now < l.of(hi).Load()
+func (g *group) lockedOutUntil(hi uint64) int64 {
+	if l := g.lockouts.Load(); l != nil {
+		return l.of(hi).Load()
+	}
+	return 0
 }

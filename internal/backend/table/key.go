@@ -14,18 +14,23 @@ type key struct {
 	group     *group // looked up when first needed
 	hasPlace  bool
 	lockedOut bool
+	exempt    bool // the op says what becomes of the key, whatever it was before it was evicted
 }
 
 // claimPlaceLocked reports whether the key, which is absent, can be inserted.
 func (k *key) claimPlaceLocked(now int64) bool {
-	if k.group == nil {
-		k.group = k.findGroup()
-	}
-	if k.lockedOut = k.group.isLockedOut(k.digest.hi, now); k.lockedOut {
+	if k.lockedOut = now < k.lockedOutUntilLocked() && !k.exempt; k.lockedOut {
 		return false
 	}
 	k.hasPlace = k.hasPlace || k.t.claimPlace(k.group)
 	return k.hasPlace
+}
+
+func (k *key) lockedOutUntilLocked() int64 {
+	if k.group == nil {
+		k.group = k.findGroup()
+	}
+	return k.group.lockedOutUntil(k.digest.hi)
 }
 
 func (k *key) findGroup() *group {
@@ -43,7 +48,7 @@ func (k *key) makeRoom(cost, now int64) error {
 		report = k.view.ns.Report
 	}
 	if k.lockedOut {
-		return k.t.refuse(report)
+		return k.t.refuse(errLockedOut, report)
 	}
 	err := k.t.makeRoom(k.digest, k.group, cost, now, report)
 	k.hasPlace = err == nil

@@ -38,7 +38,7 @@ func (t *Table) sweep(ctx context.Context) (next int64) {
 			now = backend.Now()
 		}
 	}
-	if t.greediest.Load() != nil {
+	if t.greediest.Load() != nil && !t.nearlyFull(t.keys.Load()) {
 		for _, g := range t.groups.all() {
 			g.pressure.Store(g.pressure.Load() / 2)
 		}

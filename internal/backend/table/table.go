@@ -74,7 +74,7 @@ func New(maxKeys int, advisor Advisor) *Table {
 	}
 	t.Provider = backend.NewProvider(func(ns *backend.Namespace) (backend.Backend, error) {
 		v := NewView(t, ns, ns.Unnamed)
-		ns.ID, ns.Private = v.salt.hi, v.private
+		ns.ID, ns.Private = v.salt.hi, v.ownSalt
 		return v, nil
 	})
 	t.sweeper = weaktimer.New(t, (*Table).sweepRecords)
@@ -126,7 +126,7 @@ func (t *Table) claimPlace(g *group) bool {
 			return false
 		}
 		if t.keys.CompareAndSwap(n, n+1) {
-			if n >= t.maxKeys-t.maxKeys/pressureWeight {
+			if t.nearlyFull(n) {
 				t.addPressure(g)
 			}
 			return true

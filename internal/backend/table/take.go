@@ -24,7 +24,7 @@ func (v *View) holdsInSlot(sl *slot, custom *algorithms.Quota) bool {
 		return sl.rule == v.rule
 	}
 	held := &v.t.rules.get(sl.rule).quota
-	return held.Per == custom.Per && held.Limit == custom.Limit && held.Burst == custom.Burst && !held.Rate
+	return held.Per == custom.Per && held.Limit == custom.Limit && held.Burst == custom.Burst && !held.FromRate
 }
 
 // decideInSlot charges sl if the request fits.
@@ -51,7 +51,7 @@ func (v *View) decideInSlot(sl *slot, q *algorithms.Quota, r algorithms.Request)
 // token bucket needs no division.
 func (v *View) Allow(name string) bool {
 	t, hashed := v.t, name
-	if !v.private {
+	if !v.ownSalt {
 		hashed = backend.Storable(name, new(backend.KeyBuffer))
 	}
 	d := digest{maphash.Comparable(t.seeds[0], hashed), maphash.Comparable(t.seeds[1], hashed)}.salted(v.salt) // v.digest, inlined
@@ -69,7 +69,7 @@ func (v *View) Allow(name string) bool {
 				return false
 			}
 		}
-		if sl.rule == v.rule && s.denials != math.MaxUint8 { // that one is for take to cache
+		if sl.rule == v.rule && s.denials != math.MaxUint8 { // take caches every 256th denial
 			q := &v.ns.Quota
 			now = max(now, sl.at)
 			b, _, over := arithmetic.Tokens{Used: sl.used, Full: sl.aux}.Spend(int64(q.Limit), int64(q.Per), v.capacity, now, 1, false)
@@ -156,7 +156,7 @@ func (v *View) takeByApply(name string, d digest, custom *algorithms.Quota, cost
 	var op backend.Op
 	op.Verb, op.Cost, op.Quota = backend.Take, cost, v.ns.Quota
 	if custom != nil {
-		op.Quota.Quota, op.Quota.Rate = *custom, false
+		op.Quota.Quota, op.Quota.FromRate = *custom, false
 	}
 	var k key
 	var out backend.Outcome
@@ -183,11 +183,11 @@ func (v *View) Settle(name string, custom *algorithms.Quota, difference, takenAt
 	return done
 }
 
-// MaxTakes is how many takes TakeAll accepts.
-const MaxTakes = 4
+// MaxCharges is how many takes TakeAll accepts.
+const MaxCharges = 4
 
-// A Take is one part of a [TakeAll], and then its answer.
-type Take struct {
+// A Charge is one part of a [TakeAll], and then its answer.
+type Charge struct {
 	View   *View
 	Key    string
 	Custom algorithms.Quota // zero for the template's
@@ -201,7 +201,7 @@ type Take struct {
 	charged slot // what slot becomes if all are allowed
 }
 
-func (t *Take) custom() *algorithms.Quota {
+func (t *Charge) custom() *algorithms.Quota {
 	if t.Custom.Per == 0 {
 		return nil
 	}
@@ -210,8 +210,8 @@ func (t *Take) custom() *algorithms.Quota {
 
 // TakeAll is Apply, as of now, for a few takes of different keys that can all be
 // decided in their slots. With any others it does nothing and returns false.
-func TakeAll(takes []Take) (done bool) {
-	shards := make(shardSet, 0, MaxTakes)
+func TakeAll(takes []Charge) (done bool) {
+	shards := make(shardSet, 0, MaxCharges)
 	for i := range takes {
 		t := &takes[i]
 		if t.digest = t.View.digest(t.Key); t.View.t.notice(t.digest) != nil {
@@ -226,7 +226,7 @@ func TakeAll(takes []Take) (done bool) {
 	return done
 }
 
-func takeAllLocked(takes []Take, now int64) (done bool) {
+func takeAllLocked(takes []Charge, now int64) (done bool) {
 	allowed := true
 	for i := range takes {
 		t := &takes[i]

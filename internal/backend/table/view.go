@@ -12,7 +12,7 @@ type View struct {
 	t       *Table
 	ns      *backend.Namespace
 	salt    digest
-	private bool
+	ownSalt bool // it is random, so no stored key leads to the same slots
 
 	group     *group // of its keys, unless they name their own
 	rule      uint16 // the template's
@@ -26,7 +26,7 @@ type View struct {
 
 // NewView returns a view that, unless private, has the keys of all with its prefix.
 func NewView(t *Table, ns *backend.Namespace, private bool) *View {
-	v := &View{t: t, ns: ns, salt: t.salt(ns.Prefix), private: private, rule: spilled, numbered: hashable(ns.Algorithm)}
+	v := &View{t: t, ns: ns, salt: t.salt(ns.Prefix), ownSalt: private, rule: spilled, numbered: hashable(ns.Algorithm)}
 	switch ns.Algorithm.(type) {
 	case algorithms.TokenBucket, algorithms.FixedWindow, algorithms.SlidingWindowCounter:
 		v.fixedSize = true
@@ -51,7 +51,7 @@ func (*View) Close() {}
 
 // Owner implements backend.Backend.
 func (v *View) Owner(name string) uint32 {
-	if !v.private {
+	if !v.ownSalt {
 		return v.ns.SharedOwner(name)
 	}
 	return privateOwner(v.digest(name))
@@ -63,7 +63,7 @@ func privateOwner(d digest) uint32 { return max(uint32(d.hi), 1) }
 func (v *View) receiptLocked(s *shard, name string, d digest, at int64) backend.Receipt {
 	s.takes++
 	r := backend.Receipt{At: at, ID: s.takes + uint32(d.lo), Owner: privateOwner(d)}
-	if !v.ns.Private { // which it is not where v stands in for a shared storage
+	if !v.ns.Private { // a fallback's view has its own salt too, but signs for its shared storage
 		r.Owner = v.ns.SharedOwner(name)
 	}
 	return r
@@ -72,7 +72,7 @@ func (v *View) receiptLocked(s *shard, name string, d digest, at int64) backend.
 // digest agrees with the one that Load finds for the same key in its stored
 // form. Nobody can name a private view's keys, so those are taken as they are.
 func (v *View) digest(name string) digest {
-	if !v.private {
+	if !v.ownSalt {
 		name = backend.Storable(name, new(backend.KeyBuffer))
 	}
 	return v.t.digest(name).salted(v.salt)
@@ -139,11 +139,16 @@ func (k *key) applyLocked(op *backend.Op, now int64, out *backend.Outcome) (hadR
 		return true
 	}
 
-	if op.Verb == backend.Reset || op.Verb == backend.Settle && e.Life(a, now) == 0 {
+	switch k.exempt = op.Verb == backend.Reset || op.Verb == backend.Block; {
+	case op.Verb == backend.Reset:
+		return k.resetLocked(sl, now)
+	case op.Verb == backend.Settle && e.Life(a, now) == 0:
 		if sl != nil {
 			t.removeLocked(s, sl, now)
 		}
 		return true
+	case op.Verb == backend.Block && sl == nil: // it may have been evicted under a longer one
+		e.BlockedUntil = max(e.BlockedUntil, k.lockedOutUntilLocked())
 	}
 	if sl == nil {
 		if !k.claimPlaceLocked(now) {
@@ -155,6 +160,27 @@ func (k *key) applyLocked(op *backend.Op, now int64, out *backend.Outcome) (hadR
 		t.invalidateLocked(s, sl)
 	}
 	k.storeLocked(sl, e, now)
+	return true
+}
+
+// resetLocked removes the key. If its absence would mean that it is locked out,
+// it holds an empty record instead.
+func (k *key) resetLocked(sl *slot, now int64) (hadRoom bool) {
+	until := k.lockedOutUntilLocked()
+	if until <= now {
+		if sl != nil {
+			k.t.removeLocked(k.shard, sl, now)
+		}
+		return true
+	}
+	if sl == nil {
+		if !k.claimPlaceLocked(now) {
+			return false
+		}
+		sl = k.insertLocked()
+	}
+	k.shard.setValue(sl, &record{expiry: expiry(until)})
+	k.t.invalidateLocked(k.shard, sl)
 	return true
 }
 
