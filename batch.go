@@ -32,7 +32,6 @@ func (b *Bucket) change(ctx context.Context, verb backend.Verb, cost int64, take
 	b.address(op)
 	op.Verb, op.Cost = verb, cost
 	if taken != nil {
-		// The storage never saw a degraded take, so it must not hear of the settlement.
 		op.Receipt, op.Degraded = taken.receipt(), taken.Degraded
 	}
 	op.Namespace.Backend.Apply(ctx, backend.Now(), batch.ops, batch.out)

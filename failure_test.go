@@ -25,7 +25,7 @@ func failing(t *testing.T, policy ratelimiter.FailurePolicy) (ratelimiter.Bucket
 }
 
 func TestPolicies(t *testing.T) {
-	for policy, passes := range map[ratelimiter.FailurePolicy]int{ratelimiter.FailLocal: 5, ratelimiter.FailOpen: 20, ratelimiter.FailClosed: 0} {
+	for policy, passes := range map[ratelimiter.FailurePolicy]int{ratelimiter.FailLocal: 2, ratelimiter.FailOpen: 20, ratelimiter.FailClosed: 0} {
 		synctest.Test(t, func(t *testing.T) {
 			b, s, told := failing(t, policy)
 			taken := take(t, b, 3)
@@ -72,26 +72,27 @@ func TestAfterAFewTimeoutsNobodyWaits(t *testing.T) {
 
 func TestAStorageThatIgnoresItsContextHoldsNobody(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		b := newLimiter(t, algorithms.NewFixedWindow(5, time.Hour), ratelimiter.Options{Storage: &mapStorage{delay: time.Hour}, Timeout: 10 * ms, OnError: func(error) {}}).GetOrAdd("key")
+		l := newLimiter(t, algorithms.NewFixedWindow(5, time.Hour), ratelimiter.Options{Storage: &mapStorage{delay: time.Hour}, Timeout: 10 * ms, OnError: func(error) {}})
 		began := time.Now()
-		assert.True(t, take(t, b, 1).Degraded)
+		assert.True(t, take(t, l.GetOrAdd("key"), 1).Degraded)
 		assert.Equal(t, 10*ms, time.Since(began))
+		require.NoError(t, l.Close())
 		time.Sleep(time.Hour)
 	})
 }
 
-func TestADegradedTakeIsSettledLocally(t *testing.T) {
+func TestADegradedTakeCanBeSettledBeforeOrAfterItIsWrittenBack(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b, s, _ := failing(t, ratelimiter.FailLocal)
-		take(t, b, 5)
+		take(t, b, 1)
 		s.down.Store(true)
-		degraded := take(t, b, 3)
-		take(t, b, 2)
+		first, second := take(t, b, 2), take(t, b, 2)
+		require.NoError(t, b.Settle(t.Context(), first, 1))
+		assert.Equal(t, 1, peek(t, b).Remaining)
 		s.down.Store(false)
-		require.NoError(t, b.Settle(t.Context(), degraded, 0))
-		assert.False(t, b.Allow(), "the shared storage got no refund")
-		s.down.Store(true)
-		assert.Equal(t, 3, allowed(b, 9), "a second outage is no new allowance")
+		time.Sleep(time.Second)
+		require.NoError(t, b.Settle(t.Context(), second, 0))
+		assert.Equal(t, ratelimiter.Result{Allowed: true, Limit: 5, Per: time.Hour, Remaining: 3, ResetAfter: time.Hour - time.Second}, peek(t, b))
 	})
 }
 
@@ -177,7 +178,7 @@ func TestAnOutageIsFoundAlthoughEveryCallerLeavesEarly(t *testing.T) {
 			r, _ = b.Take(ctx, 1)
 			cancel()
 		}
-		assert.True(t, r.Allowed && r.Degraded)
+		assert.True(t, r.Degraded)
 		assert.ErrorIs(t, told.all(), ratelimiter.ErrStorage)
 		s.hung.Store(false)
 		time.Sleep(time.Second)

@@ -15,6 +15,16 @@ type State struct {
 	log *hitLog
 }
 
+// Clone returns a State that can be charged without changing s. Assignment is
+// enough for all but a sliding log.
+func (s State) Clone() State {
+	if s.log != nil {
+		kept := s.log.kept()
+		s.log = &hitLog{hits: append(make([]hit, 0, len(kept)+4), kept...), dropped: s.log.dropped}
+	}
+	return s
+}
+
 var errMalformed = errors.New("malformed algorithm state")
 
 // AppendBinary appends s to b as varints: At, Used, Aux, then each hit of a

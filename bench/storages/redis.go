@@ -6,6 +6,7 @@ import (
 
 	"github.com/go-redis/redis_rate/v10"
 	"github.com/redis/go-redis/v9"
+	"github.com/redis/rueidis"
 	"github.com/throttled/throttled/v2"
 	throttledredis "github.com/throttled/throttled/v2/store/goredisstore.v9"
 	ulule "github.com/ulule/limiter/v3"
@@ -17,30 +18,52 @@ import (
 	"github.com/ratelimiter/ratelimiter/storage/redisstore"
 )
 
+// A dialer makes clients that last as long as its servers.
+type dialer struct {
+	servers *measure.Servers
+	addr    string
+}
+
+func (d dialer) goRedis(poolSize int) *redis.Client {
+	c := redis.NewClient(&redis.Options{Addr: d.addr, PoolSize: poolSize})
+	d.servers.Cleanup(func() { c.Close() })
+	return c
+}
+
+func (d dialer) rueidis() rueidis.Client {
+	c := measure.Must(rueidis.NewClient(rueidis.ClientOption{InitAddress: []string{d.addr}, DisableCache: true, ForceSingleClient: true, PipelineMultiplex: -1}))
+	d.servers.Cleanup(c.Close)
+	return c
+}
+
 var redisLimiters = []struct {
 	name string
-	on   func(*redis.Client) decider
+	on   func(dialer) decider
 }{
-	{"ratelimiter", func(c *redis.Client) decider {
-		return taker(limiterOn(redisstore.New(c, redisstore.Options{}), algorithms.TokenBucket{}))
+	{"ratelimiter", func(d dialer) decider {
+		return taker(limiterOn(redisstore.New(d.goRedis(0), redisstore.Options{}), algorithms.TokenBucket{}))
 	}},
-	{"redis_rate", func(c *redis.Client) decider {
-		l := redis_rate.NewLimiter(c)
+	{"rueidis counter", func(d dialer) decider {
+		c := d.rueidis()
+		return func(key string) error { return verdict(counter(c, limit, key)) }
+	}},
+	{"redis_rate", func(d dialer) decider {
+		l := redis_rate.NewLimiter(d.goRedis(64))
 		return func(key string) error {
 			r, err := l.Allow(ctx, key, redis_rate.Limit{Rate: limit, Burst: limit, Period: per})
 			return verdict(err == nil && r.Allowed == 1, err)
 		}
 	}},
-	{"ulule", func(c *redis.Client) decider {
-		l := ulule.New(measure.Must(ululeredis.NewStore(c)), ulule.Rate{Limit: limit, Period: per})
+	{"ulule", func(d dialer) decider {
+		l := ulule.New(measure.Must(ululeredis.NewStore(d.goRedis(64))), ulule.Rate{Limit: limit, Period: per})
 		return func(key string) error {
 			r, err := l.Get(ctx, key)
 			return verdict(!r.Reached, err)
 		}
 	}},
-	{"throttled", func(c *redis.Client) decider {
+	{"throttled", func(d dialer) decider {
 		quota := throttled.RateQuota{MaxRate: throttled.PerDuration(limit, per), MaxBurst: limit - 1}
-		l := measure.Must(throttled.NewGCRARateLimiterCtx(measure.Must(throttledredis.NewCtx(c, "throttled:")), quota))
+		l := measure.Must(throttled.NewGCRARateLimiterCtx(measure.Must(throttledredis.NewCtx(d.goRedis(64), "throttled:")), quota))
 		l.SetMaxCASAttemptsLimit(1_000_000)
 		return func(key string) error {
 			limited, _, err := l.RateLimitCtx(ctx, key, 1)
@@ -49,24 +72,21 @@ var redisLimiters = []struct {
 	}},
 }
 
-// Redis compares the limiters on one server, each with a pool as large as its callers.
+// Redis compares the limiters on one server. Ours has a default client, and the
+// peers on go-redis a pool as large as their callers.
 func Redis() []measure.Table {
 	var servers measure.Servers
 	defer servers.Close()
 	server := testserver.Redis(&servers)
-	dial := func(addr string) *redis.Client {
-		c := redis.NewClient(&redis.Options{Addr: addr, PoolSize: 64})
-		servers.Cleanup(func() { c.Close() })
-		return c
-	}
-	admin := dial(server.Addr)
+	near := dialer{&servers, server.Addr}
+	admin := near.goRedis(0)
 	info := func(section, field string) float64 {
 		return measure.Must(strconv.ParseFloat(measure.Must(admin.InfoMap(ctx, section).Result())[section][field], 64))
 	}
 	compare := func(cell string, contender func(name string, connect func(addr string) decider) measure.Contender) measure.Row {
 		var contenders []measure.Contender
 		for _, l := range redisLimiters {
-			contenders = append(contenders, contender(l.name, func(addr string) decider { return l.on(dial(addr)) }))
+			contenders = append(contenders, contender(l.name, func(addr string) decider { return l.on(dialer{&servers, addr}) }))
 		}
 		return measure.Compare(cell, contenders...)
 	}
@@ -77,6 +97,8 @@ func Redis() []measure.Table {
 			return l.rate(name, connect(server.Addr))
 		}))
 	}
+
+	others := measure.Table{Title: "Redis, other traffic, calls a second", Better: measure.Higher, Rows: []measure.Row{allRefused(near), twoLimits(near)}}
 
 	distant := testserver.NewProxy(&servers, server.Addr, 2*time.Millisecond)
 	costs := measure.Table{Title: "Redis, costs", Better: measure.Lower, Rows: []measure.Row{
@@ -90,11 +112,11 @@ func Redis() []measure.Table {
 				return measure.Quantile(latencies, 0.99)
 			}}
 		}),
-		compare("µs of Redis CPU a decision: "+loads[1].name, func(name string, connect func(string) decider) measure.Contender {
+		compare("µs of Redis CPU a decision: "+manyKeys.name, func(name string, connect func(string) decider) measure.Contender {
 			d, cpu := connect(server.Addr), func() float64 { return info("CPU", "used_cpu_sys") + info("CPU", "used_cpu_user") }
 			return measure.Contender{Name: name, Sample: func() float64 {
 				before := cpu()
-				latencies, _ := loads[1].run(d)
+				latencies, _ := manyKeys.run(d)
 				return (cpu() - before) * 1e6 / float64(len(latencies))
 			}}
 		}),
@@ -115,5 +137,5 @@ func Redis() []measure.Table {
 			}}
 		}),
 	}}
-	return []measure.Table{rates, costs, byAlgorithm("Redis, calls a second by 64 callers", redisstore.New(admin, redisstore.Options{}))}
+	return []measure.Table{rates, others, costs, byAlgorithm("Redis, calls a second by 64 callers", redisstore.New(admin, redisstore.Options{}))}
 }

@@ -21,8 +21,8 @@ var ctx = context.Background()
 
 // So many in so long: no key runs out, and none recovers and expires during a run.
 const (
-	limit = 10_000_000
-	per   = limit * time.Second * 100
+	limit = 20_000_000
+	per   = limit * time.Second * 50
 )
 
 // A decider takes 1 for a key. A denial is an error, as none is due.
@@ -35,9 +35,10 @@ func verdict(allowed bool, err error) error {
 	return err
 }
 
+// limiterOn returns a limiter that shares its keys with all others of its algorithm.
 func limiterOn(s ratelimiter.Storage, a algorithms.Algorithm) *ratelimiter.BucketLimiter {
 	template := measure.Must(algorithms.New(a, algorithms.Quota{Limit: limit, Per: per}))
-	return measure.Must(ratelimiter.New(template, ratelimiter.Options{Storage: s, OnFailure: ratelimiter.FailClosed, Timeout: time.Second}))
+	return measure.Must(ratelimiter.New(template, ratelimiter.Options{Storage: s, Name: "b", OnFailure: ratelimiter.FailClosed, Timeout: time.Second}))
 }
 
 func taker(l *ratelimiter.BucketLimiter) decider {
@@ -84,9 +85,12 @@ func (l load) rate(name string, d decider) measure.Contender {
 	}}
 }
 
+var manyKeys = load{"64 callers, 10,000 keys", 64, 10_000}
+
 var loads = []load{
 	{"1 caller, 10,000 keys", 1, 10_000},
-	{"64 callers, 10,000 keys", 64, 10_000},
+	{"4 callers, 10,000 keys", 4, 10_000},
+	manyKeys,
 	{"64 callers, 100,000 keys", 64, 100_000},
 	{"64 callers, 1 key", 64, 1},
 }

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/ratelimiter/ratelimiter/algorithms"
+	"github.com/ratelimiter/ratelimiter/storage"
 )
 
 // The core exports and documents these. Only ErrStorage is an outage.
@@ -29,10 +30,13 @@ type Backend interface {
 	// Apply carries out ops and writes their outcomes to out. It keeps neither
 	// slice. now is a reading of [Now], perhaps a past one; a backend that
 	// processes share decides by the clock that they share instead.
+	//
+	// Several ops are either all peeks or all takes, and the takes are charged all
+	// or none. In a refusal, each outcome says how that op alone would have fared.
 	Apply(ctx context.Context, now int64, ops []Op, out []Outcome)
 
-	// Atomic reports whether the takes of one Apply are charged all or none. If
-	// so, they may include those of any other atomic backend.
+	// Atomic reports whether a batch is one step. If so, it may include the ops of
+	// other atomic backends; if not, those of any.
 	Atomic() bool
 
 	// Owner is the checksum in a key's receipts. It is never 0, and is the same for
@@ -41,6 +45,15 @@ type Backend interface {
 
 	// Close ends the backend's background work, and leaves its storage open.
 	Close()
+}
+
+// Apply hands a batch, whose ops may be of different backends, to one that can take them all.
+func Apply(ctx context.Context, now int64, ops []Op, out []Outcome) {
+	leader := ops[0].Namespace.Backend
+	for i := 1; i < len(ops) && leader.Atomic(); i++ {
+		leader = ops[i].Namespace.Backend
+	}
+	leader.Apply(ctx, now, ops, out)
 }
 
 // A Verb is what an [Op] does. The numbers are stored.
@@ -68,7 +81,7 @@ type Op struct {
 	Receipt Receipt // for Settle, of the take
 	Verb    Verb
 
-	// Degraded sends the op to the failure policy without asking the storage.
+	// Degraded marks the settlement of a take that the failure policy made.
 	Degraded bool
 }
 
@@ -118,11 +131,24 @@ func AllAllowed(out []Outcome) bool {
 // A Provider is embedded by the module's storages that have a backend of their
 // own. It adds no exported method, so nobody outside can implement or call it.
 type Provider struct {
-	open func(*Namespace) (Backend, error)
+	open  func(*Namespace) (Backend, error)
+	check func(context.Context) error // may be nil
 }
 
-// NewProvider returns a Provider that opens backends with the given function.
-func NewProvider(open func(*Namespace) (Backend, error)) Provider { return Provider{open} }
+// NewProvider returns a Provider that opens backends with open. check, which
+// may be nil, is what [Check] calls.
+func NewProvider(open func(*Namespace) (Backend, error), check func(context.Context) error) Provider {
+	return Provider{open, check}
+}
+
+// Check tries what a storage needs of its server. An error that matches
+// errors.ErrUnsupported means that it can never work.
+func Check(ctx context.Context, s storage.Storage) error {
+	if p, ok := s.(interface{ provider() Provider }); ok && p.provider().check != nil {
+		return p.provider().check(ctx)
+	}
+	return nil
+}
 
 func (p Provider) provider() Provider { return p }
 

@@ -19,6 +19,26 @@ type Entry struct {
 	Usage                // of the first period; nearly always the only one
 	More         []Usage // of the others
 	BlockedUntil int64
+
+	// Source says which stored value the entry was read from. Any change clears it.
+	Source Source
+}
+
+// A Source is a value in a shared storage, as of one reading.
+type Source struct {
+	ReadAt    int64 // by the storage's clock
+	LastStamp int64 // of its journal; 0 if that is empty
+	Ops, Size int   // the length of its journal, and its own in bytes
+}
+
+// Clone returns an entry that shares nothing with e.
+func (e *Entry) Clone() Entry {
+	clone := *e
+	clone.More = slices.Clone(e.More)
+	for u := range clone.Usages {
+		u.State = u.State.Clone()
+	}
+	return clone
 }
 
 // A Usage is what a key has spent under the quotas of one period.
@@ -38,6 +58,7 @@ func (e *Entry) Apply(a algorithms.Algorithm, op *Op, now int64, out *Outcome) (
 		changed = until > max(e.BlockedUntil, now)
 		e.BlockedUntil = max(e.BlockedUntil, until)
 		e.dropRecovered(a, now)
+		e.Source = Source{}
 		return changed
 	case Reset:
 		*e = Entry{}
@@ -76,7 +97,7 @@ func (e *Entry) Apply(a algorithms.Algorithm, op *Op, now int64, out *Outcome) (
 				usage = e.addPeriod()
 			}
 			usage.State, usage.Quota = state, op.Quota
-			usage.State.At = now
+			usage.State.At, e.Source = now, Source{}
 			if len(e.More) > 0 {
 				e.dropRecovered(a, now)
 			}
@@ -157,6 +178,11 @@ func (e *Entry) Usages(yield func(*Usage) bool) {
 			return
 		}
 	}
+}
+
+// HasLog reports whether the first period's state is more than three numbers.
+func (e *Entry) HasLog() bool {
+	return e.State != algorithms.State{At: e.State.At, Used: e.State.Used, Aux: e.State.Aux}
 }
 
 // LastCharged is the time of the latest charge. No decision is made as of an earlier one.

@@ -33,19 +33,22 @@ const (
 var ErrDamaged = fmt.Errorf("%w: it is damaged; Reset clears it", ErrCorrupt)
 
 // Encode returns e as a value with an empty journal.
-func (e *Entry) Encode() []byte {
-	b := appendQuota(make([]byte, 0, 80), e.Quota)
+func (e *Entry) Encode() []byte { return e.AppendEncoded(make([]byte, 0, 64)) }
+
+// AppendEncoded appends what Encode returns.
+func (e *Entry) AppendEncoded(value []byte) []byte {
+	b := appendQuota(make([]byte, 0, 96), e.Quota)
 	b = binary.AppendVarint(b, e.BlockedUntil)
 	b, _ = e.State.AppendBinary(b) // never fails
 	if len(e.More) == 0 {
-		return AppendFrame(append(make([]byte, 0, len(b)+8), FormatOnePeriod), b)
+		return AppendFrame(append(value, FormatOnePeriod), b)
 	}
 	parts := appendPart(nil, b)
 	for _, u := range e.More {
 		b, _ = u.State.AppendBinary(appendQuota(b[:0], u.Quota))
 		parts = appendPart(parts, b)
 	}
-	return AppendFrame([]byte{FormatPeriods}, parts)
+	return AppendFrame(append(value, FormatPeriods), parts)
 }
 
 // AppendOp appends op to the ops of a journal's frame.
@@ -58,7 +61,8 @@ func AppendOp(b []byte, op *Op) []byte {
 
 // AppendFrame appends payload, which is not empty, with its length and checksum.
 func AppendFrame(b, payload []byte) []byte {
-	return binary.BigEndian.AppendUint32(appendPart(b, payload), crc32.ChecksumIEEE(payload))
+	b = appendPart(b, payload)
+	return binary.BigEndian.AppendUint32(b, crc32.ChecksumIEEE(b[len(b)-len(payload):])) // of the copy, so that payload does not escape
 }
 
 func appendPart(b, part []byte) []byte {
@@ -84,11 +88,15 @@ func StampTime(stamp []byte) int64 {
 	return int64(binary.BigEndian.Uint32(stamp))*1e9 + int64(binary.BigEndian.Uint32(stamp[4:]))*1e3
 }
 
-// Decode returns the entry that value comes to, and how many ops it replayed on
-// the way. An empty value is a new key's.
-func Decode(a algorithms.Algorithm, value []byte) (e Entry, replayed int, err error) {
+// AppendStamp appends a time, rounded down to a microsecond, as a stamp.
+func AppendStamp(b []byte, at int64) []byte {
+	return binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint32(b, uint32(at/1e9)), uint32(at%1e9/1e3))
+}
+
+// Decode returns the entry that value comes to. An empty value is a new key's.
+func Decode(a algorithms.Algorithm, value []byte) (e Entry, err error) {
 	if len(value) == 0 {
-		return e, 0, nil
+		return e, nil
 	}
 	r := reader{rest: value[1:]}
 	switch snapshot := r.frame(); value[0] {
@@ -96,28 +104,48 @@ func Decode(a algorithms.Algorithm, value []byte) (e Entry, replayed int, err er
 		if len(snapshot.rest) > 0 {
 			e = snapshot.entry(a)
 		}
-		r.bad = r.bad || snapshot.bad || len(value) == len(Blank)
+		r.require(!snapshot.bad && len(value) != len(Blank))
 	case FormatPeriods:
 		e = snapshot.entryWithPeriods(a)
-		r.bad = r.bad || snapshot.bad
+		r.require(!snapshot.bad)
 	default:
-		return e, 0, unreadable(value)
+		return e, unreadable(value)
 	}
+	e.Source.Size = len(value) - len(r.rest)
+	if r.bad || e.Replay(a, r.rest) != nil {
+		return Entry{}, ErrDamaged
+	}
+	return e, nil
+}
+
+// SkipFrame returns a journal without its first stamp and frame.
+func SkipFrame(journal []byte) []byte {
+	r := reader{rest: journal}
+	r.bytes(StampSize)
+	r.frame()
+	return r.rest
+}
+
+// Replay applies the rest of the journal that e was read from.
+func (e *Entry) Replay(a algorithms.Algorithm, journal []byte) error {
+	source, r := e.Source, reader{rest: journal}
 	for !r.bad && len(r.rest) > 0 {
 		stamp, ops := r.bytes(StampSize), r.frame()
-		for r.bad = r.bad || len(ops.rest) == 0; !r.bad && len(ops.rest) > 0; replayed++ {
+		for r.require(len(ops.rest) > 0); !r.bad && len(ops.rest) > 0; source.Ops++ {
 			op := ops.op(a)
-			r.bad = ops.bad
+			r.bad, source.LastStamp = ops.bad, StampTime(stamp)
 			// An older release took Burst for the capacity, whatever the algorithm made of it.
 			if !r.bad && (op.Verb != Take || op.Cost == 1 || op.Cost <= int64(Capacity(a, op.Quota.Quota))) {
-				e.Apply(a, &op, StampTime(stamp), new(Outcome))
+				e.Apply(a, &op, source.LastStamp, new(Outcome))
 			}
 		}
 	}
 	if r.bad {
-		return Entry{}, 0, ErrDamaged
+		return ErrDamaged
 	}
-	return e, replayed, nil
+	source.Size += len(journal)
+	e.Source = source
+	return nil
 }
 
 func unreadable(value []byte) error {

@@ -66,7 +66,7 @@ func TestFormat1(t *testing.T) {
 		}
 		assert.Equal(t, snapshot, hex.EncodeToString(direct.Encode()), a.Name())
 		for _, value := range []string{goldenJournal, snapshot} {
-			e, _, err := Decode(a, unhex(t, value))
+			e, err := Decode(a, unhex(t, value))
 			require.NoError(t, err)
 			assert.Equal(t, snapshot, hex.EncodeToString(e.Encode()), a.Name())
 		}
@@ -87,8 +87,9 @@ func TestLaterFormats(t *testing.T) {
 		e.Apply(a, &Op{Verb: Take, Cost: 2, Quota: q}, start, new(Outcome))
 	}
 	assert.Equal(t, goldenPeriods, hex.EncodeToString(e.Encode()))
-	decoded, _, err := Decode(a, unhex(t, goldenPeriods))
+	decoded, err := Decode(a, unhex(t, goldenPeriods))
 	require.NoError(t, err)
+	decoded.Source = Source{}
 	assert.Equal(t, e, decoded)
 	e.Apply(a, &Op{Verb: Block, Cost: 1}, start+int64(3*time.Hour), new(Outcome))
 	assert.EqualValues(t, FormatOnePeriod, e.Encode()[0], "once only one period counts")
@@ -129,9 +130,9 @@ func TestAnyDamageToASnapshotIsSeen(t *testing.T) {
 		for i := range len(snapshot) / 2 {
 			value := unhex(t, snapshot)
 			value[i] ^= 1 << (i % 8)
-			_, _, err := Decode(a, value)
+			_, err := Decode(a, value)
 			assert.ErrorIs(t, err, ErrCorrupt, "byte %d changed", i)
-			_, _, err = Decode(a, unhex(t, snapshot)[:max(i, 1)])
+			_, err = Decode(a, unhex(t, snapshot)[:max(i, 1)])
 			assert.ErrorIs(t, err, ErrCorrupt, "cut at %d", i)
 		}
 	}
@@ -166,7 +167,7 @@ func FuzzDecode(f *testing.F) {
 		framed := AppendFrame([]byte{FormatOnePeriod}, snapshot)
 		for _, value := range [][]byte{snapshot, framed, AppendFrame([]byte{FormatPeriods}, snapshot), AppendFrame(append(framed, 0x6b, 0x49, 0xd3, 0, 0, 0, 0, 0), ops)} {
 			for _, a := range builtIn {
-				e, _, err := Decode(a, value)
+				e, err := Decode(a, value)
 				if err != nil {
 					require.ErrorIs(t, err, ErrCorrupt)
 					continue
@@ -174,7 +175,7 @@ func FuzzDecode(f *testing.F) {
 				var out Outcome
 				e.Apply(a, &Op{Verb: Take, Cost: 1, Quota: quota}, start, &out)
 				require.GreaterOrEqual(t, min(out.RetryAfter, out.ResetAfter, e.Life(a, start)), time.Duration(0))
-				again, _, err := Decode(a, e.Encode())
+				again, err := Decode(a, e.Encode())
 				require.NoError(t, err, "what was read can be written and read again")
 				require.Equal(t, e.Encode(), again.Encode())
 			}

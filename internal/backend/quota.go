@@ -68,14 +68,9 @@ func Refill(a algorithms.Algorithm, q algorithms.Quota, capacity int) time.Durat
 	return onNewKey(a, q, algorithms.Request{Cost: int64(capacity)}).ResetAfter
 }
 
-// Horizon is how long a new key takes to recover from spending its capacity and
-// then running into the given debt.
-func Horizon(a algorithms.Algorithm, q algorithms.Quota, debt int64) time.Duration {
-	r := algorithms.Request{Cost: SaturatingAdd(int64(Capacity(a, q)), debt)}
-	if debt > 0 {
-		r.Settles = int64(q.Per)
-	}
-	return onNewKey(a, q, r).ResetAfter
+// TimeToRecover is how long a new key takes to recover from spending cost.
+func TimeToRecover(a algorithms.Algorithm, q algorithms.Quota, cost int64) time.Duration {
+	return onNewKey(a, q, algorithms.Request{Cost: cost, Settles: int64(q.Per)}).ResetAfter
 }
 
 // TimeToRegain is how long a key that has spent its capacity takes to have room for cost.

@@ -11,17 +11,19 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"math"
 	"strings"
-	"sync/atomic"
+	"sync"
 	"time"
 
 	"github.com/bradfitz/gomemcache/memcache"
 
 	"github.com/ratelimiter/ratelimiter/internal/backend"
 	"github.com/ratelimiter/ratelimiter/internal/backend/remote"
+	"github.com/ratelimiter/ratelimiter/internal/backend/weaktimer"
 	"github.com/ratelimiter/ratelimiter/storage"
 )
 
@@ -37,10 +39,10 @@ type Storage struct {
 	provider
 	client *memcache.Client
 	prefix string
-	busy   chan struct{} // holds a token for each connection in use
 
-	reads   *remote.Batcher[*read]
-	readers atomic.Int32 // one alone has nobody to share a get with
+	selector memcache.ServerSelector // the client's; nil if it could not be found
+	servers  sync.Map                // from an address to its *server
+	idle     idleConnections
 }
 
 type provider = backend.Provider
@@ -50,7 +52,8 @@ type provider = backend.Provider
 //
 // If the client's MaxIdleConns is unset, New sets it to 64, so call it before the
 // client is in use. The default of 2 would open a connection for most decisions.
-// At most 128 calls, or MaxIdleConns if that is more, are under way at once.
+// At most 64 calls to a server, or MaxIdleConns if that is more, are under way at
+// once, and the connections that a burst opened are closed soon after it.
 func New(client *memcache.Client, opts Options) *Storage {
 	if client == nil {
 		panic("memcached: client must not be nil")
@@ -59,90 +62,36 @@ func New(client *memcache.Client, opts Options) *Storage {
 		panic(fmt.Sprintf("memcached: Prefix must be at most 50 printable ASCII bytes without spaces, got %q", opts.Prefix))
 	}
 	if client.MaxIdleConns == 0 {
-		client.MaxIdleConns = 64
+		client.MaxIdleConns = usualConnections
 	}
-	s := &Storage{client: client, prefix: cmp.Or(opts.Prefix, "rl:"), busy: make(chan struct{}, max(client.MaxIdleConns, 128))}
-	s.provider = backend.NewProvider(remote.OpenExpiring)
-	s.reads = remote.NewBatcher(s.getMany)
+	s := &Storage{client: client, prefix: cmp.Or(opts.Prefix, "rl:"), selector: selectorOf(client)}
+	s.idle.closer = weaktimer.New(s, (*Storage).closeIdleConnections)
+	s.provider = backend.NewProvider(func(ns *backend.Namespace) (backend.Backend, error) {
+		return remote.OpenSwapping(ns, func(key string) *remote.Server { return &s.serverOf(s.prefix + key).Server })
+	}, s.check)
 	return s
 }
 
-// call bounds the connections, which the client does not: a burst would use up the server's.
-func (s *Storage) call(ctx context.Context, f func() error) error {
-	return remote.Within(ctx, func() error {
-		select {
-		case s.busy <- struct{}{}:
-			defer func() { <-s.busy }()
-			return f()
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	})
+func (s *Storage) check(ctx context.Context) error {
+	key := "check." + rand.Text()
+	_, err := s.Store(ctx, key, storage.Record{}, []byte("x"), time.Second)
+	if err == nil {
+		_, err = s.Load(ctx, key)
+	}
+	return err
 }
 
-type read struct {
-	key  string
-	done chan *memcache.Item // gets nil for a miss; closed if there is no telling
-}
-
-func (s *Storage) getMany(reads []*read) {
-	keys := make([]string, len(reads))
-	for i, r := range reads {
-		keys[i] = r.key
-	}
-	var items map[string]*memcache.Item
-	err := s.call(context.Background(), func() (err error) { items, err = s.client.GetMulti(keys); return err })
-	for _, r := range reads {
-		if item := items[r.key]; item != nil || err == nil {
-			r.done <- item
-		}
-		close(r.done)
-	}
-}
-
-// A shared get waits for the slowest server and fails with any. A caller whom
-// it keeps this long, or fails, asks its own server alone.
-const sharedGetPatience = 25 * time.Millisecond
-
-func (s *Storage) getShared(ctx context.Context, key string) (item *memcache.Item, known bool) {
-	r := &read{key, make(chan *memcache.Item, 1)}
-	s.reads.Add(r)
-	timer := time.NewTimer(sharedGetPatience)
-	defer timer.Stop()
-	select {
-	case item, known = <-r.done:
-	case <-timer.C:
-	case <-ctx.Done():
-	}
-	return item, known
-}
-
-func (s *Storage) get(ctx context.Context, key string) (*memcache.Item, error) {
-	defer s.readers.Add(-1)
-	if s.readers.Add(1) > 1 {
-		if item, known := s.getShared(ctx, key); known {
-			return item, nil
-		}
-	}
-	var item *memcache.Item
-	switch err := s.call(ctx, func() (err error) { item, err = s.client.Get(key); return err }); {
-	case err == nil:
-		return item, nil
-	case errors.Is(err, memcache.ErrCacheMiss):
-		return nil, nil
-	default:
-		return nil, err
-	}
-}
+var errNoCAS = fmt.Errorf("memcached: %w: the server has compare-and-swap turned off; start it without -C", errors.ErrUnsupported)
 
 // Load implements [storage.Storage].
 func (s *Storage) Load(ctx context.Context, key string) (storage.Record, error) {
-	item, err := s.get(ctx, s.prefix+key)
+	key = s.prefix + key
+	item, err := s.serverOf(key).get(ctx, key)
 	switch {
 	case item == nil:
 		return storage.Record{}, err
 	case item.CasID == 0:
-		return storage.Record{}, errors.New("memcached: the server has compare-and-swap turned off; start it without -C")
+		return storage.Record{}, errNoCAS
 	case len(item.Value) == 0:
 		return storage.Record{}, backend.ErrDamaged
 	}
@@ -153,7 +102,7 @@ func (s *Storage) Load(ctx context.Context, key string) (storage.Record, error) 
 // Store implements [storage.Storage].
 func (s *Storage) Store(ctx context.Context, key string, prev storage.Record, value []byte, ttl time.Duration) (bool, error) {
 	item := &memcache.Item{Key: s.prefix + key, Value: bytes.Clone(value), CasID: prev.Version, Expiration: expiration(ttl)}
-	err := s.call(ctx, func() error {
+	err := s.serverOf(item.Key).call(ctx, func() error {
 		if prev.Version == 0 {
 			return s.client.Add(item)
 		}
@@ -167,7 +116,8 @@ func (s *Storage) Store(ctx context.Context, key string, prev storage.Record, va
 
 // Delete implements [storage.Storage].
 func (s *Storage) Delete(ctx context.Context, key string) error {
-	if err := s.call(ctx, func() error { return s.client.Delete(s.prefix + key) }); !errors.Is(err, memcache.ErrCacheMiss) {
+	key = s.prefix + key
+	if err := s.serverOf(key).call(ctx, func() error { return s.client.Delete(key) }); !errors.Is(err, memcache.ErrCacheMiss) {
 		return err
 	}
 	return nil

@@ -2,9 +2,7 @@ package redisstore
 
 import (
 	"context"
-	"errors"
-	"net"
-	"sync"
+	"slices"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -19,139 +17,183 @@ type job struct {
 	compaction *compaction
 }
 
-func (s *Storage) submit(c *remote.Call) {
-	if c.Op.Verb == backend.Reset {
-		go c.Reset()
+// A roundTrip is what goes to one server at once.
+type roundTrip struct {
+	server      *server
+	short, long []*keyBatch
+	compactions []*compaction
+	buffer      []byte // holds the arguments
+	lifetimes   lifetimeCache
+}
+
+func (sv *server) flush(jobs []job) {
+	if sv.routeToMasters(jobs) {
 		return
 	}
-	s.batcher.Add(job{call: c})
-}
-
-// A serverBatch is what goes to one server in one round trip.
-type serverBatch struct {
-	keys        []*keyBatch
-	compactions []*compaction
-}
-
-func (s *Storage) flush(jobs []job) {
-	var all serverBatch
-	byKey := make(map[string]*keyBatch, len(jobs))
-	deadline := time.Now().Add(time.Second) // for compactions, which nobody waits for
+	t := roundTrip{server: sv, buffer: make([]byte, 0, 160*len(jobs))}
+	type identity struct {
+		ns  *backend.Namespace // limiters that share a key each remember it for themselves
+		key string
+	}
+	keys, byKey := make([]keyBatch, 0, len(jobs)), make(map[identity]*keyBatch, len(jobs))
 	for _, j := range jobs {
 		switch c := j.call; {
 		case c == nil:
-			all.compactions = append(all.compactions, j.compaction)
+			t.compactions = append(t.compactions, j.compaction)
 		case c.BeginWrite():
-			k := byKey[c.Key]
+			id := identity{c.Op.Namespace, c.Key}
+			k := byKey[id]
 			if k == nil {
-				k = &keyBatch{key: s.prefix + c.Key}
-				byKey[c.Key], all.keys = k, append(all.keys, k)
+				keys = keys[:len(keys)+1]
+				k = &keys[len(keys)-1]
+				k.calls, byKey[id] = k.first[:0], k
 			}
-			k.add(c)
-			if c.Deadline.After(deadline) {
-				deadline = c.Deadline
-			}
+			k.calls = append(k.calls, c)
 		}
 	}
-	ctx, cancel := context.WithDeadline(context.Background(), deadline)
-	defer cancel()
-	if !s.sharded.Load() {
-		s.roundTrip(ctx, &all, len(jobs))
+	now := backend.Now()
+	t.short = make([]*keyBatch, 0, len(keys))
+	for i := range keys {
+		k := &keys[i]
+		switch long, err := k.encode(&t, now); {
+		case err != nil:
+			k.fail(err)
+		case long:
+			t.long = append(t.long, k)
+		default:
+			t.short = append(t.short, k)
+		}
+	}
+	t.send(now)
+}
+
+// routeToMasters hands on the jobs that came before a cluster client had loaded its slots.
+func (sv *server) routeToMasters(jobs []job) (routed bool) {
+	s := sv.storage
+	cluster, ok := s.client.(*redis.ClusterClient)
+	if !ok || sv != s.defaultServer {
+		return false
+	}
+	_, err := cluster.MasterForKey(context.Background(), "")
+	s.slotsLoaded.Store(s.slotsLoaded.Load() || err == nil)
+	for _, j := range jobs {
+		if j.call != nil && s.serverOf(j.call.Key) == sv { // nobody has its slot, as the call will find
+			return false
+		}
+	}
+	for _, j := range jobs {
+		if j.call != nil {
+			s.serverOf(j.call.Key).submit(j.call)
+		}
+	}
+	return true
+}
+
+// send makes the round trip, and answers the callers.
+func (t *roundTrip) send(began int64) {
+	sv, keysPerCall := t.server, 1
+	if len(t.short)+len(t.long) > 1 || len(t.compactions) > 1 {
+		keysPerCall = sv.keysPerCall()
+	}
+	var calls []*scriptCall
+	for part := range slices.Chunk(t.compactions, keysPerCall) { // first, as an op may be waiting for one
+		calls = append(calls, compactCall(part))
+	}
+	var parts [][]*keyBatch
+	for long, keys := range [...][]*keyBatch{t.short, t.long} {
+		for part := range slices.Chunk(keys, keysPerCall) {
+			calls, parts = append(calls, appendCall(part, long)), append(parts, part)
+		}
+	}
+	if len(calls) == 0 {
 		return
 	}
-
-	// A pipeline waits for all its servers, so each gets its own: a frozen one
-	// must not hold up the keys of the others.
-	var wg sync.WaitGroup
-	for _, b := range s.byServer(ctx, &all) {
-		wg.Go(func() { s.roundTrip(ctx, b, 1) })
-	}
-	wg.Wait()
-}
-
-func (s *Storage) byServer(ctx context.Context, all *serverBatch) map[*redis.Client]*serverBatch {
-	batches := map[*redis.Client]*serverBatch{}
-	var err error // after one, the rest go together and meet it in the pipeline
-	batchOf := func(key string) *serverBatch {
-		var server *redis.Client
-		if err == nil {
-			switch client := s.client.(type) {
-			case *redis.ClusterClient:
-				server, err = client.MasterForKey(ctx, key)
-			case *redis.Ring:
-				server, err = client.GetShardClientForKey(key)
-			}
-		}
-		if batches[server] == nil {
-			batches[server] = new(serverBatch)
-		}
-		return batches[server]
-	}
-	for _, c := range all.compactions {
-		b := batchOf(c.key)
-		b.compactions = append(b.compactions, c)
-	}
-	for _, k := range all.keys {
-		b := batchOf(k.key)
-		b.keys = append(b.keys, k)
-	}
-	return batches
-}
-
-// roundTrip sends the batch, with so many keys to a script call, and answers its callers.
-func (s *Storage) roundTrip(ctx context.Context, b *serverBatch, keysPerCall int) {
-	var calls []*scriptCall
-	add := func(sc *script, i int, key string, first []byte, second any) {
-		if i%keysPerCall == 0 {
-			calls = append(calls, &scriptCall{script: sc, keys: make([]string, 0, keysPerCall), args: make([]any, 0, 2*keysPerCall)})
-		}
-		c := calls[len(calls)-1]
-		c.keys, c.args = append(c.keys, key), append(c.args, first, second)
-	}
-	for i, c := range b.compactions { // first, as an op may be waiting for one
-		add(compactScript, i, c.key, c.start, c.snapshot)
-	}
-	compactions := len(calls)
-	for i, k := range b.keys {
-		add(appendScript, i, k.key, k.seal(), backend.TTL(k.horizon).Milliseconds())
-	}
-	for i, k := range b.keys {
-		if c := calls[compactions+i/keysPerCall]; k.debt > 0 {
-			c.args = append(c.args, i%keysPerCall+1, k.debt.Milliseconds()+1)
-		}
-	}
-	s.send(ctx, calls)
+	// The client's own timeouts end this. The callers leave sooner, and a late reply still tells what was charged.
+	send(context.Background(), sv.client(), func() { sv.lastHeard.Store(backend.Now()) }, calls...)
 
 	// A compaction that failed needs nothing: a later one will do its work.
-	for i, k := range b.keys {
-		c := calls[compactions+i/keysPerCall]
-		reply, err := c.reply.Slice()
-		if keysPerCall > 1 && redis.HasErrorPrefix(err, "CROSSSLOT") { // a cluster behind one address; nothing ran
-			s.sharded.Store(true)
-			s.resubmit(k)
-			continue
-		}
-		if err == nil && len(reply) != len(c.keys)+1 {
-			err = errBadReply
-		}
-		if err != nil {
-			if wroteNothing(err) {
-				k.notWritten()
-			}
-			k.fail(err)
-			continue
-		}
-		value, exists := reply[i%keysPerCall].(string)
-		stamp, _ := reply[len(c.keys)].(string)
-		s.replay(k, value, exists, []byte(stamp))
+	now := backend.Now()
+	for i, c := range calls[len(calls)-len(parts):] {
+		sv.answer(parts[i], c.reply, began, now)
 	}
 }
 
-// wroteNothing reports whether a script call that failed certainly changed no key.
-func wroteNothing(err error) bool {
-	if op, ok := errors.AsType[*net.OpError](err); ok && op.Op == "dial" || errors.Is(err, redis.ErrPoolTimeout) {
-		return true
+func compactCall(compactions []*compaction) *scriptCall {
+	c := newScriptCall(compactScript, len(compactions), 2*len(compactions))
+	for _, each := range compactions {
+		c.args = append(c.args, each.key)
 	}
-	// Redis refuses a script for these only before its first write.
-	return redis.IsOOMError(err) || redis.IsReadOnlyError(err) || redis.IsLoadingError(err) || redis.IsClusterDownError(err) || redis.IsAuthError(err)
+	for _, each := range compactions {
+		c.args = append(c.args, each.frames, each.snapshot)
+	}
+	return c
+}
+
+// appendCall passes pointers, which go in an interface without being allocated.
+func appendCall(keys []*keyBatch, long int) *scriptCall {
+	c := newScriptCall(appendScript, len(keys), argsPerKey*len(keys)+1)
+	for _, k := range keys {
+		c.args = append(c.args, k.key)
+	}
+	for _, k := range keys {
+		c.args = append(c.args, &k.frames, &k.knownStamp, &k.snapshot, &k.ttl, &k.lifetime)
+	}
+	c.args = append(c.args, long)
+	return c
+}
+
+func (sv *server) answer(keys []*keyBatch, cmd *redis.Cmd, began, now int64) {
+	replies, err := cmd.Slice()
+	var stamp string
+	if err == nil && len(replies) > len(keys) {
+		stamp, _ = replies[len(keys)].(string)
+	}
+	if err == nil && len(stamp) != backend.StampSize {
+		err = errBadReply
+	}
+	if err != nil {
+		sv.fail(keys, err)
+		return
+	}
+	sv.lastHeard.Store(now)
+	unwritten := replies[len(keys)+1:]
+	for _, number := range unwritten {
+		if i, _ := number.(int64); i >= 1 && i <= int64(len(keys)) {
+			keys[i-1].noMemory = true
+		}
+	}
+	if slices.ContainsFunc(keys, func(k *keyBatch) bool { return k.frames != "" }) { // or else it proves only that reads work
+		sv.AnsweredWrite(began)
+	}
+	for i, k := range keys {
+		sv.replay(k, replies[i], stamp, now)
+	}
+}
+
+func (sv *server) fail(keys []*keyBatch, err error) {
+	// Either may have led the call astray.
+	wasPromoted, hadManyKeys := sv.promoted.Swap(nil) != nil, len(keys) > 1
+	if misrouted(err) && (wasPromoted || hadManyKeys) {
+		sv.manyKeys.Store(false)
+		for _, k := range keys {
+			sv.resubmit(k, 0)
+		}
+		return
+	}
+	for _, k := range keys {
+		for _, c := range k.calls {
+			if wroteNothing(err) {
+				c.NotWritten()
+			}
+			c.Fail(err)
+		}
+	}
+}
+
+// resubmit is for a batch of which nothing was written.
+func (sv *server) resubmit(k *keyBatch, after time.Duration) {
+	for _, c := range k.calls {
+		c.LostRace()
+		time.AfterFunc(after, func() { sv.submit(c) })
+	}
 }

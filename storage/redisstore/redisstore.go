@@ -1,4 +1,4 @@
-// Package redisstore keeps limiter state in Redis 7 or Valkey, so that one limit
+// Package redisstore keeps limiter state in Redis 6.2 or later, or Valkey, so that one limit
 // holds across processes, with any algorithm.
 //
 // A key's value is a journal: a snapshot, then the requests since. A decision
@@ -11,7 +11,10 @@ package redisstore
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
+	"math"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -31,10 +34,13 @@ type Options struct {
 // A Storage can serve any number of limiters, and needs no closing.
 type Storage struct {
 	provider
-	client  redis.UniversalClient
-	prefix  string
-	batcher *remote.Batcher[job]
-	sharded atomic.Bool // a script may touch only one key
+	client redis.UniversalClient
+	prefix string
+
+	defaultServer *server
+	byAddress     sync.Map // from a node's address to its *server
+	byIdentity    sync.Map // from a *remote.Server to the *server that it is part of
+	slotsLoaded   atomic.Bool
 }
 
 type provider = backend.Provider
@@ -48,30 +54,43 @@ func New(client redis.UniversalClient, opts Options) *Storage {
 		panic("redisstore: client must not be nil")
 	}
 	s := &Storage{client: client, prefix: cmp.Or(opts.Prefix, "rl:")}
-	s.provider = backend.NewProvider(s.open)
-	s.batcher = remote.NewBatcher(s.flush)
-	_, single := client.(*redis.Client)
-	s.sharded.Store(!single)
+	s.provider = backend.NewProvider(s.open, s.check)
+	connections := math.MaxInt
+	if single, ok := client.(*redis.Client); ok {
+		connections = single.Options().PoolSize
+	}
+	s.defaultServer = s.newServer(connections)
 	return s
 }
 
 func (s *Storage) open(ns *backend.Namespace) (backend.Backend, error) {
+	t := (*transport)(s)
 	if ns.Cloner != nil { // its Allow need not be pure, so it cannot be replayed
-		return remote.OpenExpiring(ns)
+		return remote.OpenSwapping(ns, t.Server)
 	}
-	return remote.Open(ns, s.submit)
+	return remote.Open(ns, t)
+}
+
+// check tries every command that the storage needs.
+func (s *Storage) check(ctx context.Context) error {
+	key := s.prefix + "check." + rand.Text()
+	err := explain(s.client.Eval(ctx, checkScript.source, []string{key}).Err())
+	if err == nil {
+		err = explain(s.client.EvalSha(ctx, checkScript.hash, []string{key}).Err())
+	}
+	return err
 }
 
 // Load implements [storage.Storage].
 func (s *Storage) Load(ctx context.Context, key string) (storage.Record, error) {
-	value, err := s.client.Get(ctx, s.prefix+key).Bytes()
+	value, err := s.serverOf(key).client().Get(ctx, s.prefix+key).Bytes()
 	switch {
 	case errors.Is(err, redis.Nil):
 		return storage.Record{}, nil
 	case err == nil && len(value) == 0, redis.HasErrorPrefix(err, "WRONGTYPE"):
 		return storage.Record{}, backend.ErrDamaged
 	}
-	return storage.Record{Value: value}, err
+	return storage.Record{Value: value}, explain(err)
 }
 
 // Store implements [storage.Storage].
@@ -79,12 +98,12 @@ func (s *Storage) Store(ctx context.Context, key string, prev storage.Record, va
 	if ttl > 0 {
 		ttl = backend.TTL(ttl)
 	}
-	swap := &scriptCall{script: swapScript, keys: []string{s.prefix + key}, args: []any{prev.Value, value, ttl.Milliseconds()}}
-	s.send(ctx, []*scriptCall{swap})
+	swap := onKey(swapScript, s.prefix+key, prev.Value, value, ttl.Milliseconds())
+	send(ctx, s.serverOf(key).client(), nil, swap)
 	return swap.reply.Bool()
 }
 
 // Delete implements [storage.Storage].
 func (s *Storage) Delete(ctx context.Context, key string) error {
-	return s.client.Process(ctx, once{redis.NewCmd(ctx, "del", s.prefix+key)})
+	return explain(s.serverOf(key).client().Process(ctx, once{redis.NewCmd(ctx, "del", s.prefix+key)}))
 }

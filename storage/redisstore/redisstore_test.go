@@ -143,9 +143,41 @@ func TestTheJournalIsCompacted(t *testing.T) {
 		buckets[i] = limiter(t, dial(t, server), algorithms.NewFixedWindow(3000, day)).GetOrAdd("key")
 	}
 	assert.Equal(t, 3000, race(t, 64, 80, func(caller int) ratelimiter.Bucket { return buckets[caller%8] }))
+	roomy := buckets[0].WithQuota(algorithms.Quota{Limit: 1e6, Per: day})
 	assert.Eventually(t, func() bool {
-		return !buckets[0].Allow() && client.StrLen(t.Context(), onlyKey(t, client)).Val() < 400
+		return roomy.Allow() && client.StrLen(t.Context(), onlyKey(t, client)).Val() < 100
 	}, 10*time.Second, 5*time.Millisecond)
+}
+
+// Each process reads only the end of a long value, and they compact it under each other.
+func TestALongLogIsExactAcrossProcesses(t *testing.T) {
+	server := testserver.Redis(t)
+	buckets := make([]ratelimiter.Bucket, 3)
+	for i := range buckets {
+		buckets[i] = limiter(t, dial(t, server), algorithms.NewSlidingWindowLog(3000, day)).GetOrAdd("key")
+	}
+	assert.Equal(t, 3000, race(t, 6, 600, func(caller int) ratelimiter.Bucket { return buckets[caller%3] }))
+
+	roomy, client := buckets[0].WithQuota(algorithms.Quota{Limit: 1e6, Per: day}), dial(t, server)
+	server.Command("CONFIG RESETSTAT")
+	assert.Equal(t, 500, race(t, 1, 500, func(int) ratelimiter.Bucket { return roomy }))
+	sent, err := strconv.Atoi(client.InfoMap(t.Context(), "stats").Item("Stats", "total_net_output_bytes"))
+	require.NoError(t, err)
+	assert.Less(t, sent/500, 500, "bytes a take")
+	assert.Equal(t, 1_000_000-3500, take(t, buckets[1].WithQuota(algorithms.Quota{Limit: 1e6, Per: day}), 0).Remaining)
+}
+
+func TestAKeyLivesOnlyUntilItHasRecovered(t *testing.T) {
+	server := testserver.Redis(t)
+	client := dial(t, server)
+	for i, want := range []time.Duration{36 * time.Second, 72 * time.Second, 108 * time.Second} {
+		b := limiter(t, dial(t, server), algorithms.NewTokenBucket(100, time.Hour, 0)).GetOrAdd("key")
+		if i == 2 { // one that remembers the key
+			take(t, b, 0)
+		}
+		take(t, b, 1)
+		assert.InDelta(t, want, client.PTTL(t.Context(), onlyKey(t, client)).Val(), float64(5*time.Second))
+	}
 }
 
 func TestAJournalThatNobodyCompactedStillOpens(t *testing.T) {
@@ -256,7 +288,7 @@ func TestDebtNeedsNoSecondTripToLast(t *testing.T) {
 	first, second := take(t, b, 5), take(t, b, 5)
 	server.Command("CONFIG RESETSTAT")
 	require.NoError(t, b.Settle(ctx, first, 25))
-	assert.Contains(t, server.Command("INFO commandstats"), "cmdstat_pexpire:calls=2,", "both are the script's")
+	assert.Contains(t, server.Command("INFO commandstats"), "cmdstat_evalsha:calls=1,")
 	require.NoError(t, b.Settle(ctx, second, 35))
 	assert.InDelta(t, 6*time.Hour, client.PTTL(ctx, onlyKey(t, client)).Val(), float64(time.Minute))
 
@@ -291,10 +323,8 @@ func TestAnAlgorithmsPanicFailsOnlyItsKey(t *testing.T) {
 	template, err := algorithms.New(brittle{}, algorithms.Quota{Limit: 20, Per: day})
 	require.NoError(t, err)
 	l := limiter(t, dial(t, testserver.Redis(t)), template)
-	for _, cost := range []int{13, 1, 1, 1, 1} {
-		_, err := l.GetOrAdd("key").Take(t.Context(), cost)
-		assert.ErrorContains(t, err, "unlucky")
-	}
+	_, err = l.GetOrAdd("key").Take(t.Context(), 13)
+	assert.ErrorContains(t, err, "unlucky")
 	assert.True(t, l.GetOrAdd("other").Allow())
 	require.NoError(t, l.GetOrAdd("key").Reset(t.Context()))
 	assert.True(t, l.GetOrAdd("key").Allow())

@@ -1,7 +1,6 @@
 package redisstore
 
 import (
-	"context"
 	"fmt"
 
 	"github.com/redis/go-redis/v9"
@@ -9,52 +8,118 @@ import (
 	"github.com/ratelimiter/ratelimiter/internal/backend"
 )
 
-// largestJournal is the length at which a value must be compacted before it may
-// grow. The longest snapshot, a full sliding log, is a third of it.
-const largestJournal = 128 << 10
+const (
+	// largestJournal is the length at which a value must be compacted before it may
+	// grow. The longest snapshot of a period, a full sliding log, is a third of it.
+	largestJournal = 512 << 10
 
-// appendScript has two arguments for each key: a frame of ops (empty to only read) and
-// the least time to live in milliseconds (0: for ever). It returns each key's
-// value from before the frame, empty for one of another type, and last the stamp.
-// A value that is of another format or too long is left alone. Any further
-// arguments are pairs of a key's number and the milliseconds that debt adds.
+	// A shorter value is rewritten with each op, since APPEND doubles its memory. A
+	// longer one is appended to, and only its end is read.
+	longValue = 400
+	longEnd   = 2048
+
+	argsPerKey = 5
+)
+
+// A stamp names a frame: Redis runs one script at a time, and none takes under a
+// microsecond. Where a coarse clock makes two equal, the scripts take neither for a name.
+
+// appendScript appends a frame of ops to each key, and returns what the key held
+// before, then the stamp, then the numbers of any keys for which there was no memory.
+//
+// The last argument says whether the values are long. Before it, each key has:
+//
+//	frame     empty to only read
+//	known     the stamp of the last frame that the caller has replayed, or empty
+//	snapshot  what that comes to; it replaces a short value that still ends there
+//	ttl       for such a value, in milliseconds; 0 is for ever
+//	lifetime  for any other: by how much the ops can extend it, up to what, and beyond that
+//
+// A key's reply is nil if it was absent, 1 if the snapshot replaced it, a list of its
+// end from the known frame on, or else its value: empty if it has another type. A
+// value that is of another format or too long is left alone.
 var appendScript = newScript(fmt.Sprintf(`
-local time = redis.call('TIME')
+local call, pcall, find, byte = redis.call, redis.pcall, string.find, string.byte
+local time = call('TIME')
 local stamp = struct.pack('>I4I4', time[1], time[2])
-local values = redis.call('MGET', unpack(KEYS))
-for i, key in ipairs(KEYS) do
-	local value, frame, ttl = values[i], ARGV[2*i-1], ARGV[2*i]
-	if value then
-		if frame ~= '' and (value:byte() == %[1]d or value:byte() == %[4]d) and #value < %[3]d then
-			redis.call('APPEND', key, stamp .. frame)
-			if ttl == '0' then redis.call('PERSIST', key) else redis.call('PEXPIRE', key, ttl, 'GT') end
-		end
-	elseif redis.call('EXISTS', key) == 1 then
-		values[i] = ''
-	elseif frame ~= '' then
-		value = '\%[1]d\%[2]d' .. stamp .. frame
-		if ttl == '0' then redis.call('SET', key, value) else redis.call('SET', key, value, 'PX', ttl) end
+local count, long = #KEYS, ARGV[#ARGV] == '1'
+local replies = long and {} or call('MGET', unpack(KEYS))
+replies[count+1] = stamp
+
+local function ttl_after(key, lifetime, exists)
+	local step, horizon, debt = struct.unpack('>ddd', lifetime)
+	local left = exists and call('PTTL', key) or 0
+	local ttl = math.max(left, math.min(left + step, horizon)) + debt
+	if left == -1 or ttl > %[6]d then return '0' end
+	return string.format('%%.0f', ttl)
+end
+
+local function set(key, value, ttl)
+	if ttl == '0' then return pcall('SET', key, value) end
+	return pcall('SET', key, value, 'PX', ttl)
+end
+
+local function append(key, frame, lifetime)
+	local result = pcall('APPEND', key, stamp .. frame)
+	if type(result) == 'table' then return result end
+	local ttl = ttl_after(key, lifetime, true)
+	if ttl == '0' then call('PERSIST', key) else call('PEXPIRE', key, ttl) end
+end
+
+for i = 1, count do
+	local key, value, frame, known = KEYS[i], replies[i], ARGV[5*i-4], ARGV[5*i-3]
+	local at, result
+	if long then
+		value = pcall('GETRANGE', key, -%[5]d, -1)
+		at = type(value) == 'string' and find(value, known, 1, true)
+		if at and find(value, known, at + 1, true) then at = nil end
+		if not at then value = call('MGET', key)[1] end
+		replies[i] = at and {value:sub(at)} or value
+	elseif value and known ~= '' then
+		at = find(value, known, 1, true)
+		local size = at and byte(value, at + 8)
+		if not size or size > 127 or at + size + 12 ~= #value then at = nil end
+	end
+
+	if not value and call('EXISTS', key) == 1 then
+		replies[i] = ''
+	elseif frame == '' then
+	elseif not value then
+		result = set(key, '\%[1]d\0' .. stamp .. frame, ttl_after(key, ARGV[5*i], false))
+	elseif at and not long then
+		replies[i], result = 1, set(key, ARGV[5*i-2] .. stamp .. frame, ARGV[5*i-1])
+	elseif not at and (byte(value) ~= %[1]d and byte(value) ~= %[2]d or #value >= %[3]d) then
+	elseif at or #value >= %[4]d then
+		result = append(key, frame, ARGV[5*i])
+	else
+		result = set(key, value .. stamp .. frame, ttl_after(key, ARGV[5*i], true))
+	end
+	if result and result.err then
+		if not find(result.err, 'OOM', 1, true) then return result end
+		replies[#replies+1] = i
 	end
 end
-for i = 2*#KEYS + 1, #ARGV, 2 do
-	local key = KEYS[tonumber(ARGV[i])]
-	local ttl = redis.call('PTTL', key)
-	if ttl >= 0 then redis.call('PEXPIRE', key, string.format('%%.0f', math.min(ttl + ARGV[i+1], 1e15))) end
-end
-values[#KEYS+1] = stamp
-return values`, backend.Blank[0], backend.Blank[1], largestJournal, backend.FormatPeriods))
+return replies`, backend.FormatOnePeriod, backend.FormatPeriods, largestJournal, longValue, longEnd, backend.Forever.Milliseconds()))
 
-// compactScript has two arguments for each key: a start of its value, and a
-// snapshot that comes to the same. Equal bytes mean equal state, so it is right
-// whatever has happened to the key since it was read.
+// compactScript has two arguments for each key: some frames of its value, and a
+// snapshot that comes to the same as all up to their end. It is right whatever has
+// happened to the key since it was read.
 var compactScript = newScript(`
 local values = redis.call('MGET', unpack(KEYS))
 for i, key in ipairs(KEYS) do
-	local value, start = values[i], ARGV[2*i-1]
-	if value and value:sub(1, #start) == start then
-		redis.call('SET', key, ARGV[2*i] .. value:sub(#start + 1), 'KEEPTTL')
+	local value, frames = values[i], ARGV[2*i-1]
+	local at = value and value:find(frames, 1, true)
+	if at and not value:find(frames:sub(1, 8), at + #frames, true) then
+		redis.call('SET', key, ARGV[2*i] .. value:sub(at + #frames), 'KEEPTTL')
 	end
 end
+return 0`)
+
+// extendScript has each key live at least so many milliseconds; 0 is for ever.
+var extendScript = newScript(`
+local left = redis.call('PTTL', KEYS[1])
+if ARGV[1] == '0' then return redis.call('PERSIST', KEYS[1]) end
+if left >= 0 and left < tonumber(ARGV[1]) then return redis.call('PEXPIRE', KEYS[1], ARGV[1]) end
 return 0`)
 
 // swapScript is Store: its arguments are the value expected, the new one, and its time to live.
@@ -63,53 +128,21 @@ if (redis.call('GET', KEYS[1]) or '') ~= ARGV[1] then return 0 end
 if ARGV[3] == '0' then redis.call('SET', KEYS[1], ARGV[2]) else redis.call('SET', KEYS[1], ARGV[2], 'PX', ARGV[3]) end
 return 1`)
 
+// collectScript deletes its keys, and returns how many of them this server had.
+var collectScript = newScript(`return redis.call('DEL', unpack(KEYS))`)
+
+// checkScript runs every command that the others do, on a key of its own.
+var checkScript = newScript(`
+local key = KEYS[1]
+for _, command in ipairs{
+	{'TIME'}, {'SET', key, 'x', 'PX', 5000}, {'SET', key, 'x', 'KEEPTTL'}, {'GET', key}, {'MGET', key}, {'GETRANGE', key, 0, 0},
+	{'EXISTS', key}, {'APPEND', key, 'x'}, {'PTTL', key}, {'PERSIST', key}, {'PEXPIRE', key, 5000}, {'DEL', key},
+} do
+	local result = redis.pcall(unpack(command))
+	if type(result) == 'table' and result.err then return {err = result.err .. ', in ' .. command[1]} end
+end
+return 0`)
+
 type script struct{ source, hash string }
 
 func newScript(source string) *script { return &script{source, redis.NewScript(source).Hash()} }
-
-// A scriptCall is one call of a script.
-type scriptCall struct {
-	script *script
-	keys   []string
-	args   []any // as go-redis takes them
-	reply  *redis.Cmd
-}
-
-// once keeps go-redis from sending a command again after a lost reply, which would charge twice.
-type once struct{ *redis.Cmd }
-
-func (once) NoRetry() bool { return true }
-
-// send makes the calls in one round trip, or two if the server has lost a script.
-func (s *Storage) send(ctx context.Context, calls []*scriptCall) {
-	s.pipeline(ctx, calls, func(sc *script) (string, string) { return "evalsha", sc.hash })
-	var again []*scriptCall
-	for _, r := range calls {
-		if redis.HasErrorPrefix(r.reply.Err(), "NOSCRIPT") { // so nothing ran
-			again = append(again, r)
-		}
-	}
-	if again != nil {
-		s.pipeline(ctx, again, func(sc *script) (string, string) { return "eval", sc.source })
-	}
-}
-
-func (s *Storage) pipeline(ctx context.Context, calls []*scriptCall, spell func(*script) (command, body string)) {
-	pipe := s.client.Pipeline()
-	for _, r := range calls {
-		command, body := spell(r.script)
-		args := append(make([]any, 0, 3+len(r.keys)+len(r.args)), command, body, len(r.keys))
-		for i := range r.keys {
-			args = append(args, r.keys[i])
-		}
-		r.reply = redis.NewCmd(ctx, append(args, r.args...)...)
-		r.reply.SetFirstKeyPos(3)
-		_ = pipe.Process(ctx, once{r.reply}) // only queues
-	}
-	_, err := pipe.Exec(ctx)
-	for _, r := range calls {
-		if r.reply.Err() == nil && r.reply.Val() == nil { // it was never sent
-			r.reply.SetErr(err)
-		}
-	}
-}

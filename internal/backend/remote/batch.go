@@ -2,17 +2,20 @@ package remote
 
 import (
 	"runtime"
+	"slices"
 	"sync"
 	"time"
 )
 
 const (
-	largestBatch = 256
+	largestBatch = 1024
 	usualWorkers = 2 // one batch is on the wire while the next gathers
 
-	// patience is how long an item waits for a worker before it gets a new one.
-	// So a distant server has more batches in flight, and a stuck one holds up nobody else.
-	patience = time.Millisecond
+	// A distant server gets more batches in flight, evenly spaced, so that an item waits
+	// only a part of a round trip. Beyond that they grow: more would only queue for the
+	// client's connections.
+	mostWorkers  = 4
+	leastSpacing = time.Millisecond
 
 	// linger is how long an idle worker stays, since a new one has to grow its stack.
 	linger = 20 * time.Millisecond
@@ -22,6 +25,7 @@ const (
 // batch to fill, and has no goroutine when it has no work.
 type Batcher[T any] struct {
 	flush func([]T)
+	limit int           // of workers
 	wake  chan struct{} // a token for each worker that was called out of idleness
 
 	mu            sync.Mutex
@@ -29,13 +33,28 @@ type Batcher[T any] struct {
 	due           bool // the queue has an item that should go now
 	coming        int  // workers on their way to the queue
 	workers, idle int
+	flights       []*time.Time // when each batch under way began
+	roundTrip     time.Duration
 	overdue       *time.Timer
 	armed         bool
 }
 
-// NewBatcher returns a Batcher that passes items to flush, on other goroutines.
-func NewBatcher[T any](flush func([]T)) *Batcher[T] {
-	return &Batcher[T]{flush: flush, wake: make(chan struct{}, usualWorkers)}
+// NewBatcher returns a Batcher that passes items to flush, on other goroutines. It
+// has no more batches under way than the client has connections.
+func NewBatcher[T any](flush func([]T), connections int) *Batcher[T] {
+	return &Batcher[T]{flush: flush, limit: min(max(connections, 1), mostWorkers), wake: make(chan struct{}, mostWorkers)}
+}
+
+// GiveUp stops counting the batches that have been under way for so long, so that
+// they keep no other from being sent.
+func (b *Batcher[T]) GiveUp(age time.Duration) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	before := len(b.flights)
+	b.flights = slices.DeleteFunc(b.flights, func(began *time.Time) bool { return time.Since(*began) >= age })
+	if b.workers -= before - len(b.flights); len(b.queue) > 0 {
+		b.callLocked(false)
+	}
 }
 
 // Add sends item with the next batch.
@@ -62,16 +81,17 @@ func (b *Batcher[T]) callLocked(overdue bool) {
 		b.idle--
 		b.coming++
 		b.wake <- struct{}{}
-	case b.workers < usualWorkers || overdue:
+	case b.workers < b.limit && (b.workers < usualWorkers || overdue):
 		b.workers++
 		b.coming++
 		go b.work()
-	default:
+	case b.workers < b.limit:
 		b.armLocked()
 	}
 }
 
 func (b *Batcher[T]) armLocked() {
+	patience := max(b.roundTrip/mostWorkers, leastSpacing)
 	switch {
 	case b.armed:
 	case b.overdue != nil:
@@ -108,13 +128,21 @@ func (b *Batcher[T]) work() {
 	defer bored.Stop()
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	for {
-		for b.coming--; b.due; b.mu.Lock() {
+	for began := new(time.Time); ; {
+		for b.coming--; b.due; {
 			batch := b.takeLocked()
+			*began = time.Now()
+			b.flights = append(b.flights, began)
 			b.mu.Unlock()
 			if b.flush(batch); len(batch) > 1 {
 				runtime.Gosched() // lets the callers just answered join the next batch
 			}
+			b.mu.Lock()
+			i := slices.Index(b.flights, began)
+			if i < 0 { // it was given up
+				return
+			}
+			b.flights, b.roundTrip = slices.Delete(b.flights, i, i+1), time.Since(*began)
 		}
 		if b.workers > usualWorkers || !b.restLocked(bored) {
 			b.workers--

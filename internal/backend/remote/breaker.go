@@ -1,15 +1,11 @@
 package remote
 
 import (
-	"context"
 	"errors"
-	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/ratelimiter/ratelimiter/internal/backend"
-	"github.com/ratelimiter/ratelimiter/internal/backend/table"
 	"github.com/ratelimiter/ratelimiter/internal/backend/weaktimer"
 )
 
@@ -18,133 +14,136 @@ const (
 	probeInterval  = 200 * time.Millisecond
 )
 
-// A breaker stands before a storage that can fail. While it is open no call
-// waits: the failure policy answers, until a probe in the background succeeds.
+// A breaker stands between a limiter and one server. While it is open no call
+// waits: the failure policy answers, until a write in the background succeeds.
 type breaker struct {
-	ns     *backend.Namespace
-	client *client
+	remote *remote
+	prober *weaktimer.Timer
 
-	failures atomic.Int32
-	outage   atomic.Pointer[error] // why it is open; nil if it is not
+	mu          sync.Mutex
+	failures    int
+	writeFailed bool  // among them, so that a read proves nothing
+	lastFailure int64 // when
+	cause       error // of the last one
+	open        bool
 
-	life    context.Context // ends when the limiter is closed
-	endLife context.CancelFunc
-	prober  *weaktimer.Timer
-	probing atomic.Bool
-
-	// probeKey is the latest key asked for, so that one bad key or one dead
-	// server of several cannot keep the breaker open for all the others.
-	probeKey atomic.Pointer[string]
-
-	// The fallback is made when first needed, and outlasts the outage, or a
-	// storage that comes and goes would grant a new allowance each time.
-	fallbackTable atomic.Pointer[table.Table]
-	fallback      func() *table.View
+	// probeKey is the latest key asked for, so that one bad key cannot keep the
+	// breaker open for all the others.
+	probeKey string
 }
 
-func newBreaker(ns *backend.Namespace, c *client) *breaker {
-	b := &breaker{ns: ns, client: c}
-	b.life, b.endLife = context.WithCancel(context.Background())
-	b.prober = weaktimer.New(b, (*breaker).probe)
-	b.fallback = sync.OnceValue(func() *table.View {
-		b.fallbackTable.Store(table.New(table.DefaultMaxKeys, nil))
-		return table.NewView(b.fallbackTable.Load(), ns, true)
-	})
-	return b
+func (r *remote) breaker(s *Server) *breaker {
+	if r.failing.Load() == 0 {
+		return nil
+	}
+	b, _ := r.breakers.Load(s)
+	found, _ := b.(*breaker)
+	return found
 }
 
-func (b *breaker) stop() {
-	b.endLife()
-	b.prober.Stop()
+// outage says why the call's server is out, if it is.
+func (r *remote) outage(c *Call) error {
+	b := r.breaker(c.Server)
+	if b == nil {
+		return nil
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if !b.open {
+		return nil
+	}
+	b.probeKey = c.Op.Key
+	return b.cause
 }
 
-// Apply implements backend.Backend.
-func (b *breaker) Apply(ctx context.Context, _ int64, ops []backend.Op, out []backend.Outcome) {
-	if slices.ContainsFunc(ops, func(op backend.Op) bool { return op.Degraded }) {
-		for i := range ops {
-			b.degrade(ctx, ops[i:i+1], out[i:i+1])
-		}
+// failureSince returns the server's last failure, if that was no earlier than the given time.
+func (r *remote) failureSince(s *Server, since int64) error {
+	b := r.breaker(s)
+	if b == nil {
+		return nil
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.failures == 0 || b.lastFailure < since {
+		return nil
+	}
+	return b.cause
+}
+
+// record draws the conclusions from a call that is over.
+func (r *remote) record(c *Call) {
+	err := c.out.Err
+	if errors.Is(err, errUnsent) {
 		return
 	}
-	b.askStorage(ctx, ops, out)
-	for i := range ops {
-		failed := errors.Is(out[i].Err, backend.ErrStorage)
-		switch verb := ops[i].Verb; {
-		case verb == backend.Take || verb == backend.Peek:
-			if failed && b.ns.OnFailure != backend.FailClosed {
-				b.degrade(ctx, ops[i:i+1], out[i:i+1])
-			}
-		case verb == backend.Block && failed, verb == backend.Reset && b.fallbackTable.Load() != nil:
-			// The caller hears of the failure, but this process obeys the order in an outage.
-			b.degrade(ctx, ops[i:i+1], make([]backend.Outcome, 1))
-		}
+	if errors.Is(err, backend.ErrStorage) && !c.answered {
+		r.countFailure(c)
+	} else if b := r.breaker(c.Server); b != nil {
+		b.countSuccess(c)
+	}
+	if err != nil && r.life.Err() == nil {
+		r.ns.Report(err)
 	}
 }
 
-func (b *breaker) askStorage(ctx context.Context, ops []backend.Op, out []backend.Outcome) {
-	if outage := b.outage.Load(); outage != nil {
-		b.probeKey.Store(new(ops[0].Key))
-		for i := range out {
-			out[i] = backend.Outcome{Err: *outage}
-		}
-		return
+func (r *remote) countFailure(c *Call) {
+	stored, ok := r.breakers.Load(c.Server)
+	if !ok {
+		created := &breaker{remote: r}
+		created.prober = weaktimer.New(created, (*breaker).probe)
+		stored, _ = r.breakers.LoadOrStore(c.Server, created)
 	}
-	b.client.apply(ctx, ops, out)
-	for i := range out {
-		switch err := out[i].Err; {
-		case err == nil:
-			if b.failures.Load() != 0 {
-				b.failures.Store(0)
-			}
-		case errors.Is(err, ctx.Err()):
-			// That is no failure. But if every caller left before the timeout, only a probe could find one.
-			b.watch(ops[i].Key)
-		default:
-			if errors.Is(err, backend.ErrStorage) && b.countFailure(err) {
-				b.watch(ops[i].Key)
-			}
-			b.ns.Report(err)
-		}
+	b := stored.(*breaker)
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.failures++; b.failures == 1 {
+		r.failing.Add(1)
 	}
-}
+	b.lastFailure, b.cause = backend.Now(), c.out.Err
+	b.writeFailed = b.writeFailed || c.Op.Verb != backend.Peek
 
-func (b *breaker) countFailure(err error) (open bool) {
-	if b.failures.Add(1) < failuresToOpen {
-		return false
-	}
-	b.outage.Store(&err)
-	return true
-}
-
-// watch has the storage probed until it answers.
-func (b *breaker) watch(key string) {
-	b.probeKey.Store(new(key))
-	if b.probing.CompareAndSwap(false, true) {
+	// A server that has just answered somebody's write is not out, whatever befell this call.
+	silent := time.Duration(b.lastFailure-c.Server.lastWrite.Load()) >= r.ns.Timeout
+	if b.failures >= failuresToOpen && silent && !b.open && r.life.Err() == nil {
+		b.open, b.probeKey = true, c.Op.Key
 		b.prober.Schedule(probeInterval)
 	}
 }
 
-func (b *breaker) probe() (again time.Duration) {
-	var out [1]backend.Outcome
-	b.client.apply(b.life, []backend.Op{{Namespace: b.ns, Key: *b.probeKey.Load(), Verb: backend.Peek, Quota: b.ns.Quota}}, out[:])
-	if errors.Is(out[0].Err, backend.ErrStorage) {
-		b.countFailure(out[0].Err)
-		b.ns.Report(out[0].Err)
-		return probeInterval
+func (b *breaker) countSuccess(c *Call) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if !b.open && (!b.writeFailed || c.Server.lastWrite.Load() >= c.made) {
+		b.closeLocked()
 	}
-	b.probing.Store(false) // first, or an outage found meanwhile could be left unwatched
-	b.failures.Store(0)
-	b.outage.Store(nil)
-	return 0
 }
 
-// degrade has the failure policy answer one op.
-func (b *breaker) degrade(ctx context.Context, op []backend.Op, out []backend.Outcome) {
-	if b.ns.OnFailure == backend.FailLocal {
-		b.fallback().Apply(ctx, backend.Now(), op, out)
-	} else {
-		out[0] = backend.Outcome{Allowed: true}
-		out[0].Remaining = int64(backend.Capacity(b.ns.Algorithm, op[0].Quota.Quota))
+func (b *breaker) closeLocked() {
+	if b.failures > 0 {
+		b.remote.failing.Add(-1)
 	}
-	out[0].Degraded = true
+	b.failures, b.writeFailed, b.open = 0, false, false
+}
+
+// probe settles nothing on a key, which changes no decision but has to be written.
+func (b *breaker) probe() (again time.Duration) {
+	r := b.remote
+	b.mu.Lock()
+	key := b.probeKey
+	b.mu.Unlock()
+	c := r.newCall(r.life, &backend.Op{Namespace: r.ns, Key: key, Quota: r.ns.Quota, Verb: backend.Settle, Receipt: backend.Receipt{At: 1}})
+	if c.Server.OnProbe != nil {
+		c.Server.OnProbe(c.Key)
+	}
+	if !r.exchange(r.life, c) {
+		return 0
+	}
+	if errors.Is(c.out.Err, backend.ErrStorage) && !c.answered {
+		return probeInterval
+	}
+	b.mu.Lock()
+	b.closeLocked()
+	b.mu.Unlock()
+	r.writer.Schedule(0)
+	return 0
 }

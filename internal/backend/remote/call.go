@@ -6,116 +6,78 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/ratelimiter/ratelimiter/internal/backend"
 )
 
-// errTimeout is the outage of a storage that took too long. It is not
+// errTimeout is the outage of a server that was silent. It is not
 // context.DeadlineExceeded, which is kept for the caller's own deadline.
 var errTimeout = fmt.Errorf("%w: no answer within the timeout", backend.ErrStorage)
 
-// A client hands ops to a storage, and waits no longer than the timeout.
-type client struct {
-	ns          *backend.Namespace
-	submit      func(*Call)
-	completions sync.Pool // making one costs as much as all else in a call
-}
+// errUnsent ends a call whose caller left before it was sent.
+var errUnsent = errors.New("the call was withdrawn")
 
-// A completion is what a caller waits on.
-type completion struct {
-	done    chan struct{} // gets a signal when a call has finished; it may be an earlier user's
-	timeout *time.Timer
-}
-
-// A Call is an op on its way.
+// A Call is an op on its way to a server.
 type Call struct {
-	Op       backend.Op
-	Key      string          // in its stored form
-	Context  context.Context // the caller's, for its values only
-	Deadline time.Time
+	Op      backend.Op
+	Key     string // in its stored form
+	Server  *Server
+	Context context.Context // the caller's, for its values only
 
-	client *client
+	// AsOf, unless 0, is the past time, by the storage's clock, to which a settlement is dated.
+	AsOf int64
+
+	remote *remote
+	made   int64
 	done   chan<- struct{}
+	over   atomic.Bool // it has finished or timed out
+
+	silence, inFlight time.Duration // kept by the goroutine that waits
 
 	mu        sync.Mutex
-	state     callState
-	written   bool // the storage may have applied the op
-	contended bool
+	watcher   Watcher
 	out       backend.Outcome
+	written   bool // the storage may have applied the op
+	losses    int  // races with other processes
+	timedOut  bool
+	unwanted  bool             // the caller did not go ahead, so a take must not stay charged
+	lateReply *backend.Outcome // one that came after the timeout
+	answered  bool             // the server replied, if only to refuse the write
 }
 
-type callState uint8
+// A Watcher is the part of a transport that has a call in hand.
+type Watcher interface {
+	// LastHeard is when the server last answered something on this call's way, or 0.
+	LastHeard(*Call) int64
 
-const (
-	waiting callState = iota
-	finished
-	timedOut
-	cancelled
-)
-
-func (c *client) start(ctx context.Context, op *backend.Op, done chan<- struct{}) *Call {
-	call := &Call{Op: *op, Key: c.ns.StoredKey(op.Key), Context: ctx, Deadline: time.Now().Add(c.ns.Timeout), client: c, done: done}
-	c.submit(call)
-	return call
+	// TimedOut lets it give up on the server's answer.
+	TimedOut(*Call)
 }
 
-// apply carries out each op by itself, all at the same time.
-func (c *client) apply(ctx context.Context, ops []backend.Op, out []backend.Outcome) {
-	w, _ := c.completions.Get().(*completion)
-	if w == nil {
-		w = &completion{make(chan struct{}, 1), time.NewTimer(c.ns.Timeout)}
-	}
-	defer c.completions.Put(w)
-	w.timeout.Reset(c.ns.Timeout)
-	defer w.timeout.Stop()
+// IsProbe reports whether the op changes nothing, and is only there to be written.
+func (c *Call) IsProbe() bool { return c.Op.Verb == backend.Settle && c.Op.Cost == 0 }
 
-	calls := make([]*Call, 0, 4)
-	for i := range ops {
-		calls = append(calls, c.start(ctx, &ops[i], w.done))
-	}
-	leaving := waiting
-	for i, call := range calls {
-		for leaving == waiting && !call.Over() {
-			select {
-			case <-w.done:
-			case <-w.timeout.C:
-				leaving = timedOut
-			case <-ctx.Done():
-				leaving = cancelled
-			}
-		}
-		out[i] = call.collect(leaving)
-	}
-}
-
-// collect returns the call's outcome, and abandons it if it has none yet.
-func (c *Call) collect(leaving callState) backend.Outcome {
+// Watch names the call's watcher.
+func (c *Call) Watch(w Watcher) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.state == waiting {
-		c.state = leaving
-		c.out = backend.Outcome{Err: c.latenessLocked(), Uncertain: c.written}
-		if leaving == cancelled {
-			c.out.Err = c.Context.Err()
-		}
-	}
-	return c.out
+	c.watcher = w
 }
 
-// latenessLocked tells a storage that is busy from one that is silent.
-func (c *Call) latenessLocked() error {
-	if c.contended {
-		return backend.ErrContended
-	}
-	return errTimeout
-}
-
-// Over reports whether the call is finished or its caller has left.
-func (c *Call) Over() bool {
+// Dropped reports whether the call should no longer be sent. If so it is over.
+func (c *Call) Dropped() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.state != waiting
+	return c.droppedLocked()
+}
+
+func (c *Call) droppedLocked() bool {
+	if c.unwanted && !c.written {
+		c.finishLocked(&backend.Outcome{Err: errUnsent})
+	}
+	return c.over.Load()
 }
 
 // BeginWrite must come before the op is sent, and reports whether it still may be.
@@ -123,7 +85,7 @@ func (c *Call) Over() bool {
 func (c *Call) BeginWrite() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.written = c.state == waiting
+	c.written = !c.droppedLocked()
 	return c.written
 }
 
@@ -131,44 +93,45 @@ func (c *Call) BeginWrite() bool {
 func (c *Call) NotWritten() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.written && c.state != waiting && c.Op.Verb == backend.Settle {
-		c.client.ns.Unsettled(c.Op.Receipt)
+	if c.written && (c.timedOut || c.unwanted) && c.Op.Verb == backend.Settle && !c.Op.Degraded {
+		c.remote.ns.Unsettled(c.Op.Receipt)
 	}
 	c.written = false
 }
 
-// LostRace is NotWritten for a call that will be tried again. If it then times out, that is no outage.
+// LostRace is NotWritten for a call that another process has made try again.
 func (c *Call) LostRace() {
 	c.NotWritten()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.contended = true
+	c.losses++
 }
 
-// Reset finishes the call by deleting its key, which works on corrupt state too.
-func (c *Call) Reset() {
-	if err := c.Guard(func(ctx context.Context) error { return c.client.ns.Storage.Delete(ctx, c.Key) }); err != nil {
-		c.Fail(err)
-		return
-	}
-	c.Finish(backend.Outcome{})
-}
+// Fail ends the call with an error from the storage.
+func (c *Call) Fail(err error) { c.fail(err, false) }
 
-// Fail finishes the call with an error from the storage.
-func (c *Call) Fail(err error) {
-	c.mu.Lock()
-	out := backend.Outcome{Err: redact(err), Uncertain: c.written}
-	if errors.Is(err, context.DeadlineExceeded) {
-		out.Err = c.latenessLocked()
+// Refused is Fail for a write that the server itself turned down, as a full one
+// does. Asking it costs no wait and still shows the key, so callers go on asking.
+func (c *Call) Refused(err error) { c.fail(err, true) }
+
+func (c *Call) fail(err error, answered bool) {
+	out := backend.Outcome{Err: redact(err)}
+	if errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled) {
+		out.Err, answered = errTimeout, false
 	} else if isOutage(err) {
 		out.Err = fmt.Errorf("%w: %w", backend.ErrStorage, out.Err)
 	}
-	c.mu.Unlock()
-	c.Finish(out)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !c.over.Load() {
+		out.Uncertain, c.answered = c.written, answered
+		c.finishLocked(&out)
+	}
 }
 
+// A storage that can never work says so with errors.ErrUnsupported.
 func isOutage(err error) bool {
-	for _, refusal := range [...]error{backend.ErrContended, backend.ErrCorrupt, backend.ErrFull, backend.ErrClosed} {
+	for _, refusal := range [...]error{backend.ErrContended, backend.ErrCorrupt, backend.ErrFull, backend.ErrClosed, errors.ErrUnsupported} {
 		if errors.Is(err, refusal) {
 			return false
 		}
@@ -176,26 +139,79 @@ func isOutage(err error) bool {
 	return true
 }
 
-// Finish answers the call, once. It may submit another.
-func (c *Call) Finish(out backend.Outcome) {
-	if out.At != 0 {
-		out.Skew, out.ID, out.Owner = out.At-backend.Now(), rand.Uint32(), c.client.ns.SharedOwner(c.Op.Key)
-	}
+// Finish answers the call.
+func (c *Call) Finish(out *backend.Outcome) {
 	c.mu.Lock()
-	before := c.state
-	if before == waiting {
-		c.state, c.out = finished, out
-	}
-	c.mu.Unlock()
-
-	switch {
-	case before == waiting:
-		select {
-		case c.done <- struct{}{}:
-		default: // the caller has a signal to wake it already
+	if c.timedOut && c.lateReply == nil {
+		c.lateReply = new(*out)
+		refund := c.unwanted
+		c.mu.Unlock()
+		if refund {
+			c.refund(c.lateReply)
 		}
-	case before == cancelled && out.Allowed && out.At != 0 && c.Op.Verb == backend.Take && c.Op.Cost > 0:
-		// A caller that cancelled did not go ahead. One that timed out may have, by the failure policy.
-		c.client.start(c.Context, new(c.Op.Refund(&out)), nil)
+		return
+	}
+	c.finishLocked(out)
+	c.mu.Unlock()
+}
+
+func (c *Call) finishLocked(out *backend.Outcome) {
+	if c.over.Load() {
+		return
+	}
+	c.out = *out
+	c.over.Store(true)
+	select {
+	case c.done <- struct{}{}:
+	default: // the caller has a signal to wake it already
+	}
+}
+
+// outcome is that of a call that is over.
+func (c *Call) outcome(out *backend.Outcome) {
+	if *out = c.out; out.At != 0 {
+		out.Skew = c.remote.clock.skew.Load()
+		out.ID, out.Owner = rand.Uint32(), c.remote.ns.SharedOwner(c.Op.Key)
+	}
+}
+
+// timeOut ends the call, unless it has just finished.
+func (c *Call) timeOut(err error) {
+	c.mu.Lock()
+	watcher := c.watcher
+	c.timedOut = !c.over.Load()
+	c.finishLocked(&backend.Outcome{Err: err, Uncertain: c.written})
+	silent := c.timedOut && errors.Is(err, errTimeout)
+	c.mu.Unlock()
+	if silent && watcher != nil {
+		watcher.TimedOut(c)
+	}
+}
+
+// withdraw says that the caller is not going ahead. The op is not sent if it has not
+// been, and a take that lands after the timeout is refunded.
+func (c *Call) withdraw() (uncertain bool) {
+	c.mu.Lock()
+	late := c.lateReply
+	c.unwanted, uncertain = true, c.written
+	c.mu.Unlock()
+	if late != nil {
+		c.refund(late)
+	}
+	return uncertain
+}
+
+func (c *Call) refund(taken *backend.Outcome) {
+	if c.Op.Verb == backend.Take && c.Op.Cost > 0 && taken.Allowed && taken.At != 0 {
+		go c.remote.exchange(context.WithoutCancel(c.Context), c.remote.newCall(c.Context, new(c.Op.Refund(taken))))
+	}
+}
+
+// Delete ends a reset by deleting the key, which works on corrupt state too.
+func (c *Call) Delete(from func(ctx context.Context, key string) error) {
+	if err := c.Guard(func(ctx context.Context) error { return from(ctx, c.Key) }); err != nil {
+		c.Fail(err)
+	} else {
+		c.Finish(new(backend.Outcome))
 	}
 }

@@ -7,21 +7,39 @@ import (
 	"time"
 )
 
-// Guard runs part of the call's work, until its deadline.
+// Guard runs part of the call's work, and cancels it if the call times out.
 func (c *Call) Guard(f func(context.Context) error) error {
-	return guard(context.WithoutCancel(c.Context), c.Deadline, f)
+	ctx, cancel := c.workContext()
+	defer cancel()
+	c.Watch(cancelling(cancel))
+	return guard(ctx, f)
 }
 
+// workContext has a deadline only as a last resort, since time in which this process
+// was starved must not count.
+func (c *Call) workContext() (context.Context, context.CancelFunc) {
+	return context.WithTimeout(context.WithoutCancel(c.Context), min(c.remote.ns.Timeout, time.Hour)*40)
+}
+
+type cancelling context.CancelFunc
+
+func (cancelling) LastHeard(*Call) int64 { return 0 }
+func (cancel cancelling) TimedOut(*Call) { cancel() }
+
 // guard runs what may be a user's code on a goroutine of ours, where a panic would end the process.
-func guard(ctx context.Context, deadline time.Time, f func(context.Context) error) (err error) {
-	ctx, cancel := context.WithDeadline(context.WithValue(ctx, detached{}, true), deadline)
-	defer cancel()
+func guard(ctx context.Context, f func(context.Context) error) (err error) {
 	defer func() {
 		if p := recover(); p != nil {
 			err = fmt.Errorf("panic: %v", p)
 		}
 	}()
-	return f(ctx)
+	return f(context.WithValue(ctx, detached{}, true))
+}
+
+func guardUntil(ctx context.Context, deadline time.Time, f func(context.Context) error) error {
+	ctx, cancel := context.WithDeadline(ctx, deadline)
+	defer cancel()
+	return guard(ctx, f)
 }
 
 // detached marks the context of work on which no caller's goroutine waits.

@@ -125,7 +125,7 @@ func (k *idleKeys) deleteIfIdle(ctx context.Context, key string) error {
 	s, buried := k.ns.Storage, false
 	deadline := time.Now().Add(2 * k.ns.Timeout)
 	tombstone := backend.Tombstone(backend.SaturatingAdd(deadline.UnixNano(), tombstoneLease))
-	err := guard(ctx, deadline, func(ctx context.Context) error {
+	err := guardUntil(ctx, deadline, func(ctx context.Context) error {
 		// An expired record loads as absent, and may still take up room.
 		prev, err := s.Load(ctx, key)
 		if err != nil {
@@ -149,7 +149,7 @@ func (k *idleKeys) deleteIfIdle(ctx context.Context, key string) error {
 		return err
 	}
 
-	err = guard(ctx, deadline.Add(k.ns.Timeout), func(ctx context.Context) error {
+	err = guardUntil(ctx, deadline.Add(k.ns.Timeout), func(ctx context.Context) error {
 		if err := ctx.Err(); err != nil { // after a long pause, the tombstone no longer protects anybody
 			return err
 		}
@@ -163,7 +163,7 @@ func (k *idleKeys) deleteIfIdle(ctx context.Context, key string) error {
 
 // endLease frees a key whose Delete the storage has refused.
 func (k *idleKeys) endLease(ctx context.Context, key string, tombstone []byte) error {
-	return guard(ctx, time.Now().Add(k.ns.Timeout), func(ctx context.Context) error {
+	return guardUntil(ctx, time.Now().Add(k.ns.Timeout), func(ctx context.Context) error {
 		prev, err := k.ns.Storage.Load(ctx, key)
 		if err == nil && string(prev.Value) == string(tombstone) {
 			_, err = k.ns.Storage.Store(ctx, key, prev, backend.Tombstone(0), time.Millisecond)
@@ -182,6 +182,6 @@ func (k *idleKeys) life(value []byte, now int64) (time.Duration, error) {
 		_, expires, err := backend.DecodeClone(value)
 		return time.Duration(max(expires-now, 0)), err
 	}
-	e, _, err := backend.Decode(k.ns.Algorithm, value)
+	e, err := backend.Decode(k.ns.Algorithm, value)
 	return e.Life(k.ns.Algorithm, now), err
 }

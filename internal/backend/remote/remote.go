@@ -1,47 +1,84 @@
-// Package remote holds the backends for storages that may be slow, or never
-// answer. Their work is done on other goroutines, so a caller can always leave
-// on time, and a failure policy answers while they are out.
+// Package remote is the backend for storages that may be slow, or never answer.
+// It is written once, around any of them:
+//
+//   - call.go hands an op to a server, and waits until that has been silent too long.
+//   - breaker.go keeps callers from waiting for a server that is out.
+//   - memory.go remembers what the storage last showed, and goes on from there in an outage.
+//   - writeback.go charges the storage afterwards with what was admitted meanwhile.
+//   - take.go makes takes all or none, and gate.go keeps them from hurting each other.
+//   - swap.go works any storage by compare-and-swap, and idle.go deletes its idle keys.
 package remote
 
 import (
 	"context"
 	"encoding"
+	"errors"
 	"fmt"
 	"math/rand/v2"
+	"sync"
+	"sync/atomic"
 
 	"github.com/ratelimiter/ratelimiter/internal/backend"
+	"github.com/ratelimiter/ratelimiter/internal/backend/table"
+	"github.com/ratelimiter/ratelimiter/internal/backend/weaktimer"
 	"github.com/ratelimiter/ratelimiter/storage"
 )
 
-// Open returns the backend of a storage that applies ops in its own way. submit
-// must not block, and sees to it that each call is finished, unless abandoned.
-func Open(ns *backend.Namespace, submit func(*Call)) (backend.Backend, error) {
-	return open(ns, submit, nil)
+// A Transport carries ops to a storage. Neither method may block.
+type Transport interface {
+	// Server returns the server that has a stored key.
+	Server(key string) *Server
+
+	// Submit sees to it that the call is finished or fails.
+	Submit(*Call)
 }
 
-// OpenExpiring returns a backend that uses the storage's three methods, and
-// trusts it to remove expired records.
-func OpenExpiring(ns *backend.Namespace) (backend.Backend, error) {
-	return open(ns, newSwapper(ns, nil).submit, nil)
+// A remote is one limiter's backend.
+type remote struct {
+	ns        *backend.Namespace
+	transport Transport
+	idle      *idleKeys // may be nil
+
+	mirror table.Mirror
+	clock  storageClock
+	shards [32]shard
+
+	breakers sync.Map     // from *Server to *breaker, for each that has failed
+	failing  atomic.Int32 // how many of them count a failure; spares the lookup
+
+	completions sync.Pool
+
+	unwrittenKeys atomic.Int64
+	writer        *weaktimer.Timer
+
+	life    context.Context // ends at Close
+	endLife context.CancelFunc
 }
 
-// OpenAny is OpenExpiring for a user's storage. Unless that has a Sweep method,
+// Open returns the backend of a storage that applies ops in its own way.
+func Open(ns *backend.Namespace, t Transport) (backend.Backend, error) { return open(ns, t, nil) }
+
+// OpenSwapping returns a backend that uses the storage's three methods, and
+// trusts it to remove expired records. server is as in a [Transport].
+func OpenSwapping(ns *backend.Namespace, server func(key string) *Server) (backend.Backend, error) {
+	return open(ns, newSwapper(ns, server, nil), nil)
+}
+
+// OpenAny is OpenSwapping for a user's storage. Unless that has a Sweep method,
 // the backend's own Sweep deletes the idle keys.
 func OpenAny(ns *backend.Namespace) (backend.Backend, error) {
-	if _, ok := ns.Storage.(storage.Sweeper); ok {
-		return OpenExpiring(ns)
+	var idle *idleKeys
+	if _, ok := ns.Storage.(storage.Sweeper); !ok {
+		idle = &idleKeys{ns: ns, sweeping: make(chan struct{}, 1)}
 	}
-	idle := &idleKeys{ns: ns, sweeping: make(chan struct{}, 1)}
-	return open(ns, newSwapper(ns, idle).submit, idle)
+	all := &Server{opaque: true}
+	return open(ns, newSwapper(ns, func(string) *Server { return all }, idle), idle)
 }
 
-// A remote is a breaker, and what else a limiter has for as long as it is open.
-type remote struct {
-	*breaker
-	idle *idleKeys // may be nil
-}
+// rememberedKeys bounds both a limiter's mirror and the keys that await writing back.
+const rememberedKeys = 1_000_000
 
-func open(ns *backend.Namespace, submit func(*Call), idle *idleKeys) (backend.Backend, error) {
+func open(ns *backend.Namespace, t Transport, idle *idleKeys) (backend.Backend, error) {
 	if ns.Cloner != nil {
 		if _, err := newStorableClone(ns); err != nil {
 			return nil, err
@@ -51,7 +88,41 @@ func open(ns *backend.Namespace, submit func(*Call), idle *idleKeys) (backend.Ba
 		return nil, err
 	}
 	ns.ID = rand.Uint64()
-	return &remote{newBreaker(ns, &client{ns: ns, submit: submit}), idle}, nil
+	r := &remote{ns: ns, transport: t, idle: idle, mirror: table.NewMirror(ns, rememberedKeys)}
+	r.life, r.endLife = context.WithCancel(context.Background())
+	r.writer = weaktimer.New(r, (*remote).writeAllBack)
+	return r, nil
+}
+
+// Apply implements backend.Backend.
+func (r *remote) Apply(ctx context.Context, now int64, ops []backend.Op, out []backend.Outcome) {
+	if op := &ops[0]; op.Verb == backend.Take || op.Verb == backend.Peek {
+		takeAll(ctx, now, ops, out)
+	} else {
+		r.change(ctx, op, &out[0])
+	}
+}
+
+// change applies a settlement, a block or a reset.
+func (r *remote) change(ctx context.Context, op *backend.Op, out *backend.Outcome) {
+	local := r.ns.OnFailure == backend.FailLocal
+	if op.Degraded && (!local || r.settleUnwritten(op)) {
+		*out = backend.Outcome{}
+		return
+	}
+	if op.Verb == backend.Reset {
+		r.forget(ctx, op) // first, so that nothing is written back after it
+	}
+	*out = r.send(ctx, op)
+	switch failed := errors.Is(out.Err, backend.ErrStorage); {
+	case op.Verb == backend.Reset:
+		r.forget(ctx, op)
+	case failed && local && op.Verb == backend.Block:
+		// The caller hears of the failure, but the block holds here and is written back.
+		r.decideLocally(op, false, new(backend.Outcome))
+	case failed && op.Degraded:
+		r.decideLocally(op, out.Uncertain, out)
+	}
 }
 
 // Atomic implements backend.Backend.
@@ -62,7 +133,11 @@ func (r *remote) Owner(key string) uint32 { return r.ns.SharedOwner(key) }
 
 // Close implements backend.Backend.
 func (r *remote) Close() {
-	r.stop()
+	r.endLife()
+	r.writer.Stop()
+	for _, b := range r.breakers.Range {
+		b.(*breaker).prober.Stop()
+	}
 	unnamed.remove(r.ns)
 	if r.idle != nil {
 		r.idle.awaitDeletes()
@@ -71,11 +146,8 @@ func (r *remote) Close() {
 
 // Sweep is called by the limiter's janitor.
 func (r *remote) Sweep(ctx context.Context) error {
-	if t := r.fallbackTable.Load(); t != nil {
-		if err := t.Sweep(ctx); err != nil {
-			return err
-		}
-	}
+	r.mirror.Sweep(ctx, r.clock.skew.Load())
+	r.dropRecoveredUnwritten()
 	if r.idle == nil {
 		return nil
 	}

@@ -2,56 +2,88 @@ package remote
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/ratelimiter/ratelimiter/internal/backend"
+	"github.com/ratelimiter/ratelimiter/storage"
 )
 
 // A swapper works on any storage by compare-and-swap: load, apply, and store
 // unless another process came first. The callers of one key share each attempt,
 // so they never race each other.
 type swapper struct {
-	ns   *backend.Namespace
-	idle *idleKeys // is told of each write; may be nil
+	ns     *backend.Namespace
+	server func(key string) *Server
+	idle   *idleKeys // is told of each write; may be nil
 
 	mu     sync.Mutex           // guards queues and their fields; never held across I/O
 	queues map[string]*keyQueue // of the keys that a goroutine is serving
 }
 
+// A keyQueue is the calls that wait for a key's next attempt. It is their Watcher.
 type keyQueue struct {
-	calls    []*Call
-	deadline time.Time // of the attempt under way
+	swapper *swapper
+	key     string
+	calls   []*Call
+	cancel  context.CancelFunc // of the attempt under way
+	heard   atomic.Int64
 }
 
-func newSwapper(ns *backend.Namespace, idle *idleKeys) *swapper {
-	return &swapper{ns: ns, idle: idle, queues: map[string]*keyQueue{}}
+func newSwapper(ns *backend.Namespace, server func(string) *Server, idle *idleKeys) *swapper {
+	return &swapper{ns: ns, server: server, idle: idle, queues: map[string]*keyQueue{}}
 }
 
-func (w *swapper) submit(c *Call) {
+func (w *swapper) Server(key string) *Server { return w.server(key) }
+
+func (w *swapper) Submit(c *Call) {
 	if c.Op.Verb == backend.Reset {
 		go w.reset(c)
 		return
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	w.enqueueLocked(c)
+}
+
+func (w *swapper) enqueueLocked(c *Call) {
 	q := w.queues[c.Key]
-	// An attempt that outlives its deadline may never return; do not queue behind it.
-	if q == nil || time.Now().After(q.deadline) {
-		stuck := q
-		q = &keyQueue{deadline: c.Deadline}
-		if stuck != nil {
-			q.calls, stuck.calls = stuck.calls, nil
-		}
+	if q == nil {
+		q = &keyQueue{swapper: w, key: c.Key}
 		w.queues[c.Key] = q
-		go w.serve(c.Key, q)
+		go q.serve()
 	}
 	q.calls = append(q.calls, c)
+	c.Watch(q)
+}
+
+func (q *keyQueue) LastHeard(*Call) int64 { return q.heard.Load() }
+
+// TimedOut moves the waiting calls to a new queue, since the attempt may never return.
+func (q *keyQueue) TimedOut(*Call) {
+	w := q.swapper
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.queues[q.key] != q {
+		return
+	}
+	delete(w.queues, q.key)
+	if q.cancel != nil {
+		q.cancel()
+	}
+	for _, c := range q.calls {
+		if !c.over.Load() {
+			w.enqueueLocked(c)
+		}
+	}
+	q.calls = nil
 }
 
 // reset leaves a tombstone alone. That key is as good as new, and the janitor's
@@ -67,59 +99,77 @@ func (w *swapper) reset(c *Call) {
 		})
 	}
 	if deleting {
-		c.Finish(backend.Outcome{})
-	} else if !c.Over() {
-		c.Reset()
+		c.Finish(new(backend.Outcome))
+	} else if !c.Dropped() {
+		c.Delete(w.ns.Storage.Delete)
 	}
 }
 
-// next adds the queue to the calls that must try again, and closes it if that leaves none.
-func (w *swapper) next(key string, q *keyQueue, calls []*Call) []*Call {
+// next adds the queue to the calls that must try again, and returns the context of
+// their attempt. If that leaves none, it closes the queue.
+func (q *keyQueue) next(calls []*Call) (_ []*Call, ctx context.Context) {
+	w := q.swapper
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	calls, q.calls = slices.DeleteFunc(append(calls, q.calls...), (*Call).Over), nil
-	if len(calls) > 0 {
-		q.deadline = calls[len(calls)-1].Deadline
-	} else if w.queues[key] == q {
-		delete(w.queues, key)
+	if q.cancel != nil {
+		q.cancel()
 	}
-	return calls
+	calls, q.calls = slices.DeleteFunc(append(calls, q.calls...), (*Call).Dropped), nil
+	switch {
+	case w.queues[q.key] != q: // it has been given up
+		for _, c := range calls {
+			w.enqueueLocked(c)
+		}
+		return nil, nil
+	case len(calls) == 0:
+		delete(w.queues, q.key)
+		return nil, nil
+	}
+	ctx, q.cancel = calls[len(calls)-1].workContext()
+	return calls, ctx
 }
 
 var (
-	errLostRace  = errors.New("another process wrote first")
-	errAbandoned = errors.New("a settlement was abandoned before it was written")
+	errLostRace = errors.New("another process wrote first")
+	errDropped  = errors.New("a call was dropped before it was written")
 )
 
-func (w *swapper) serve(key string, q *keyQueue) {
-	losses := 0
-	for calls := w.next(key, q, nil); len(calls) > 0; calls = w.next(key, q, calls) {
-		last, outs, began := calls[len(calls)-1], make([]backend.Outcome, len(calls)), time.Now()
-		err := last.Guard(func(ctx context.Context) error { return w.attempt(ctx, calls, outs) })
-		if errors.Is(err, errAbandoned) {
+// A writeError is one from Store, after a Load that worked.
+type writeError struct{ error }
+
+func (e writeError) Unwrap() error { return e.error }
+
+func (q *keyQueue) serve() {
+	var contended time.Duration // how long these calls have been losing races
+	for calls, ctx := q.next(nil); len(calls) > 0; calls, ctx = q.next(calls) {
+		outs, began := make([]backend.Outcome, len(calls)), time.Now()
+		err := guard(ctx, func(ctx context.Context) error { return q.attempt(ctx, calls, outs) })
+		if errors.Is(err, errDropped) {
 			continue
 		}
 		if errors.Is(err, errLostRace) || errors.Is(err, backend.ErrDeleting) {
 			for _, c := range calls {
 				c.LostRace()
 			}
-			// Stand back for about as long as the winner's next attempt takes.
-			pause := max(time.Since(began), 50*time.Microsecond) << min(losses, 3)
-			time.Sleep(rand.N(min(pause, w.ns.Timeout/8) + 1))
-			losses++
-			if time.Now().Before(last.Deadline) {
-				continue
-			}
-			err = backend.ErrContended
+			time.Sleep(rand.N(max(time.Since(began)/4, min(contended/8, time.Millisecond), 20*time.Microsecond))) // to fall out of step
+			contended += time.Since(began)
+			continue
 		}
 		for i, c := range calls {
-			if err != nil {
+			switch _, refused := errors.AsType[writeError](err); {
+			case err == nil:
+				c.Finish(&outs[i])
+			case refused && time.Since(began) < q.swapper.ns.Timeout/2:
+				c.Refused(err)
+			default:
 				c.Fail(err)
-			} else {
-				c.Finish(outs[i])
 			}
 		}
-		calls, losses = nil, 0
+		if contended > 0 { // the winner stands back; if the losers did, the longest waiting would lose most
+			time.AfterFunc(min(2*contended, q.swapper.ns.Timeout/4, 100*time.Millisecond), q.serve)
+			return
+		}
+		calls = nil
 	}
 }
 
@@ -127,16 +177,20 @@ func (w *swapper) serve(key string, q *keyQueue) {
 type update struct {
 	value    []byte // nil if there is nothing to write
 	life     time.Duration
-	optional bool // it only keeps the key alive, which a racing write does too
+	optional bool // it changes no decision, so a racing write will do as well
+
+	entry backend.Entry
+	clone backend.Clone
 }
 
-func (w *swapper) attempt(ctx context.Context, calls []*Call, outs []backend.Outcome) error {
-	key := calls[0].Key
-	prev, err := w.ns.Storage.Load(ctx, key)
+func (q *keyQueue) attempt(ctx context.Context, calls []*Call, outs []backend.Outcome) error {
+	w, began := q.swapper, backend.Now()
+	prev, err := w.ns.Storage.Load(ctx, q.key)
 	if err != nil {
 		return err
 	}
-	now := time.Now().UnixNano() // the wall clock is the only one that other processes have too
+	loaded, now := backend.Now(), time.Now().UnixNano() // the wall clock is the only one that other processes have too
+	q.heard.Store(loaded)
 	value, err := backend.SkipTombstone(prev.Value, now)
 	if err != nil {
 		return err
@@ -146,39 +200,58 @@ func (w *swapper) attempt(ctx context.Context, calls []*Call, outs []backend.Out
 		apply = w.applyToClone
 	}
 	u, err := apply(value, now, calls, outs)
-	if err != nil || u.value == nil {
+	if err == nil && u.value != nil {
+		err = q.store(ctx, calls, prev, &u, began, now)
+	}
+	if _, refused := errors.AsType[writeError](err); refused && w.ns.Cloner == nil {
+		u, _ = w.applyToEntry(value, now, nil, nil) // the failure policy goes on from what was loaded
+	} else if err != nil {
 		return err
 	}
-
-	for i, c := range calls {
-		if c.Op.Verb == backend.Settle && !c.BeginWrite() {
-			for _, begun := range calls[:i] {
-				begun.NotWritten()
-			}
-			return errAbandoned
-		}
-	}
-	w.idle.track(key, now, u.life)
-	wrote, err := w.ns.Storage.Store(ctx, key, prev, u.value, backend.TTL(u.life))
-	if err == nil && !wrote && !u.optional {
-		return errLostRace
+	if c := calls[0]; u.clone != nil {
+		c.remote.mirror.RememberClone(c.Op.Key, u.clone, c.remote.clock.now())
+	} else if w.ns.Cloner == nil {
+		u.entry.Source.ReadAt = now
+		c.Remember(&u.entry, loaded)
 	}
 	return err
 }
 
-func (w *swapper) applyToEntry(value []byte, now int64, calls []*Call, outs []backend.Outcome) (update, error) {
-	e, _, err := backend.Decode(w.ns.Algorithm, value)
-	if err != nil {
-		return update{}, err
-	}
-	anyChanged := false
+func (q *keyQueue) store(ctx context.Context, calls []*Call, prev storage.Record, u *update, began, now int64) error {
 	for i, c := range calls {
-		anyChanged = e.Apply(w.ns.Algorithm, &c.Op, now, &outs[i]) || anyChanged
+		if !c.BeginWrite() {
+			for _, begun := range calls[:i] {
+				begun.NotWritten()
+			}
+			return errDropped
+		}
 	}
-	if !anyChanged {
-		return update{}, nil
+	w := q.swapper
+	w.idle.track(q.key, now, u.life)
+	wrote, err := w.ns.Storage.Store(ctx, q.key, prev, u.value, backend.TTL(u.life))
+	if err != nil {
+		return writeError{err}
 	}
-	return update{value: e.Encode(), life: e.Life(w.ns.Algorithm, now)}, nil
+	q.heard.Store(backend.Now())
+	calls[0].Server.AnsweredWrite(began)
+	if !wrote && !u.optional {
+		return errLostRace
+	}
+	return nil
+}
+
+func (w *swapper) applyToEntry(value []byte, now int64, calls []*Call, outs []backend.Outcome) (u update, err error) {
+	if u.entry, err = backend.Decode(w.ns.Algorithm, value); err != nil {
+		return u, err
+	}
+	changed := false
+	for i, c := range calls {
+		changed = u.entry.Apply(w.ns.Algorithm, &c.Op, min(now, cmp.Or(c.AsOf, now)), &outs[i]) || changed
+	}
+	if changed || slices.ContainsFunc(calls, (*Call).IsProbe) {
+		u.value, u.life, u.optional = u.entry.Encode(), u.entry.Life(w.ns.Algorithm, now), !changed
+	}
+	return u, nil
 }
 
 func (w *swapper) applyToClone(value []byte, now int64, calls []*Call, outs []backend.Outcome) (update, error) {
@@ -186,9 +259,8 @@ func (w *swapper) applyToClone(value []byte, now int64, calls []*Call, outs []ba
 	if err != nil {
 		return update{}, err
 	}
-	isTake := func(c *Call) bool { return c.Op.Verb == backend.Take } // any other is a probe
-	if !slices.ContainsFunc(calls, isTake) {
-		return update{}, nil
+	if !slices.ContainsFunc(calls, func(c *Call) bool { return !c.IsProbe() }) {
+		return update{value: backend.EncodeClone(before, expires), life: time.Duration(max(expires-now, 0)), optional: true}, nil
 	}
 	clone, err := newStorableClone(w.ns)
 	if err != nil {
@@ -200,15 +272,12 @@ func (w *swapper) applyToClone(value []byte, now int64, calls []*Call, outs []ba
 		}
 	}
 	for i, c := range calls {
-		outs[i].Allowed = isTake(c) && clone.Allow()
+		outs[i].Allowed = !c.IsProbe() && clone.Allow()
 	}
 	after, err := clone.MarshalBinary()
 	if err != nil { // no outage, so the failure policy must not admit anybody
-		for i := range outs {
-			outs[i] = backend.Outcome{Err: fmt.Errorf("ratelimiter: MarshalBinary of %T: %w", clone, err)}
-		}
-		return update{}, nil
+		return update{}, fmt.Errorf("ratelimiter: %w: MarshalBinary of %T: %w", errors.ErrUnsupported, clone, err)
 	}
 	idle := w.ns.Cloner.Idle
-	return update{backend.EncodeClone(after, backend.SaturatingAdd(now, idle)), idle, now < expires && bytes.Equal(before, after)}, nil
+	return update{value: backend.EncodeClone(after, backend.SaturatingAdd(now, idle)), life: idle, optional: now < expires && bytes.Equal(before, after), clone: clone}, nil
 }

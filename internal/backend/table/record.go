@@ -27,8 +27,7 @@ func (r *record) entry(a algorithms.Algorithm, now int64) (backend.Entry, error)
 	if err != nil { // it is about to go, and nothing here can wait
 		return backend.Entry{}, backend.ErrContended
 	}
-	e, _, err := backend.Decode(a, value)
-	return e, err
+	return backend.Decode(a, value)
 }
 
 func (r *record) standing(now int64) standing {

@@ -73,10 +73,10 @@ func New(maxKeys int, advisor Advisor) *Table {
 		t.shards[i].lockOrder = first + uint64(i)
 	}
 	t.Provider = backend.NewProvider(func(ns *backend.Namespace) (backend.Backend, error) {
-		v := NewView(t, ns, ns.Unnamed)
+		v := newView(t, ns, ns.Unnamed)
 		ns.ID, ns.Private = v.salt.hi, v.ownSalt
 		return v, nil
-	})
+	}, nil)
 	t.sweeper = weaktimer.New(t, (*Table).sweepRecords)
 	return t
 }

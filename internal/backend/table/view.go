@@ -24,8 +24,8 @@ type View struct {
 	capacity         int64 // the template's
 }
 
-// NewView returns a view that, unless private, has the keys of all with its prefix.
-func NewView(t *Table, ns *backend.Namespace, private bool) *View {
+// newView returns a view that, unless private, has the keys of all with its prefix.
+func newView(t *Table, ns *backend.Namespace, private bool) *View {
 	v := &View{t: t, ns: ns, salt: t.salt(ns.Prefix), ownSalt: private, rule: spilled, numbered: hashable(ns.Algorithm)}
 	switch ns.Algorithm.(type) {
 	case algorithms.TokenBucket, algorithms.FixedWindow, algorithms.SlidingWindowCounter:
@@ -187,8 +187,7 @@ func (k *key) resetLocked(sl *slot, now int64) (hadRoom bool) {
 // storeLocked puts e in the slot itself if it fits there, and spills it if not.
 func (k *key) storeLocked(sl *slot, e *backend.Entry, now int64) {
 	s, number := k.shard, uint16(spilled)
-	hasLog := e.State != algorithms.State{At: e.State.At, Used: e.State.Used, Aux: e.State.Aux}
-	if !hasLog && e.BlockedUntil <= now && len(e.More) == 0 {
+	if !e.HasLog() && e.BlockedUntil <= now && len(e.More) == 0 {
 		if number = sl.rule; number < firstNumber || k.t.rules.get(number).quota != e.Quota {
 			number = k.view.ruleNumber(e.Quota)
 		}

@@ -80,6 +80,14 @@ func (v victim) resumes(key string) (remaining int) {
 	return remaining
 }
 
+// used is what the storage holds for a key, even beyond its limit.
+func (v victim) used(key string) int {
+	v.resumes(key)
+	r, err := v.limiter.GetOrAdd(key).WithQuota(algorithms.Quota{Limit: 1000, Per: ages}).Peek(v.Context())
+	require.NoError(v, err)
+	return 1000 - r.Remaining
+}
+
 func (v victim) works(key string) {
 	before := v.resumes(key)
 	v.take(key)
@@ -113,7 +121,7 @@ func TestOutages(t *testing.T) {
 			v.suffers()
 			server.Thaw()
 			assert.Equal(t, 9, v.resumes("before"))
-			assert.GreaterOrEqual(t, v.resumes("secret"), 7, "only the three calls that waited can have reached it")
+			assert.Equal(t, 10, v.used("secret"), "the calls that waited have reached it, and the others are written back")
 		})
 		t.Run(kind+"/lost reply", func(t *testing.T) {
 			proxy := testserver.NewProxy(t, start(t, kind)[0].Addr, 0)
@@ -146,7 +154,6 @@ func TestASettlementThatNeverReachedTheServerCanBeRetried(t *testing.T) {
 	}
 }
 
-// Reads still work, so the breaker's probe succeeds while takes go on failing.
 func TestOutOfMemory(t *testing.T) {
 	t.Run("redis", func(t *testing.T) {
 		server := testserver.Redis(t)
@@ -155,7 +162,7 @@ func TestOutOfMemory(t *testing.T) {
 		server.Command("CONFIG SET maxmemory 1")
 		v.suffers()
 		server.Command("CONFIG SET maxmemory 0")
-		assert.Equal(t, 10, v.resumes("secret"))
+		assert.Equal(t, 10, v.used("secret"))
 		v.works("before")
 	})
 	t.Run("memcached", func(t *testing.T) {

@@ -11,8 +11,9 @@ import (
 type Proxy struct {
 	Addr string
 
-	delay time.Duration
-	spare atomic.Int64 // the reply that takes this to 0 is lost
+	server atomic.Pointer[string]
+	delay  atomic.Int64
+	spare  atomic.Int64 // the reply that takes this to 0 is lost
 }
 
 // NewProxy forwards to a server, adding delay to each round trip, until the test ends.
@@ -21,40 +22,63 @@ func NewProxy(t T, server string, delay time.Duration) *Proxy {
 	l, err := net.Listen("tcp", "127.0.0.1:0")
 	check(t, err)
 	t.Cleanup(func() { _ = l.Close() })
-	p := &Proxy{Addr: l.Addr().String(), delay: delay}
+	p := &Proxy{Addr: l.Addr().String()}
+	p.Move(server)
+	p.SetDelay(delay)
 	go func() {
 		for client, err := l.Accept(); err == nil; client, err = l.Accept() {
-			go p.serve(client, server)
+			go p.serve(client)
 		}
 	}()
 	return p
 }
 
+// Move sends new connections to another server, as a name that has moved does.
+func (p *Proxy) Move(server string) { p.server.Store(&server) }
+
+// SetDelay changes the delay.
+func (p *Proxy) SetDelay(delay time.Duration) { p.delay.Store(int64(delay)) }
+
 // LoseReply lets so many replies through, then cuts a connection in place of the next.
 func (p *Proxy) LoseReply(after int) { p.spare.Store(int64(after) + 1) }
 
-func (p *Proxy) serve(client net.Conn, addr string) {
+func (p *Proxy) serve(client net.Conn) {
 	defer client.Close()
-	server, err := net.Dial("tcp", addr)
+	server, err := net.Dial("tcp", *p.server.Load())
 	if err != nil {
 		return
 	}
 	var wg sync.WaitGroup
-	wg.Go(func() { relay(client, server, func() bool { return p.spare.Add(-1) != 0 }) })
-	relay(server, client, func() bool { time.Sleep(p.delay); return true })
+	wg.Go(func() { relay(client, server, func() (time.Duration, bool) { return 0, p.spare.Add(-1) != 0 }) })
+	relay(server, client, func() (time.Duration, bool) { return time.Duration(p.delay.Load()), true })
 	wg.Wait()
 }
 
-func relay(to, from net.Conn, pass func() bool) {
-	defer to.Close()
+// relay delays each piece from when it came, so that delays overlap as on a network.
+func relay(to, from net.Conn, judge func() (delay time.Duration, pass bool)) {
+	type piece struct {
+		bytes []byte
+		due   time.Time
+	}
+	pieces := make(chan piece, 1024)
+	defer close(pieces)
+	go func() {
+		defer to.Close()
+		for p := range pieces {
+			time.Sleep(time.Until(p.due))
+			_, _ = to.Write(p.bytes) // the other direction will find it closed
+		}
+	}()
 	buffer := make([]byte, 256<<10)
 	for {
 		n, err := from.Read(buffer)
-		if err != nil || !pass() {
+		if err != nil {
 			return
 		}
-		if _, err := to.Write(buffer[:n]); err != nil {
+		delay, pass := judge()
+		if !pass {
 			return
 		}
+		pieces <- piece{append([]byte(nil), buffer[:n]...), time.Now().Add(delay)}
 	}
 }

@@ -63,6 +63,7 @@ type Server struct {
 	argv        []string
 	ping, reply string
 	cmd         *exec.Cmd
+	busPort     string // of a cluster node
 }
 
 // Redis starts a redis-server that saves nothing, with any further arguments.
@@ -102,12 +103,11 @@ func RedisCluster(t T) []*Server {
 	const slots, size = 16384, 3
 	var nodes []*Server
 	for i := range size {
-		bus := FreeAddr(t)
-		node := Redis(t, "--cluster-enabled", "yes", "--cluster-port", port(bus), "--cluster-require-full-coverage", "no")
+		node := clusterNode(t)
 		node.Command(fmt.Sprintf("CLUSTER ADDSLOTSRANGE %d %d", i*slots/size, (i+1)*slots/size-1))
 		node.Command(fmt.Sprintf("CLUSTER SET-CONFIG-EPOCH %d", i+1))
 		for _, other := range nodes {
-			other.Command(fmt.Sprintf("CLUSTER MEET 127.0.0.1 %s %s", port(node.Addr), port(bus)))
+			other.meet(node)
 		}
 		nodes = append(nodes, node)
 	}
@@ -115,6 +115,32 @@ func RedisCluster(t T) []*Server {
 		node.await("CLUSTER INFO", fmt.Sprintf("cluster_state:ok\r\ncluster_slots_assigned:%d", slots))
 	}
 	return nodes
+}
+
+// Replica adds a node to a cluster, as the replica of one of its masters.
+func Replica(t T, cluster []*Server, master *Server) *Server {
+	t.Helper()
+	replica, id := clusterNode(t), strings.Fields(master.Command("CLUSTER MYID"))[1]
+	for _, node := range cluster {
+		node.meet(replica)
+	}
+	replica.await("CLUSTER REPLICATE "+id, "+OK")
+	replica.await("INFO replication", "master_link_status:up")
+	for _, node := range cluster {
+		node.await("CLUSTER NODES", "slave "+id)
+	}
+	return replica
+}
+
+func clusterNode(t T) *Server {
+	bus := port(FreeAddr(t))
+	node := Redis(t, "--cluster-enabled", "yes", "--cluster-port", bus, "--cluster-require-full-coverage", "no", "--repl-diskless-sync-delay", "0")
+	node.busPort = bus
+	return node
+}
+
+func (s *Server) meet(node *Server) {
+	s.Command(fmt.Sprintf("CLUSTER MEET 127.0.0.1 %s %s", port(node.Addr), node.busPort))
 }
 
 func launch(s *Server) *Server {

@@ -51,6 +51,7 @@ const (
 type config struct {
 	file, listen, mode, upstream string
 	storage, name                string
+	tls                          tlsFiles
 	maxKeys                      int
 	timeout                      time.Duration
 	admin, token                 string
@@ -65,9 +66,12 @@ func (c *config) flags() *flag.FlagSet {
 	f.StringVar(&c.mode, "mode", defaultMode, "`who` asks: default (a backend), traefik, caddy or nginx")
 	f.StringVar(&c.upstream, "upstream", "", "be a reverse proxy, and pass allowed requests to this `URL`")
 	f.StringVar(&c.storage, "storage", "", "`where` use is kept (default $"+storageEnv+", or memory):\n"+storageForms)
+	f.StringVar(&c.tls.ca, "storage-ca", "", "a PEM `file` of the authorities to trust for a rediss:// storage (default: the system's)")
+	f.StringVar(&c.tls.cert, "storage-cert", "", "a PEM `file` with the client certificate for a rediss:// storage")
+	f.StringVar(&c.tls.key, "storage-key", "", "a PEM `file` with that certificate's key")
 	f.StringVar(&c.name, "name", "", "a `name` for these rules, to keep them apart from others in the same storage")
 	f.IntVar(&c.maxKeys, "max-keys", 0, "the most keys that memory or ristretto holds (default: the storage's own)")
-	f.DurationVar(&c.timeout, "storage-timeout", 250*time.Millisecond, "how long to wait for the storage before the file's onFailure decides")
+	f.DurationVar(&c.timeout, "storage-timeout", 250*time.Millisecond, "how long the storage may be silent before the file's onFailure decides")
 	f.StringVar(&c.admin, "admin", "", "serve health, metrics and the JSON API on this `address`; beyond loopback it needs a token")
 	f.StringVar(&c.token, "admin-token", "", "the bearer `token` that -admin asks for (default $"+tokenEnv+")")
 	f.BoolVar(&c.logDecisions, "log-decisions", false, "log each decision, with its latency")

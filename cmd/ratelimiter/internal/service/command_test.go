@@ -53,6 +53,12 @@ func TestCommandLines(t *testing.T) {
 		{"-storage s3cret@localhost", 2, "unknown storage"},
 		{"-storage redis://:s3cret@localhost/db", 2, "Redis URL is not valid"},
 		{"-storage redis+cluster://:s3cret@localhost?x=1", 2, "Redis URL is not valid"},
+		{"-storage redis+sentinel://:s3cret@localhost", 2, "needs the master's name"},
+		{"-storage redis+other://:s3cret@localhost", 2, "unknown storage"},
+		{"-storage redis://localhost -storage-ca GOOD", 2, "need a storage with TLS"},
+		{"-storage rediss://localhost -storage-ca GOOD", 1, "holds no certificate"},
+		{"-storage rediss://localhost -storage-cert GOOD", 2, "go together"},
+		{"-storage rediss://localhost -storage-cert GOOD -storage-key GOOD", 1, "-storage-cert and -storage-key: tls"},
 		{"-storage memcached://u:s3cret@localhost", 2, "takes no password"},
 	} {
 		args := []string{"-f", good, "-p", "0"}

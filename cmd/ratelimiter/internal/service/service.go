@@ -36,11 +36,14 @@ func (s *service) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	store, err := openStore(s.storage, s.maxKeys)
+	store, err := openStore(s.storage, s.maxKeys, s.tls)
 	if err != nil {
 		return err
 	}
 	defer store.close() //nolint:errcheck // nothing is waiting to be written
+	if err := store.check(ctx, s.log); err != nil {
+		return err
+	}
 	s.metrics = newMetrics(store.stats)
 	s.engine, err = engine.New(file, ratelimiter.Options{Storage: store.Storage, Name: s.name, Timeout: s.timeout, OnError: s.storageTrouble()}, s.observe)
 	if err != nil {
@@ -64,7 +67,6 @@ func (s *service) run(ctx context.Context) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	background.Go(func() { s.watch(ctx) })
-	background.Go(func() { store.probe(ctx, s.log) })
 	select {
 	case err = <-failed:
 	case <-ctx.Done():

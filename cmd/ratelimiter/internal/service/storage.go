@@ -3,16 +3,17 @@ package service
 import (
 	"context"
 	"errors"
-	"fmt"
+	"hash/crc32"
 	"log/slog"
 	"net"
 	"strings"
+	"time"
 
 	"github.com/bradfitz/gomemcache/memcache"
-	"github.com/redis/go-redis/v9"
 	"github.com/redis/go-redis/v9/logging"
 
 	"github.com/ratelimiter/ratelimiter"
+	"github.com/ratelimiter/ratelimiter/internal/backend"
 	"github.com/ratelimiter/ratelimiter/storage/memcached"
 	"github.com/ratelimiter/ratelimiter/storage/memory"
 	"github.com/ratelimiter/ratelimiter/storage/redisstore"
@@ -21,9 +22,11 @@ import (
 
 const storageForms = `  memory
   ristretto
-  redis://[[user]:password@]host:port[/db]            (rediss:// for TLS)
+  redis://[[user]:password@]host:port[/db]            (rediss:// for TLS, and so below)
   redis+cluster://[[user]:password@]host:port[?addr=host:port]
-  memcached://host:port[,host:port]`
+  redis+sentinel://host:port[/db]?master_name=NAME[&addr=host:port][&password=PASSWORD]
+  redis+unix://[[user]:password@]/path/to/socket[?db=0]
+  memcached://host:port[,host:port]                   (or /path/to/socket)`
 
 // go-redis would log each failed dial in its own format. Its errors reach our log as storage errors.
 func init() { logging.Disable() }
@@ -37,10 +40,13 @@ type store struct {
 }
 
 // openStore never quotes the URL in an error, since it may hold a password.
-func openStore(url string, maxKeys int) (store, error) {
+func openStore(url string, maxKeys int, files tlsFiles) (store, error) {
 	scheme, rest, isURL := strings.Cut(url, "://")
 	s := store{kind: strings.ToLower(scheme), close: func() error { return nil }}
-	switch {
+	switch isRedis := isURL && (strings.HasPrefix(s.kind, "redis") || s.kind == "unix"); {
+	case files != tlsFiles{} && !(isURL && strings.HasPrefix(s.kind, "rediss")):
+		return s, misuse{errors.New("-storage-ca, -storage-cert and -storage-key need a storage with TLS, such as rediss://host:port")}
+
 	case !isURL && s.kind == "memory":
 		m := memory.New(memory.Options{MaxKeys: maxKeys})
 		s.Storage, s.stats = m, m.Stats
@@ -52,20 +58,11 @@ func openStore(url string, maxKeys int) (store, error) {
 		}
 		s.Storage, s.stats, s.close = r, r.Stats, r.Close
 
-	case isURL && (s.kind == "redis" || s.kind == "rediss"):
-		opts, err := redis.ParseURL(url)
+	case isRedis:
+		client, err := redisClient(s.kind, rest, files)
 		if err != nil {
-			return s, errRedisURL
+			return s, err
 		}
-		client := redis.NewClient(opts)
-		s.Storage, s.close = redisstore.New(client, redisstore.Options{}), client.Close
-
-	case isURL && (s.kind == "redis+cluster" || s.kind == "rediss+cluster"):
-		opts, err := redis.ParseClusterURL(strings.TrimSuffix(s.kind, "+cluster") + "://" + rest)
-		if err != nil {
-			return s, errRedisURL
-		}
-		client := redis.NewClusterClient(opts)
 		s.Storage, s.close = redisstore.New(client, redisstore.Options{}), client.Close
 
 	case isURL && s.kind == "memcached":
@@ -76,36 +73,78 @@ func openStore(url string, maxKeys int) (store, error) {
 		s.Storage, s.close = memcached.New(client, memcached.Options{}), client.Close
 
 	default:
-		return s, misuse{errors.New("unknown storage; use one of\n" + storageForms)}
+		return s, errUnknownStorage
 	}
 	return s, nil
 }
 
-var errRedisURL = misuse{errors.New("the Redis URL is not valid; check its options, percent-encode its password, and write it like one of\n" + storageForms)}
+var errUnknownStorage = misuse{errors.New("unknown storage; use one of\n" + storageForms)}
 
 func memcachedClient(hosts string) (*memcache.Client, error) {
-	servers := strings.Split(strings.TrimSuffix(hosts, "/"), ",")
-	for i, server := range servers {
+	var servers serverNames
+	for server := range strings.SplitSeq(strings.TrimSuffix(hosts, "/"), ",") {
+		if strings.HasPrefix(server, "/") {
+			servers = append(servers, &net.UnixAddr{Net: "unix", Name: server})
+			continue
+		}
 		if server == "" || strings.ContainsAny(server, "@/?") {
 			return nil, misuse{errors.New("a memcached URL takes no password, path or options; write it like memcached://host:port[,host:port]")}
 		}
 		if _, _, err := net.SplitHostPort(server); err != nil {
-			servers[i] += ":11211"
+			server += ":11211"
 		}
+		servers = append(servers, hostPort(server))
 	}
-	var list memcache.ServerList
-	if err := list.SetServers(servers...); err != nil {
-		return nil, fmt.Errorf("memcached: %w", err)
-	}
-	client := memcache.NewFromSelector(&list)
-	client.MaxIdleConns = 128 // as many as the storage has under way at once
-	return client, nil
+	return memcache.NewFromSelector(servers), nil
 }
 
-// probe tells of a wrong address or password now, and not at the first request.
-// The service starts anyway: riding out an outage is the failure policy's job.
-func (s store) probe(ctx context.Context, log *slog.Logger) {
-	if _, err := s.Load(ctx, "ratelimiter-probe"); err != nil && ctx.Err() == nil {
-		log.Warn("the storage does not answer; onFailure decides until it does", "storage", s.kind, "error", err)
+// serverNames picks the same server for a key as memcache.ServerList. That resolves
+// each name once, at the start; these are resolved by each dial.
+type serverNames []net.Addr
+
+func (s serverNames) PickServer(key string) (net.Addr, error) {
+	return s[crc32.ChecksumIEEE([]byte(key))%uint32(len(s))], nil
+}
+
+func (s serverNames) Each(f func(net.Addr) error) error {
+	for _, addr := range s {
+		if err := f(addr); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+type hostPort string
+
+func (hostPort) Network() string  { return "tcp" }
+func (h hostPort) String() string { return string(h) }
+
+// check tells of a wrong address or password now, and not at the first request. The
+// service starts anyway: riding out an outage is the failure policy's job. But it does
+// not start on a storage that can never work.
+func (s store) check(ctx context.Context, log *slog.Logger) error {
+	const patience = time.Second // an answer that takes longer is logged when it comes
+	checked := make(chan error)
+	waiting, stop := context.WithTimeout(ctx, patience)
+	defer stop()
+	go func() {
+		err := backend.Check(ctx, s.Storage)
+		if errors.Is(err, errors.ErrUnsupported) {
+			select {
+			case checked <- err:
+			case <-waiting.Done():
+				log.Error("the storage cannot work; requests get 503 until that is mended", "storage", s.kind, "error", err)
+			}
+		} else if err != nil && ctx.Err() == nil {
+			log.Warn("the storage does not answer; onFailure decides until it does", "storage", s.kind, "error", err)
+		}
+		close(checked)
+	}()
+	select {
+	case err := <-checked:
+		return err
+	case <-waiting.Done():
+		return nil
 	}
 }

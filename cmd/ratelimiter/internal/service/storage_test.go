@@ -1,0 +1,88 @@
+package service_test
+
+import (
+	"crypto/ed25519"
+	"crypto/rand"
+	"crypto/x509"
+	"encoding/pem"
+	"net"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ratelimiter/ratelimiter/cmd/ratelimiter/internal/service"
+	"github.com/ratelimiter/ratelimiter/internal/testing/servicetest"
+	"github.com/ratelimiter/ratelimiter/internal/testing/testserver"
+)
+
+// shared checks that two instances with these flags have one allowance between them.
+func shared(t *testing.T, flags ...string) {
+	flags = append(flags, "-storage-timeout", "10s")
+	expect(t, start(t, oneRule, flags...).URL, "200 GET /a"+alice)
+	expect(t, start(t, oneRule, flags...).URL, "429 GET /a"+alice)
+}
+
+func TestSentinel(t *testing.T) {
+	shared(t, "-storage", "redis+sentinel://"+testserver.Sentinel(t, testserver.Redis(t)).Addr+"?master_name=main")
+}
+
+func TestUnixSocket(t *testing.T) {
+	socket := filepath.Join(t.TempDir(), "s")
+	testserver.Redis(t, "--unixsocket", socket)
+	shared(t, "-storage", "redis+unix://"+socket+"?db=1")
+}
+
+// selfSigned writes a certificate for loopback that is its own authority.
+func selfSigned(t *testing.T) (certFile, keyFile string) {
+	public, private, err := ed25519.GenerateKey(nil)
+	require.NoError(t, err)
+	template := &x509.Certificate{NotAfter: time.Now().Add(time.Hour), IsCA: true, BasicConstraintsValid: true, IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}}
+	template.Subject.CommonName = "test"
+	cert, err := x509.CreateCertificate(rand.Reader, template, template, public, private)
+	require.NoError(t, err)
+	key, err := x509.MarshalPKCS8PrivateKey(private)
+	require.NoError(t, err)
+	write := func(kind string, der []byte) string {
+		file := filepath.Join(t.TempDir(), "file.pem")
+		require.NoError(t, os.WriteFile(file, pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der}), 0o600))
+		return file
+	}
+	return write("CERTIFICATE", cert), write("PRIVATE KEY", key)
+}
+
+func TestTLSWithOwnAuthorityAndClientCertificate(t *testing.T) {
+	cert, key := selfSigned(t)
+	addr := testserver.FreeAddr(t)
+	_, port, _ := strings.Cut(addr, ":")
+	testserver.Redis(t, "--tls-port", port, "--tls-cert-file", cert, "--tls-key-file", key, "--tls-ca-cert-file", cert)
+	shared(t, "-storage", "rediss://"+addr, "-storage-ca", cert, "-storage-cert", cert, "-storage-key", key)
+
+	untrusting := start(t, oneRule, "-storage", "rediss://"+addr)
+	assert.True(t, servicetest.Eventually(func() bool { return strings.Contains(untrusting.Log(), "unknown authority") }))
+}
+
+func TestItStartsThoughMemcachedsNameDoesNotResolve(t *testing.T) {
+	s := start(t, oneRule, "-storage", "memcached://not..a.name") // which no resolver is asked about
+	expect(t, s.URL, "200 GET /a"+alice, "429 GET /a"+alice)
+	assert.Contains(t, s.Log(), "no such host")
+}
+
+func TestItDoesNotStartOnAStorageThatCanNeverWork(t *testing.T) {
+	redis := testserver.Redis(t)
+	redis.Command("ACL SETUSER default -time")
+	for url, remedy := range map[string]string{
+		"redis://" + redis.Addr: "+time",
+		"redis://" + testserver.Redis(t, "--rename-command", "APPEND", "").Addr: "in APPEND); use Redis 6.2 or later",
+		"memcached://" + testserver.Memcached(t, "-C").Addr:                     "start it without -C",
+	} {
+		var out strings.Builder
+		command := service.Command{Getenv: func(string) string { return "" }, Stdout: &out, Stderr: &out}
+		assert.Equal(t, 1, command.Run(t.Context(), servicetest.New(t, oneRule).Flags("-storage", url)))
+		assert.Contains(t, out.String(), remedy)
+	}
+}

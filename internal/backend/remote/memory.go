@@ -1,0 +1,112 @@
+package remote
+
+import (
+	"context"
+	"hash/maphash"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/ratelimiter/ratelimiter/internal/backend"
+)
+
+// A shard holds what this process knows of some keys, beside their state. Its lock
+// is taken before the mirror's, and makes a change to both one step.
+type shard struct {
+	mu        sync.Mutex
+	gates     map[uint64]*gate
+	spare     []*gate
+	refusals  *[refusalSlots]refusals
+	unwritten map[string]*unwritten
+}
+
+var seed = maphash.MakeSeed()
+
+func hashOf(key string) uint64 { return maphash.String(seed, key) }
+
+func (r *remote) shard(hash uint64) *shard { return &r.shards[hash%uint64(len(r.shards))] }
+
+// A storageClock estimates the storage's time. A slow reply makes that clock seem
+// further behind than it is, so of the last second's readings the highest counts.
+type storageClock struct {
+	skew, setAt atomic.Int64
+}
+
+func (c *storageClock) now() int64 { return backend.Now() + c.skew.Load() }
+
+func (c *storageClock) observe(storageTime, now int64) {
+	if skew := storageTime - now; skew > c.skew.Load() || time.Duration(now-c.setAt.Load()) > time.Second {
+		c.skew.Store(skew)
+		c.setAt.Store(now)
+	}
+}
+
+// Remember tells this process what the storage holds for the call's key, and gives
+// e away. now is when the reply came.
+func (c *Call) Remember(e *backend.Entry, now int64) {
+	r := c.remote
+	r.clock.observe(e.Source.ReadAt, now)
+	s := r.shard(hashOf(c.Op.Key))
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	// Until it is written back, what was admitted in an outage is in the mirror alone.
+	if u := s.unwritten[c.Op.Key]; u != nil {
+		u.shown = new(*e)
+	} else {
+		r.mirror.Remember(c.Op.Key, e)
+	}
+}
+
+// Recall sets e, which is zero, to what the storage last showed of the call's key,
+// and returns the storage's time.
+func (c *Call) Recall(e *backend.Entry, now int64) (storageTime int64) {
+	r := c.remote
+	s := r.shard(hashOf(c.Op.Key))
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.unwritten[c.Op.Key] == nil {
+		r.mirror.Recall(c.Op.Key, e)
+	}
+	return now + r.clock.skew.Load()
+}
+
+// forget resets the key in this process.
+func (r *remote) forget(ctx context.Context, op *backend.Op) {
+	s := r.shard(hashOf(op.Key))
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if u := s.unwritten[op.Key]; u != nil {
+		u.periods, u.blocked, u.shown = nil, false, nil
+		r.dropIfWrittenLocked(s, op.Key, u)
+	}
+	r.mirror.Apply(ctx, r.clock.now(), []backend.Op{*op}, make([]backend.Outcome, 1))
+}
+
+// degrade has the failure policy answer a take or peek whose server failed with out.Err.
+func (r *remote) degrade(op *backend.Op, out *backend.Outcome) {
+	switch r.ns.OnFailure {
+	case backend.FailLocal:
+		r.decideLocally(op, out.Uncertain, out)
+	case backend.FailOpen:
+		*out = backend.Outcome{Allowed: true, Degraded: true}
+		out.Remaining = int64(backend.Capacity(r.ns.Algorithm, op.Quota.Quota))
+	case backend.FailClosed:
+	}
+}
+
+// decideLocally goes on from the remembered state, and notes any change for writing
+// back. uncertain says that the storage may have got the op as well.
+func (r *remote) decideLocally(op *backend.Op, uncertain bool, out *backend.Outcome) {
+	s := r.shard(hashOf(op.Key))
+	if r.ns.Cloner == nil { // a clone has its own lock, and nothing to write back
+		s.mu.Lock()
+		defer s.mu.Unlock()
+	}
+	var outs [1]backend.Outcome
+	r.mirror.Apply(context.Background(), r.clock.now(), []backend.Op{*op}, outs[:])
+	*out = outs[0]
+	out.Degraded, out.Skew = true, r.clock.skew.Load()
+	if out.Err == nil && op.Cost != 0 && op.Verb != backend.Peek && (op.Verb != backend.Take || out.Allowed) {
+		r.noteUnwrittenLocked(s, op, out.At, uncertain)
+	}
+}
