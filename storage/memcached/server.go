@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"os"
 	"reflect"
 	"sync/atomic"
 	"time"
@@ -79,10 +80,11 @@ func wasClosed(err error) bool {
 	return ok && op.Op != "dial" && !op.Timeout() || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)
 }
 
-// read is call for a get, which can be made again if a pooled connection was dead.
+// read is call for a get, which can be made again: a pooled connection may have been
+// dead, or the client's own timeout may have passed while this process was paused.
 func (sv *server) read(ctx context.Context, f func() error) error {
 	err := sv.call(ctx, f)
-	if wasClosed(err) {
+	if wasClosed(err) || errors.Is(err, os.ErrDeadlineExceeded) {
 		err = sv.call(ctx, f)
 	}
 	return err

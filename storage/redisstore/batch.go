@@ -3,6 +3,7 @@ package redisstore
 import (
 	"context"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -17,45 +18,57 @@ type job struct {
 	compaction *compaction
 }
 
-// A roundTrip is what goes to one server at once.
+// A roundTrip is what goes to one server at once. They are pooled.
 type roundTrip struct {
 	server      *server
+	keys        []keyBatch
+	byKey       map[keyID]*keyBatch
 	short, long []*keyBatch
 	compactions []*compaction
-	buffer      []byte // holds the arguments
+	buffer      []byte // holds the arguments; only its unused end is kept
 	lifetimes   lifetimeCache
+}
+
+type keyID struct {
+	ns  *backend.Namespace // limiters that share a key each remember it for themselves
+	key string
+}
+
+var roundTrips = sync.Pool{New: func() any { return &roundTrip{byKey: map[keyID]*keyBatch{}} }}
+
+func (t *roundTrip) release() {
+	clear(t.keys)
+	clear(t.byKey)
+	*t = roundTrip{keys: t.keys[:0], byKey: t.byKey, short: t.short[:0], buffer: t.buffer}
+	roundTrips.Put(t)
 }
 
 func (sv *server) flush(jobs []job) {
 	if sv.routeToMasters(jobs) {
 		return
 	}
-	t := roundTrip{server: sv, buffer: make([]byte, 0, 160*len(jobs))}
-	type identity struct {
-		ns  *backend.Namespace // limiters that share a key each remember it for themselves
-		key string
-	}
-	keys, byKey := make([]keyBatch, 0, len(jobs)), make(map[identity]*keyBatch, len(jobs))
+	t := roundTrips.Get().(*roundTrip)
+	defer t.release()
+	t.server, t.keys, t.buffer = sv, slices.Grow(t.keys, len(jobs)), slices.Grow(t.buffer, 192*len(jobs))
 	for _, j := range jobs {
 		switch c := j.call; {
 		case c == nil:
 			t.compactions = append(t.compactions, j.compaction)
 		case c.BeginWrite():
-			id := identity{c.Op.Namespace, c.Key}
-			k := byKey[id]
+			id := keyID{c.Op.Namespace, c.Key}
+			k := t.byKey[id]
 			if k == nil {
-				keys = keys[:len(keys)+1]
-				k = &keys[len(keys)-1]
-				k.calls, byKey[id] = k.first[:0], k
+				t.keys = t.keys[:len(t.keys)+1]
+				k = &t.keys[len(t.keys)-1]
+				k.calls, t.byKey[id] = k.first[:0], k
 			}
 			k.calls = append(k.calls, c)
 		}
 	}
 	now := backend.Now()
-	t.short = make([]*keyBatch, 0, len(keys))
-	for i := range keys {
-		k := &keys[i]
-		switch long, err := k.encode(&t, now); {
+	for i := range t.keys {
+		k := &t.keys[i]
+		switch long, err := k.encode(t, now); {
 		case err != nil:
 			k.fail(err)
 		case long:

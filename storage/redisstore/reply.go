@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/ratelimiter/ratelimiter/internal/backend"
@@ -162,7 +163,8 @@ func (sv *server) replay(k *keyBatch, reply any, stamp string, now int64) {
 		k.fail(err)
 	case u.urgent || u.extendTo > 0:
 		k.calls[0].Remember(&k.entry, now)
-		go sv.keepUp(k, u, append([]backend.Outcome(nil), outs...)) // the rest of the round trip should not wait for another
+		kept := &keyBatch{key: k.key, calls: slices.Clone(k.calls)}
+		go sv.keepUp(kept, u, slices.Clone(outs)) // the rest of the round trip should not wait for another
 	default:
 		k.calls[0].Remember(&k.entry, now)
 		k.finish(outs)

@@ -39,38 +39,25 @@ const (
 // end from the known frame on, or else its value: empty if it has another type. A
 // value that is of another format or too long is left alone.
 var appendScript = newScript(fmt.Sprintf(`
-local call, pcall, find, byte = redis.call, redis.pcall, string.find, string.byte
+local keys, args, call, pcall, find, byte = KEYS, ARGV, redis.call, redis.pcall, string.find, string.byte
 local time = call('TIME')
 local stamp = struct.pack('>I4I4', time[1], time[2])
-local count, long = #KEYS, ARGV[#ARGV] == '1'
-local replies = long and {} or call('MGET', unpack(KEYS))
+local count, long = #keys, args[#args] == '1'
+local replies = long and {} or call('MGET', unpack(keys))
 replies[count+1] = stamp
 
 local function ttl_after(key, lifetime, exists)
 	local step, horizon, debt = struct.unpack('>ddd', lifetime)
-	local left = exists and call('PTTL', key) or 0
+	local left = exists and redis.call('PTTL', key) or 0
 	local ttl = math.max(left, math.min(left + step, horizon)) + debt
-	if left == -1 or ttl > %[6]d then return '0' end
-	return string.format('%%.0f', ttl)
-end
-
-local function set(key, value, ttl)
-	if ttl == '0' then return pcall('SET', key, value) end
-	return pcall('SET', key, value, 'PX', ttl)
-end
-
-local function append(key, frame, lifetime)
-	local result = pcall('APPEND', key, stamp .. frame)
-	if type(result) == 'table' then return result end
-	local ttl = ttl_after(key, lifetime, true)
-	if ttl == '0' then call('PERSIST', key) else call('PEXPIRE', key, ttl) end
+	return (left == -1 or ttl > %[6]d) and '0' or string.format('%%.0f', ttl)
 end
 
 for i = 1, count do
-	local key, value, frame, known = KEYS[i], replies[i], ARGV[5*i-4], ARGV[5*i-3]
-	local at, result
+	local key, value, frame, known = keys[i], replies[i], args[5*i-4], args[5*i-3]
+	local at, new, ttl, result
 	if long then
-		value = pcall('GETRANGE', key, -%[5]d, -1)
+		value = pcall('GETRANGE', key, '-%[5]d', '-1')
 		at = type(value) == 'string' and find(value, known, 1, true)
 		if at and find(value, known, at + 1, true) then at = nil end
 		if not at then value = call('MGET', key)[1] end
@@ -81,18 +68,26 @@ for i = 1, count do
 		if not size or size > 127 or at + size + 12 ~= #value then at = nil end
 	end
 
-	if not value and call('EXISTS', key) == 1 then
+	if at and not long then
+		replies[i], new, ttl = 1, args[5*i-2] .. stamp .. frame, args[5*i-1]
+	elseif not value and call('EXISTS', key) == 1 then
 		replies[i] = ''
 	elseif frame == '' then
 	elseif not value then
-		result = set(key, '\%[1]d\0' .. stamp .. frame, ttl_after(key, ARGV[5*i], false))
-	elseif at and not long then
-		replies[i], result = 1, set(key, ARGV[5*i-2] .. stamp .. frame, ARGV[5*i-1])
+		new, ttl = '\%[1]d\0' .. stamp .. frame, ttl_after(key, args[5*i], false)
 	elseif not at and (byte(value) ~= %[1]d and byte(value) ~= %[2]d or #value >= %[3]d) then
 	elseif at or #value >= %[4]d then
-		result = append(key, frame, ARGV[5*i])
+		result = pcall('APPEND', key, stamp .. frame)
+		if type(result) == 'number' then
+			result, ttl = nil, ttl_after(key, args[5*i], true)
+			if ttl == '0' then call('PERSIST', key) else call('PEXPIRE', key, ttl) end
+		end
 	else
-		result = set(key, value .. stamp .. frame, ttl_after(key, ARGV[5*i], true))
+		new, ttl = value .. stamp .. frame, ttl_after(key, args[5*i], true)
+	end
+
+	if new then
+		result = ttl == '0' and pcall('SET', key, new) or pcall('SET', key, new, 'PX', ttl)
 	end
 	if result and result.err then
 		if not find(result.err, 'OOM', 1, true) then return result end

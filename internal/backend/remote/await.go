@@ -10,8 +10,19 @@ import (
 	"github.com/ratelimiter/ratelimiter/internal/backend"
 )
 
+var spareCalls = sync.Pool{New: func() any { return new(Call) }}
+
+// recycle is for a call that its transport has finished, and so no longer has.
+func (c *Call) recycle() {
+	c.mu.Lock()   // Finish may not have let go yet
+	c.mu.Unlock() //nolint:staticcheck,gocritic // that is all that it is for
+	*c = Call{}
+	spareCalls.Put(c)
+}
+
 func (r *remote) newCall(ctx context.Context, op *backend.Op) *Call {
-	c := &Call{Op: *op, Key: r.ns.StoredKey(op.Key), Context: ctx, remote: r}
+	c := spareCalls.Get().(*Call)
+	c.Op, c.Key, c.Context, c.remote = *op, r.ns.StoredKey(op.Key), ctx, r
 	c.Server = r.transport.Server(c.Key)
 	return c
 }
@@ -41,10 +52,33 @@ func (*remote) exchange(ctx context.Context, calls ...*Call) (completed bool) {
 	return exchange(ctx, calls, nil)
 }
 
-// A completion is what a caller waits on. Making one costs as much as all else in a call.
+// A completion is what a caller waits on. They are pooled, and the timer is left
+// running, since setting it costs as much as all else in a call. So a signal may be
+// meant for an earlier user.
 type completion struct {
-	done  chan struct{} // gets a signal when a call is over; it may be an earlier user's
-	timer *time.Timer
+	signal chan struct{}
+	timer  *time.Timer
+	due    int64 // when the timer fires
+}
+
+func newCompletion() *completion {
+	signal := make(chan struct{}, 1)
+	return &completion{signal: signal, timer: time.AfterFunc(time.Hour, func() { notify(signal) })}
+}
+
+func notify(signal chan<- struct{}) {
+	select {
+	case signal <- struct{}{}:
+	default: // it has one already
+	}
+}
+
+// signalBy sees to a signal no later than the given time.
+func (w *completion) signalBy(due, now int64) {
+	if w.due <= now || w.due > due {
+		w.due = due
+		w.timer.Reset(time.Duration(due - now))
+	}
 }
 
 // exchange sends the calls, of any backends, and returns when all are over. If ctx ends
@@ -54,11 +88,11 @@ func exchange(ctx context.Context, calls []*Call, afterwards func([]*Call)) (com
 	pool := &calls[0].remote.completions
 	w, _ := pool.Get().(*completion)
 	if w == nil {
-		w = &completion{make(chan struct{}, 1), time.NewTimer(time.Hour)}
+		w = newCompletion()
 	}
 	p := patience{last: backend.Now()}
 	for _, c := range calls {
-		c.done, c.made = w.done, p.last
+		c.done, c.made = w.signal, p.last
 		c.remote.transport.Submit(c)
 	}
 	if p.await(ctx.Done(), w, pool, calls) {
@@ -93,22 +127,29 @@ const (
 )
 
 func (p *patience) await(cancelled <-chan struct{}, w *completion, pool *sync.Pool, calls []*Call) (completed bool) {
-	step := p.nextStep(calls)
-	w.timer.Reset(step)
+	step, now := nextStep(calls), p.last
 	for _, c := range calls {
 		for !c.over.Load() {
-			select {
-			case <-w.done:
-			case <-w.timer.C:
+			if now >= p.last+int64(step) {
 				p.judge(calls, step)
-				step = p.nextStep(calls)
-				w.timer.Reset(step)
-			case <-cancelled:
-				return false
+				step, now = nextStep(calls), p.last
+				continue
+			}
+			w.signalBy(p.last+int64(step), now)
+			if cancelled == nil {
+				<-w.signal
+			} else {
+				select {
+				case <-w.signal:
+				case <-cancelled:
+					return false
+				}
+			}
+			if !c.over.Load() || len(calls) > 1 {
+				now = backend.Now()
 			}
 		}
 	}
-	w.timer.Stop()
 	pool.Put(w)
 	for _, c := range calls {
 		c.remote.record(c)
@@ -116,7 +157,7 @@ func (p *patience) await(cancelled <-chan struct{}, w *completion, pool *sync.Po
 	return true
 }
 
-func (*patience) nextStep(calls []*Call) time.Duration {
+func nextStep(calls []*Call) time.Duration {
 	step := time.Hour
 	for _, c := range calls {
 		if timeout := c.remote.ns.Timeout; !c.over.Load() {

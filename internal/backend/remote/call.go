@@ -161,10 +161,7 @@ func (c *Call) finishLocked(out *backend.Outcome) {
 	}
 	c.out = *out
 	c.over.Store(true)
-	select {
-	case c.done <- struct{}{}:
-	default: // the caller has a signal to wake it already
-	}
+	notify(c.done)
 }
 
 // outcome is that of a call that is over.

@@ -61,9 +61,25 @@ func takeAll(ctx context.Context, now int64, ops []backend.Op, out []backend.Out
 		t.ask(func(int) backend.Verb { return ops[0].Verb })
 		return
 	}
+	if len(ops) == 1 && t.hasPlenty() {
+		t.ask(func(int) backend.Verb { return backend.Take })
+		return
+	}
 	for round := 0; !t.try(round); round++ {
 		t.now = backend.Now()
 	}
+}
+
+// hasPlenty reports whether a lone take can do without the gate, which costs two
+// locks. Were it wrong, a denial would be written.
+func (t *transaction) hasPlenty() bool {
+	const plenty = 1024 // times the cost
+	r, op, out := t.parts[0].remote, &t.ops[0], &t.out[0]
+	if op.Reserved > 0 || int64(max(op.Quota.Limit, op.Quota.Burst))/plenty < op.Cost {
+		return false
+	}
+	r.mirror.Peek(op, t.now+r.clock.skew.Load(), out)
+	return out.Allowed && out.Remaining/plenty >= op.Cost
 }
 
 // A prediction is what this process expects of a take, from what it remembers.
@@ -315,7 +331,9 @@ func (t *transaction) ask(choose func(i int) backend.Verb) {
 	}
 	for j, c := range calls {
 		c.outcome(&t.out[indexes[j]])
-		t.conclude(indexes[j], c)
+		if t.conclude(indexes[j], c); c.out.Err == nil {
+			c.recycle()
+		}
 	}
 }
 
