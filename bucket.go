@@ -65,7 +65,7 @@ func (b Bucket) Allow() bool {
 // Take spends n if all of it fits, beside what this limiter's waiters on the key
 // need. A denial costs nothing and is not an error.
 func (b Bucket) Take(ctx context.Context, n int) (r Result, err error) {
-	if done, err := b.takeDirectly(ctx, n, &r); done {
+	if done, err := b.decideDirectly(ctx, backend.Take, n, &r); done {
 		b.observe(&r, err)
 		return r, err
 	}
@@ -76,9 +76,12 @@ func (b Bucket) Take(ctx context.Context, n int) (r Result, err error) {
 
 // Peek tells whether a take of 1 would pass, and stores nothing. Remaining is
 // what is there now.
-func (b Bucket) Peek(ctx context.Context) (Result, error) {
+func (b Bucket) Peek(ctx context.Context) (r Result, err error) {
+	if done, err := b.decideDirectly(ctx, backend.Peek, 1, &r); done {
+		return r, err
+	}
 	var results [1]Result
-	err := decide(ctx, backend.Peek, []Charge{{b, 1}}, results[:])
+	err = decide(ctx, backend.Peek, []Charge{{b, 1}}, results[:])
 	return results[0], err
 }
 

@@ -18,7 +18,7 @@ var (
 	// ErrWrongReceipt is a [Bucket.Settle] of a take that another key or limiter made.
 	ErrWrongReceipt = errors.New("ratelimiter: the result is of another key's or limiter's take")
 
-	// ErrStorage is an outage: the storage failed or was too slow. It wraps the cause.
+	// ErrStorage is an outage: the storage failed or was silent. It wraps the cause.
 	ErrStorage = backend.ErrStorage
 
 	// ErrContended means that other processes kept changing the key until the timeout.

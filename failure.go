@@ -12,7 +12,8 @@ import (
 type FailurePolicy int
 
 const (
-	// FailLocal enforces the same limit within this process, starting fresh.
+	// FailLocal goes on within this process from what it last saw of each key, and
+	// afterwards writes what it admitted and blocked to the storage.
 	// Results are Degraded, and there is no error.
 	FailLocal FailurePolicy = iota
 

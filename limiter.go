@@ -34,7 +34,8 @@ type Options struct {
 	// OnFailure says what happens to a take while the storage is out.
 	OnFailure FailurePolicy
 
-	// Timeout bounds one decision by a storage; 0 means 250 ms.
+	// Timeout is how long a storage may be silent before it counts as out; 0 means
+	// 250 ms. Time in which this process was paused or starved of CPU does not count.
 	Timeout time.Duration
 
 	// OnError is told of trouble with the storage: outages, corrupt state, and

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/ratelimiter/ratelimiter/algorithms"
+	"github.com/ratelimiter/ratelimiter/internal/backend"
 	"github.com/ratelimiter/ratelimiter/internal/backend/table"
 )
 
@@ -31,7 +32,7 @@ func (b *Bucket) directQuota() (*algorithms.Quota, size) {
 	return &b.custom, b.size()
 }
 
-func (b *Bucket) takeDirectly(ctx context.Context, n int, r *Result) (done bool, err error) {
+func (b *Bucket) decideDirectly(ctx context.Context, verb backend.Verb, n int, r *Result) (done bool, err error) {
 	if !b.l.canTakeDirectly() || ctx.Err() != nil {
 		return false, nil
 	}
@@ -39,18 +40,25 @@ func (b *Bucket) takeDirectly(ctx context.Context, n int, r *Result) (done bool,
 	if n <= 0 || n > size.capacity {
 		return false, nil
 	}
-	v, receipt, blocked, err := b.l.table.Take(b.key, custom, int64(n))
+	var v algorithms.Verdict
+	var receipt backend.Receipt
+	if verb == backend.Take {
+		v, receipt, r.Blocked, err = b.l.table.Take(b.key, custom, int64(n))
+	} else {
+		v, _, r.Blocked, err = b.l.table.Peek(b.key, custom)
+	}
 	r.Limit, r.Per = size.capacity, size.refill
-	r.Allowed, r.Blocked = err == nil && v.RetryAfter == 0, blocked
+	r.Allowed = err == nil && v.RetryAfter == 0
 	r.setVerdict(v)
-	if r.Allowed {
+	if r.Allowed && verb == backend.Take {
 		b.sign(r, n, receipt)
 	}
 	return true, err
 }
 
-// takeAllDirectly may have written to results even if it is not done.
-func takeAllDirectly(ctx context.Context, charges []Charge, results Results) (done bool) {
+// takeAllDirectly leaves a denial undone if the caller would wait. It may have written
+// limits to results even if it is not done.
+func takeAllDirectly(ctx context.Context, charges []Charge, results Results, wouldWait bool) (done bool) {
 	if len(charges) > table.MaxCharges || ctx.Err() != nil {
 		return false
 	}
@@ -70,7 +78,7 @@ func takeAllDirectly(ctx context.Context, charges []Charge, results Results) (do
 		}
 		results[i].Limit, results[i].Per = size.capacity, size.refill
 	}
-	if !table.TakeAll(takes) {
+	if !table.TakeAll(takes) || wouldWait && takes[0].Receipt.At == 0 {
 		return false
 	}
 	for i := range takes {

@@ -16,9 +16,9 @@ type Charge struct {
 // and storages. [Results.Strictest] gives the verdict; in a refusal, each
 // result's Allowed says whether that limit alone would have passed.
 //
-// In memory and ristretto it is atomic. On other storages it looks, then takes,
-// and refunds if it loses a race in between. So it never admits too much, and a
-// crash can only overcharge.
+// In memory and ristretto it is atomic. On other storages it charges the limit
+// with least room first, so that a refusal by one does not make another refuse
+// anybody. It never admits too much, and a crash can only overcharge.
 func TakeAll(ctx context.Context, charges ...Charge) (Results, error) {
 	return takeAll(ctx, charges, make(Results, usualCharges)) // once this is inlined, they can be on the caller's stack
 }
@@ -28,7 +28,7 @@ const usualCharges = 4
 
 func takeAll(ctx context.Context, charges []Charge, buffer Results) (Results, error) {
 	results := resultsIn(buffer, len(charges))
-	if takeAllDirectly(ctx, charges, results) {
+	if takeAllDirectly(ctx, charges, results, false) {
 		return results, nil
 	}
 	return results, decide(ctx, backend.Take, charges, results)

@@ -25,7 +25,7 @@ func (b Bucket) Wait(ctx context.Context) error {
 // with the denial and an error that matches [context.DeadlineExceeded].
 func (b Bucket) WaitN(ctx context.Context, n int) (Result, error) {
 	var results [1]Result
-	if done, err := b.takeDirectly(ctx, n, &results[0]); done && (results[0].Allowed || err != nil) {
+	if done, err := b.decideDirectly(ctx, backend.Take, n, &results[0]); done && (results[0].Allowed || err != nil) {
 		b.observe(&results[0], err)
 		return results[0], err
 	}
@@ -44,7 +44,7 @@ func WaitAll(ctx context.Context, charges ...Charge) (Results, error) {
 
 func waitAll(ctx context.Context, charges []Charge, buffer Results) (Results, error) {
 	results := resultsIn(buffer, len(charges))
-	if len(charges) == 0 {
+	if len(charges) == 0 || takeAllDirectly(ctx, charges, results, true) {
 		return results, nil
 	}
 	b, now := newBatch(backend.Take, charges), backend.Now()

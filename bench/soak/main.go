@@ -1,5 +1,6 @@
-// Soak runs two instances of the service on one Redis for the duration that it
-// is given, under hot keys and a flood of new ones, while their rules are
+// Soak has two parts, each of half the duration that it is given. The first is in
+// pressure.go. The second runs two instances of the service on one Redis,
+// under hot keys and a flood of new ones, while their rules are
 // reloaded and Redis is killed and restarted. It fails unless every request is
 // answered, no key gets more than is promised, and memory and goroutines come
 // back down.
@@ -22,10 +23,10 @@ import (
 
 func main() {
 	duration, err := time.ParseDuration(os.Args[len(os.Args)-1])
-	if err != nil || duration < 20*time.Second {
-		log.Fatal("usage: soak DURATION, of at least 20s")
+	if err != nil || duration < 40*time.Second {
+		log.Fatal("usage: soak DURATION, of at least 40s")
 	}
-	if err := soak(duration); err != nil {
+	if err := errors.Join(underPressure(duration/2), soak(duration/2)); err != nil {
 		log.Fatal("FAILED\n", err)
 	}
 	log.Print("passed")
@@ -62,8 +63,7 @@ func soak(duration time.Duration) error {
 	var services []*servicetest.Service
 	var idle []footprint
 	for range instances {
-		// With a long timeout, only an outage and not a busy machine makes an instance decide alone.
-		s := servicetest.Start(&t, file(0), binary, "-storage", "redis://"+redis.Addr, "-storage-timeout", "2s")
+		s := servicetest.Start(&t, file(0), binary, "-storage", "redis://"+redis.Addr)
 		services, idle = append(services, s), append(idle, footprintOf(s))
 	}
 

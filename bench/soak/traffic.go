@@ -87,7 +87,7 @@ func (t *traffic) check(outages []span, duration time.Duration) error {
 			early++
 		}
 	}
-	most := dayLimit * (1 + len(outages) + instances)
+	most := dayLimit * (1 + len(outages)) // each instance knows that it is exhausted, so only the restarts add any
 	log.Printf("long-lived key: %d allowed of at most %d, %d before the first outage", len(t.day), most, early)
 	if early != dayLimit || len(t.day) > most {
 		errs = append(errs, fmt.Errorf("the long-lived key did not get exactly its limit of %d", dayLimit))

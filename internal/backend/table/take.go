@@ -115,7 +115,7 @@ func (v *View) take(name string, d digest, custom *algorithms.Quota, cost, now i
 	}
 	if !v.holdsInSlot(sl, custom) {
 		s.mu.Unlock()
-		return v.takeByApply(name, d, custom, cost, now)
+		return v.byApply(backend.Take, name, d, custom, cost, now)
 	}
 	now = max(now, sl.at)
 	verdict = v.decideInSlot(sl, custom, algorithms.Request{Now: now, Cost: cost})
@@ -152,9 +152,18 @@ func (v *View) addLocked(name string, d digest, cost, now int64) (*slot, error) 
 	return sl, nil
 }
 
-func (v *View) takeByApply(name string, d digest, custom *algorithms.Quota, cost, now int64) (_ algorithms.Verdict, _ backend.Receipt, blocked bool, _ error) {
+// Peek is Take for a peek. It has no short cut in the table, but needs no batch.
+func (v *View) Peek(name string, custom *algorithms.Quota) (_ algorithms.Verdict, _ backend.Receipt, blocked bool, _ error) {
+	d := v.digest(name)
+	if err := v.t.notice(d); err != nil {
+		return algorithms.Verdict{}, backend.Receipt{}, false, err
+	}
+	return v.byApply(backend.Peek, name, d, custom, 1, backend.Now())
+}
+
+func (v *View) byApply(verb backend.Verb, name string, d digest, custom *algorithms.Quota, cost, now int64) (_ algorithms.Verdict, _ backend.Receipt, blocked bool, _ error) {
 	var op backend.Op
-	op.Verb, op.Cost, op.Quota = backend.Take, cost, v.ns.Quota
+	op.Verb, op.Cost, op.Quota = verb, cost, v.ns.Quota
 	if custom != nil {
 		op.Quota.Quota, op.Quota.FromRate = *custom, false
 	}
