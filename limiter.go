@@ -131,7 +131,8 @@ func (l *BucketLimiter) GetOrAdd(key string) Bucket {
 
 // Close stops the janitor and ends all waits. Later calls get [ErrClosed]. The
 // storage stays open and keeps its keys. Closing twice does no harm, and a
-// limiter that is dropped without it is still collected.
+// limiter that is dropped without it is still collected. If it admitted anything
+// during an outage, Close first tries to write that back.
 func (l *BucketLimiter) Close() error {
 	l.closed.Store(true)
 	l.endLife()

@@ -269,3 +269,71 @@ func TestTwentyProcessesOnOneKeyAllGetTheirTurn(t *testing.T) {
 		assert.Less(t, contended.Load(), int64(10), "under 0.1%: the back-off is random, so a rare call runs out of time")
 	})
 }
+
+func TestWritingBackChargesOnlyWhatStillCounts(t *testing.T) {
+	everyOutage(t, func(t *testing.T, a algorithms.Algorithm, s *mapStorage, out *atomic.Bool) {
+		b, other := process(t, s, template(t, a, 10, 10*time.Second)).GetOrAdd("key"), process(t, s, template(t, a, 10, 10*time.Second)).GetOrAdd("key")
+		out.Store(true)
+		for range 40 {
+			time.Sleep(1300 * ms)
+			b.Allow()
+		}
+		before := peek(t, b).Remaining
+		out.Store(false)
+		require.True(t, other.Allow(), "it comes first, so no charge can be dated before now")
+		time.Sleep(500 * ms)
+		after := peek(t, other)
+		assert.InDelta(t, before-1, after.Remaining, 1)
+		assert.LessOrEqual(t, after.ResetAfter, 20*time.Second)
+	})
+}
+
+func TestALongOutageLeavesNoDebtOnASmallBurst(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := new(mapStorage)
+		b := process(t, s, algorithms.NewTokenBucket(36_000, time.Hour, 5)).GetOrAdd("key")
+		s.down.Store(true)
+		for range 500 {
+			time.Sleep(125 * ms)
+			require.True(t, b.Allow())
+		}
+		s.down.Store(false)
+		time.Sleep(250 * ms)
+		r := take(t, b, 1)
+		assert.True(t, r.Allowed && !r.Degraded)
+	})
+}
+
+func TestADegradedTakeIsRefundedAfterItWasWrittenBack(t *testing.T) {
+	for _, a := range builtIn {
+		bubble(t, a.Name(), func(t *testing.T) {
+			s := new(mapStorage)
+			b := process(t, s, template(t, a, 10, year)).GetOrAdd("key")
+			s.down.Store(true)
+			first := take(t, b, 5)
+			time.Sleep(time.Second)
+			take(t, b, 5)
+			s.down.Store(false)
+			time.Sleep(time.Second)
+			require.Zero(t, peek(t, b).Remaining)
+			require.NoError(t, b.Settle(t.Context(), first, 0))
+			assert.Equal(t, 5, peek(t, b).Remaining)
+		})
+	}
+}
+
+func TestCloseWritesBackOrSaysThatItCouldNot(t *testing.T) {
+	everyOutage(t, func(t *testing.T, a algorithms.Algorithm, s *mapStorage, out *atomic.Bool) {
+		var reported atomic.Value
+		lucky := process(t, s, template(t, a, 10, year))
+		unlucky := newLimiter(t, template(t, a, 10, year), ratelimiter.Options{Storage: s, Name: "api", OnError: func(err error) { reported.Store(err.Error()) }})
+		out.Store(true)
+		assert.Equal(t, 4+3, allowed(lucky.GetOrAdd("key"), 4)+allowed(unlucky.GetOrAdd("key"), 3))
+		require.NoError(t, unlucky.Close())
+		assert.Contains(t, reported.Load(), "closed before")
+		out.Store(false)
+		require.NoError(t, lucky.Close())
+		time.Sleep(time.Second) // for a probe that was under way
+		assert.Equal(t, 6, peek(t, process(t, s, template(t, a, 10, year)).GetOrAdd("key")).Remaining)
+	})
+}

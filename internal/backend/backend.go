@@ -92,6 +92,9 @@ type Receipt struct {
 	Owner uint32
 }
 
+// NoTake is the receipt of a settlement that stands alone. An At of 0 cannot be stored.
+var NoTake = Receipt{At: 1}
+
 // Refund returns the op that gives back a take, which had the given outcome.
 func (op *Op) Refund(taken *Outcome) Op {
 	return Op{

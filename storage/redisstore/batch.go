@@ -169,8 +169,8 @@ func (sv *server) answer(keys []*keyBatch, cmd *redis.Cmd, began, now int64) {
 		return
 	}
 	sv.lastHeard.Store(now)
-	unwritten := replies[len(keys)+1:]
-	for _, number := range unwritten {
+	withoutMemory := replies[len(keys)+1:]
+	for _, number := range withoutMemory {
 		if i, _ := number.(int64); i >= 1 && i <= int64(len(keys)) {
 			keys[i-1].noMemory = true
 		}
@@ -184,7 +184,7 @@ func (sv *server) answer(keys []*keyBatch, cmd *redis.Cmd, began, now int64) {
 }
 
 func (sv *server) fail(keys []*keyBatch, err error) {
-	// Either may have led the call astray.
+	// If the call went to the wrong node because of either short cut, it is sent again without them.
 	wasPromoted, hadManyKeys := sv.promoted.Swap(nil) != nil, len(keys) > 1
 	if misrouted(err) && (wasPromoted || hadManyKeys) {
 		sv.manyKeys.Store(false)

@@ -41,6 +41,7 @@ type Storage struct {
 	byAddress     sync.Map // from a node's address to its *server
 	byIdentity    sync.Map // from a *remote.Server to the *server that it is part of
 	slotsLoaded   atomic.Bool
+	wholeRing     redis.ConsistentHash // nil unless the client is a Ring
 }
 
 type provider = backend.Provider
@@ -58,6 +59,9 @@ func New(client redis.UniversalClient, opts Options) *Storage {
 	connections := math.MaxInt
 	if single, ok := client.(*redis.Client); ok {
 		connections = single.Options().PoolSize
+	}
+	if ring, ok := client.(*redis.Ring); ok {
+		s.wholeRing = hashOfWholeRing(ring)
 	}
 	s.defaultServer = s.newServer(connections)
 	return s

@@ -130,7 +130,7 @@ func (k *keyBatch) appendFrames(b []byte) []byte {
 		}
 	}
 	if len(ops) == 0 { // no frame may be empty, so settle nothing
-		ops = backend.AppendOp(ops, &backend.Op{Verb: backend.Settle, Quota: k.calls[0].Op.Quota, Receipt: backend.Receipt{At: 1}})
+		ops = backend.AppendOp(ops, &backend.Op{Verb: backend.Settle, Quota: k.calls[0].Op.Quota, Receipt: backend.NoTake})
 	}
 	b = backend.AppendFrame(b, ops)
 	if !slices.ContainsFunc(k.calls, isDated) {

@@ -21,8 +21,8 @@ const (
 	argsPerKey = 5
 )
 
-// A stamp names a frame: Redis runs one script at a time, and none takes under a
-// microsecond. Where a coarse clock makes two equal, the scripts take neither for a name.
+// A frame is identified by its stamp: Redis runs one script at a time, and none takes under
+// a microsecond. If a coarse clock gives two frames one stamp, the scripts match neither.
 
 // appendScript appends a frame of ops to each key, and returns what the key held
 // before, then the stamp, then the numbers of any keys for which there was no memory.

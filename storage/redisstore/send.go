@@ -111,7 +111,9 @@ func wroteNothing(err error) bool {
 		return true
 	}
 	// Redis refuses a script for these only before its first write.
-	return redis.IsOOMError(err) || redis.IsReadOnlyError(err) || redis.IsLoadingError(err) || redis.IsClusterDownError(err) || redis.IsAuthError(err)
+	return redis.IsOOMError(err) || redis.IsReadOnlyError(err) || redis.IsLoadingError(err) || redis.IsAuthError(err) ||
+		redis.IsClusterDownError(err) || redis.IsMasterDownError(err) || redis.IsNoReplicasError(err) ||
+		redis.HasErrorPrefix(err, "MISCONF") || redis.HasErrorPrefix(err, "BUSY ")
 }
 
 // misrouted reports whether a call went where its keys are not, so that nothing ran.

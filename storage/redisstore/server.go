@@ -19,6 +19,7 @@ type server struct {
 	remote.Server
 	storage *Storage
 	batcher *remote.Batcher[job]
+	node    *redis.Client // of a cluster or Ring; nil for the default server
 
 	firstUsed, lastHeard atomic.Int64
 
@@ -32,6 +33,9 @@ type server struct {
 func (s *Storage) newServer(connections int) *server {
 	sv := &server{storage: s}
 	sv.batcher, sv.OnProbe = remote.NewBatcher(sv.flush, connections), sv.seekNewMaster
+	if _, isRing := s.client.(*redis.Ring); isRing {
+		sv.OnProbe = sv.forgetIfRemoved
+	}
 	s.byIdentity.Store(&sv.Server, sv)
 	return sv
 }
@@ -45,6 +49,9 @@ func (s *Storage) serverOf(key string) *server {
 			node, _ = client.MasterForKey(context.Background(), s.prefix+key) // the call itself will meet any error
 		}
 	case *redis.Ring:
+		if sv := s.deadShardOf(client, s.prefix+key); sv != nil {
+			return sv
+		}
 		node, _ = client.GetShardClientForKey(s.prefix + key)
 	}
 	if node == nil {
@@ -52,7 +59,9 @@ func (s *Storage) serverOf(key string) *server {
 	}
 	sv, ok := s.byAddress.Load(node.Options().Addr)
 	if !ok {
-		sv, _ = s.byAddress.LoadOrStore(node.Options().Addr, s.newServer(node.Options().PoolSize))
+		created := s.newServer(node.Options().PoolSize)
+		created.node = node
+		sv, _ = s.byAddress.LoadOrStore(node.Options().Addr, created)
 	}
 	return sv.(*server)
 }
@@ -68,11 +77,7 @@ func (t *transport) Submit(c *remote.Call) {
 		found, _ := t.byIdentity.Load(c.Server)
 		sv = found.(*server)
 	}
-	if c.Op.Verb == backend.Reset {
-		go c.Delete((*Storage)(t).Delete)
-	} else {
-		sv.submit(c)
-	}
+	sv.submit(c)
 }
 
 func (sv *server) submit(c *remote.Call) {
@@ -80,7 +85,11 @@ func (sv *server) submit(c *remote.Call) {
 		sv.firstUsed.Store(backend.Now())
 	}
 	c.Watch(sv)
-	sv.batcher.Add(job{call: c})
+	if c.Op.Verb == backend.Reset {
+		go c.Delete(sv.storage.Delete)
+	} else {
+		sv.batcher.Add(job{call: c})
+	}
 }
 
 // LastHeard gives the first connection one more timeout. Its handshake takes three
@@ -97,6 +106,9 @@ func (sv *server) TimedOut(c *remote.Call) { sv.batcher.GiveUp(c.Op.Namespace.Ti
 func (sv *server) client() redis.UniversalClient {
 	if promoted := sv.promoted.Load(); promoted != nil {
 		return promoted
+	}
+	if sv.isDeadShard() {
+		return sv.node
 	}
 	return sv.storage.client
 }

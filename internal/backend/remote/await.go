@@ -28,10 +28,12 @@ func (r *remote) newCall(ctx context.Context, op *backend.Op) *Call {
 }
 
 // send makes one op, after anything that the key still has to write back.
-func (r *remote) send(ctx context.Context, op *backend.Op) (out backend.Outcome) {
-	c := r.newCall(ctx, op)
+func (r *remote) send(ctx context.Context, c *Call) (out backend.Outcome) {
 	if out.Err = r.prepare(ctx, c); out.Err != nil {
 		return out
+	}
+	if c.Op.Degraded {
+		c.Op.Receipt.At = r.chargedAt(&c.Op)
 	}
 	if !r.exchange(ctx, c) {
 		return backend.Outcome{Err: ctx.Err(), Uncertain: c.withdraw()}

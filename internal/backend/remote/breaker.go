@@ -131,7 +131,7 @@ func (b *breaker) probe() (again time.Duration) {
 	b.mu.Lock()
 	key := b.probeKey
 	b.mu.Unlock()
-	c := r.newCall(r.life, &backend.Op{Namespace: r.ns, Key: key, Quota: r.ns.Quota, Verb: backend.Settle, Receipt: backend.Receipt{At: 1}})
+	c := r.newCall(r.life, &backend.Op{Namespace: r.ns, Key: key, Quota: r.ns.Quota, Verb: backend.Settle, Receipt: backend.NoTake})
 	if c.Server.OnProbe != nil {
 		c.Server.OnProbe(c.Key)
 	}

@@ -44,6 +44,7 @@ type Call struct {
 	timedOut  bool
 	unwanted  bool             // the caller did not go ahead, so a take must not stay charged
 	lateReply *backend.Outcome // one that came after the timeout
+	onDenial  func()           // unless nil, is called if that is a denial
 	answered  bool             // the server replied, if only to refuse the write
 }
 
@@ -144,10 +145,12 @@ func (c *Call) Finish(out *backend.Outcome) {
 	c.mu.Lock()
 	if c.timedOut && c.lateReply == nil {
 		c.lateReply = new(*out)
-		refund := c.unwanted
+		refund, onDenial := c.unwanted, c.onDenial
 		c.mu.Unlock()
 		if refund {
 			c.refund(c.lateReply)
+		} else if onDenial != nil && c.isDenial(out) {
+			onDenial()
 		}
 		return
 	}
@@ -185,14 +188,49 @@ func (c *Call) timeOut(err error) {
 	}
 }
 
+// ifUncertain returns c if, by its outcome, the storage may have applied the op.
+func (c *Call) ifUncertain(out *backend.Outcome) *Call {
+	if out.Uncertain {
+		return c
+	}
+	return nil
+}
+
+// lateCharge says what has become of a charge that got no answer in time, if that is known.
+// It returns nil unless the storage has it.
+func (c *Call) lateCharge() (charged *backend.Outcome, known bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	late := c.lateReply
+	if late != nil && !c.isDenial(late) {
+		return late, true
+	}
+	return nil, late != nil || !c.written
+}
+
+func (c *Call) isDenial(out *backend.Outcome) bool {
+	return out.Err != nil || c.Op.Verb == backend.Take && !out.Allowed
+}
+
+// whenDeniedLate calls f if a late answer says, or has said, that nothing was charged.
+func (c *Call) whenDeniedLate(f func()) {
+	c.mu.Lock()
+	late := c.lateReply
+	c.onDenial = f
+	c.mu.Unlock()
+	if late != nil && c.isDenial(late) {
+		f()
+	}
+}
+
 // withdraw says that the caller is not going ahead. The op is not sent if it has not
 // been, and a take that lands after the timeout is refunded.
 func (c *Call) withdraw() (uncertain bool) {
 	c.mu.Lock()
-	late := c.lateReply
+	late, again := c.lateReply, c.unwanted
 	c.unwanted, uncertain = true, c.written
 	c.mu.Unlock()
-	if late != nil {
+	if late != nil && !again {
 		c.refund(late)
 	}
 	return uncertain

@@ -11,7 +11,9 @@ import (
 func (c *Call) Guard(f func(context.Context) error) error {
 	ctx, cancel := c.workContext()
 	defer cancel()
-	c.Watch(cancelling(cancel))
+	c.mu.Lock()
+	c.watcher = cancelling{cancel, c.watcher}
+	c.mu.Unlock()
 	return guard(ctx, f)
 }
 
@@ -21,10 +23,19 @@ func (c *Call) workContext() (context.Context, context.CancelFunc) {
 	return context.WithTimeout(context.WithoutCancel(c.Context), min(c.remote.ns.Timeout, time.Hour)*40)
 }
 
-type cancelling context.CancelFunc
+type cancelling struct {
+	cancel context.CancelFunc
+	server Watcher // may be nil
+}
 
-func (cancelling) LastHeard(*Call) int64 { return 0 }
-func (cancel cancelling) TimedOut(*Call) { cancel() }
+func (w cancelling) TimedOut(*Call) { w.cancel() }
+
+func (w cancelling) LastHeard(c *Call) int64 {
+	if w.server == nil {
+		return 0
+	}
+	return w.server.LastHeard(c)
+}
 
 // guard runs what may be a user's code on a goroutine of ours, where a panic would end the process.
 func guard(ctx context.Context, f func(context.Context) error) (err error) {

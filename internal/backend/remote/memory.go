@@ -18,6 +18,7 @@ type shard struct {
 	spare     []*gate
 	refusals  *[refusalSlots]refusals
 	unwritten map[string]*unwritten
+	moved     map[string][]moved
 }
 
 var seed = maphash.MakeSeed()
@@ -83,10 +84,11 @@ func (r *remote) forget(ctx context.Context, op *backend.Op) {
 }
 
 // degrade has the failure policy answer a take or peek whose server failed with out.Err.
-func (r *remote) degrade(op *backend.Op, out *backend.Outcome) {
+func (r *remote) degrade(c *Call, out *backend.Outcome) {
+	op := &c.Op
 	switch r.ns.OnFailure {
 	case backend.FailLocal:
-		r.decideLocally(op, out.Uncertain, out)
+		r.decideLocally(op, c.ifUncertain(out), out)
 	case backend.FailOpen:
 		*out = backend.Outcome{Allowed: true, Degraded: true}
 		out.Remaining = int64(backend.Capacity(r.ns.Algorithm, op.Quota.Quota))
@@ -95,8 +97,8 @@ func (r *remote) degrade(op *backend.Op, out *backend.Outcome) {
 }
 
 // decideLocally goes on from the remembered state, and notes any change for writing
-// back. uncertain says that the storage may have got the op as well.
-func (r *remote) decideLocally(op *backend.Op, uncertain bool, out *backend.Outcome) {
+// back. unanswered, unless nil, may have carried the op to the storage as well.
+func (r *remote) decideLocally(op *backend.Op, unanswered *Call, out *backend.Outcome) {
 	s := r.shard(hashOf(op.Key))
 	if r.ns.Cloner == nil { // a clone has its own lock, and nothing to write back
 		s.mu.Lock()
@@ -107,6 +109,6 @@ func (r *remote) decideLocally(op *backend.Op, uncertain bool, out *backend.Outc
 	*out = outs[0]
 	out.Degraded, out.Skew = true, r.clock.skew.Load()
 	if out.Err == nil && op.Cost != 0 && op.Verb != backend.Peek && (op.Verb != backend.Take || out.Allowed) {
-		r.noteUnwrittenLocked(s, op, out.At, uncertain)
+		r.noteUnwrittenLocked(s, op, out.At, unanswered)
 	}
 }

@@ -4,7 +4,7 @@
 //   - call.go hands an op to a server, and waits until that has been silent too long.
 //   - breaker.go keeps callers from waiting for a server that is out.
 //   - memory.go remembers what the storage last showed, and goes on from there in an outage.
-//   - writeback.go charges the storage afterwards with what was admitted meanwhile.
+//   - unwritten.go notes what was admitted meanwhile, and writeback.go charges the storage with it.
 //   - take.go makes takes all or none, and gate.go keeps them from hurting each other.
 //   - swap.go works any storage by compare-and-swap, and idle.go deletes its idle keys.
 package remote
@@ -51,6 +51,7 @@ type remote struct {
 	unwrittenKeys atomic.Int64
 	writer        *weaktimer.Timer
 
+	closed  atomic.Bool
 	life    context.Context // ends at Close
 	endLife context.CancelFunc
 }
@@ -113,15 +114,16 @@ func (r *remote) change(ctx context.Context, op *backend.Op, out *backend.Outcom
 	if op.Verb == backend.Reset {
 		r.forget(ctx, op) // first, so that nothing is written back after it
 	}
-	*out = r.send(ctx, op)
+	c := r.newCall(ctx, op)
+	*out = r.send(ctx, c)
 	switch failed := errors.Is(out.Err, backend.ErrStorage); {
 	case op.Verb == backend.Reset:
 		r.forget(ctx, op)
 	case failed && local && op.Verb == backend.Block:
 		// The caller hears of the failure, but the block holds here and is written back.
-		r.decideLocally(op, false, new(backend.Outcome))
+		r.decideLocally(op, nil, new(backend.Outcome))
 	case failed && op.Degraded:
-		r.decideLocally(op, out.Uncertain, out)
+		r.decideLocally(op, c.ifUncertain(out), out)
 	}
 }
 
@@ -133,8 +135,12 @@ func (r *remote) Owner(key string) uint32 { return r.ns.SharedOwner(key) }
 
 // Close implements backend.Backend.
 func (r *remote) Close() {
+	if r.closed.Swap(true) {
+		return
+	}
 	r.endLife()
 	r.writer.Stop()
+	r.writeBackAtClose()
 	for _, b := range r.breakers.Range {
 		b.(*breaker).prober.Stop()
 	}

@@ -32,7 +32,6 @@ type part struct {
 	refunds int   // the gate's count when it was taken
 
 	failure error // of its server, which this transaction does not wait for again
-	call    *Call // of its take, if that timed out
 	charged bool
 }
 
@@ -351,10 +350,7 @@ func (t *transaction) conclude(i int, c *Call) {
 	case out.Err != nil && errors.Is(out.Err, backend.ErrStorage):
 		p.failure = out.Err
 		uncertain := out.Uncertain
-		p.remote.degrade(&c.Op, out)
-		if uncertain && out.Allowed {
-			p.call = c
-		} else {
+		if p.remote.degrade(c, out); !uncertain || !out.Allowed {
 			c.withdraw()
 		}
 	case out.RetryAfter > 0:
@@ -375,9 +371,6 @@ func (t *transaction) refund() {
 		p, op, out := &t.parts[i], &t.ops[i], &t.out[i]
 		if !p.charged || op.Cost == 0 || out.At == 0 {
 			continue
-		}
-		if p.call != nil {
-			p.call.withdraw()
 		}
 		if refund := op.Refund(out); out.Degraded {
 			p.remote.change(ctx, &refund, new(backend.Outcome))

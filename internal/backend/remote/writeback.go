@@ -1,6 +1,7 @@
 package remote
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,162 +13,6 @@ import (
 	"github.com/ratelimiter/ratelimiter/algorithms"
 	"github.com/ratelimiter/ratelimiter/internal/backend"
 )
-
-// An unwritten is what this process did to a key while the storage could not hear
-// of it. Its shard's lock guards it.
-type unwritten struct {
-	periods []unwrittenUse
-	blocked bool
-
-	writing chan struct{}  // closed when the write under way ends; nil if there is none
-	failure error          // of the last write
-	shown   *backend.Entry // the storage's latest state, for the mirror once all is written
-}
-
-type unwrittenUse struct {
-	quota   backend.Quota
-	charges []charge // oldest first
-	hasDebt bool     // some are settlements, which can go beyond the capacity
-
-	// doubtful was admitted, but the storage may have got it too, or it may no longer
-	// count. It is written only as far as the storage proves to have more room than
-	// this process has. So nothing is charged twice, and no exhausted key is let off.
-	doubtful int64
-}
-
-type charge struct{ first, last, cost int64 }
-
-// Charges within this part of a period are written as one, as of the last of them.
-const chargesPerPeriod = 16
-
-var errTooManyUnwritten = fmt.Errorf("%w: over %d keys were charged during the outage, and the others will not be written back", backend.ErrStorage, rememberedKeys)
-
-func (r *remote) noteUnwrittenLocked(s *shard, op *backend.Op, at int64, uncertain bool) {
-	u := s.unwritten[op.Key]
-	if u == nil {
-		if r.unwrittenKeys.Load() >= rememberedKeys {
-			go r.ns.Report(errTooManyUnwritten) // not under the lock
-			return
-		}
-		if s.unwritten == nil {
-			s.unwritten = map[string]*unwritten{}
-		}
-		u = new(unwritten)
-		s.unwritten[op.Key] = u
-		r.unwrittenKeys.Add(1)
-		r.writer.Schedule(probeInterval)
-	}
-	if op.Verb == backend.Block {
-		u.blocked = true
-		return
-	}
-	use := u.period(op.Quota)
-	switch {
-	case op.Cost < 0:
-		use.refund(-op.Cost, op.Receipt.At)
-	case uncertain:
-		use.doubtful = backend.SaturatingAdd(use.doubtful, op.Cost)
-	default:
-		use.add(charge{at, at, op.Cost})
-	}
-	use.hasDebt = use.hasDebt || op.Verb == backend.Settle && op.Cost > 0
-}
-
-func (u *unwritten) period(q backend.Quota) *unwrittenUse {
-	i := slices.IndexFunc(u.periods, func(use unwrittenUse) bool { return use.quota.Per == q.Per })
-	if i < 0 {
-		i, u.periods = len(u.periods), append(u.periods, unwrittenUse{})
-	}
-	u.periods[i].quota = q
-	return &u.periods[i]
-}
-
-func (use *unwrittenUse) add(c charge) {
-	if n := len(use.charges); n > 0 && c.last-use.charges[n-1].first <= int64(use.quota.Per)/chargesPerPeriod {
-		latest := &use.charges[n-1]
-		latest.last, latest.cost = max(latest.last, c.last), backend.SaturatingAdd(latest.cost, c.cost)
-		return
-	}
-	if use.charges = append(use.charges, c); len(use.charges) > 2*chargesPerPeriod {
-		use.doubtful = backend.SaturatingAdd(use.doubtful, use.charges[0].cost)
-		use.charges = slices.Delete(use.charges, 0, 1)
-	}
-}
-
-func (use *unwrittenUse) refund(cost, takenAt int64) {
-	for i := range use.charges {
-		if c := &use.charges[i]; c.first <= takenAt && takenAt <= c.last {
-			refunded := min(cost, c.cost)
-			c.cost, cost = c.cost-refunded, cost-refunded
-		}
-	}
-	use.doubtful = max(use.doubtful-cost, 0)
-}
-
-// keepWhatCounts leaves only the latest charges certain, as many as explain what
-// remains here. Earlier ones could open a window at another time than they did.
-func (use *unwrittenUse) keepWhatCounts(a algorithms.Algorithm, remaining, now int64) {
-	for from := len(use.charges); from > 0 && !use.hasDebt; from-- {
-		var e backend.Entry
-		var out backend.Outcome
-		for _, c := range use.charges[from:] {
-			e.Apply(a, &backend.Op{Verb: backend.Settle, Quota: use.quota, Cost: c.cost, Receipt: backend.Receipt{At: c.last}}, c.last, &out)
-		}
-		if e.Apply(a, &backend.Op{Verb: backend.Peek, Quota: use.quota}, now, &out); out.Remaining <= remaining {
-			for _, c := range use.charges[:from] {
-				use.doubtful = backend.SaturatingAdd(use.doubtful, c.cost)
-			}
-			use.charges = use.charges[from:]
-			break
-		}
-	}
-	use.charges = slices.DeleteFunc(use.charges, func(c charge) bool { return c.cost == 0 })
-}
-
-// settleUnwritten settles a degraded take here, unless that has been written back.
-func (r *remote) settleUnwritten(op *backend.Op) bool {
-	s := r.shard(hashOf(op.Key))
-	s.mu.Lock()
-	u := s.unwritten[op.Key]
-	if u == nil || u.writing != nil {
-		s.mu.Unlock()
-		return false
-	}
-	defer s.mu.Unlock()
-	var out [1]backend.Outcome
-	r.mirror.Apply(context.Background(), r.clock.now(), []backend.Op{*op}, out[:])
-	r.noteUnwrittenLocked(s, op, out[0].At, false)
-	return true
-}
-
-func (r *remote) dropIfWrittenLocked(s *shard, key string, u *unwritten) {
-	if len(u.periods) > 0 || u.blocked || u.writing != nil {
-		return
-	}
-	if u.shown != nil {
-		r.mirror.Remember(key, u.shown)
-	}
-	if delete(s.unwritten, key); len(s.unwritten) == 0 {
-		s.unwritten = nil // which gives back the memory of a long outage
-	}
-	r.unwrittenKeys.Add(-1)
-}
-
-// dropRecoveredUnwritten keeps a long outage from filling up with keys that no longer matter.
-func (r *remote) dropRecoveredUnwritten() {
-	for i := range r.shards {
-		s := &r.shards[i]
-		s.mu.Lock()
-		for key, u := range s.unwritten {
-			var e backend.Entry
-			if r.mirror.Recall(key, &e); e.Quota.Per+time.Duration(e.BlockedUntil) == 0 && u.writing == nil {
-				*u = unwritten{}
-				r.dropIfWrittenLocked(s, key, u)
-			}
-		}
-		s.mu.Unlock()
-	}
-}
 
 // writeBack returns once the storage has all that this process did to the key in an outage.
 func (r *remote) writeBack(ctx context.Context, key string) error {
@@ -217,7 +62,6 @@ func (r *remote) takeUnwrittenLocked(key string, u *unwritten) *backlog {
 		use := &b.periods[i]
 		var here backend.Outcome
 		e.Apply(r.ns.Algorithm, &backend.Op{Verb: backend.Peek, Quota: use.quota}, r.clock.now(), &here)
-		use.keepWhatCounts(r.ns.Algorithm, here.Remaining, here.At)
 		b.remaining = append(b.remaining, here.Remaining)
 	}
 	return b
@@ -242,7 +86,8 @@ func (r *remote) write(s *shard, key string, u *unwritten, b *backlog) {
 		for _, old := range b.periods {
 			use := u.period(old.quota)
 			use.charges = append(old.charges, use.charges...)
-			use.hasDebt, use.doubtful = use.hasDebt || old.hasDebt, backend.SaturatingAdd(use.doubtful, old.doubtful)
+			use.unanswered = append(old.unanswered, use.unanswered...)
+			use.debt, use.doubtful = backend.SaturatingAdd(use.debt, old.debt), backend.SaturatingAdd(use.doubtful, old.doubtful)
 		}
 	}
 	close(u.writing)
@@ -250,48 +95,143 @@ func (r *remote) write(s *shard, key string, u *unwritten, b *backlog) {
 	r.dropIfWrittenLocked(s, key, u)
 }
 
-// writeUse dates each charge to when it was made, so that it stops counting on time.
-// It takes out of use whatever has been written.
+// writeUse takes out of use whatever has been written.
 func (r *remote) writeUse(key string, use *unwrittenUse, remainingHere int64) error {
-	settle := func(cost, asOf int64) *Call {
-		c := r.newCall(r.life, &backend.Op{Namespace: r.ns, Key: key, Quota: use.quota, Verb: backend.Settle, Cost: cost, Receipt: backend.Receipt{At: max(asOf, 1)}, Degraded: true})
-		c.AsOf = asOf
-		return c
+	r.readLateAnswers(key, use)
+	if len(use.charges) > 0 {
+		// This also shows the storage's time. A date beyond that would stop the key's clock.
+		if err := r.peekStorage(key, use.quota).Err; err != nil {
+			return err
+		}
+		use.keepLatest(r.stillCounts(key, use, remainingHere))
+	}
+	if err := r.writeCharges(key, use); err != nil {
+		return err
+	}
+	return r.writeDoubtful(key, use, remainingHere)
+}
+
+// stillCounts returns how much of the latest charges has a bearing on the key now.
+func (r *remote) stillCounts(key string, use *unwrittenUse, remainingHere int64) (total int64) {
+	// A sliding counter fades the previous window by itself, so that is written whole if it still can be.
+	if _, fades := r.ns.Algorithm.(algorithms.SlidingWindowCounter); fades {
+		now, per := r.clock.now(), int64(use.quota.Per)
+		if start := now - now%per; r.lastChargedInStorage(key) < start {
+			for _, c := range use.charges {
+				if c.last >= start-per {
+					total = backend.SaturatingAdd(total, c.cost)
+				}
+			}
+			return total
+		}
+	}
+	total = int64(backend.Capacity(r.ns.Algorithm, use.quota.Quota)) - remainingHere
+	if remainingHere == 0 {
+		total = backend.SaturatingAdd(total, use.debt)
+	}
+	return max(total, 0)
+}
+
+func (r *remote) lastChargedInStorage(key string) int64 {
+	s := r.shard(hashOf(key))
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if u := s.unwritten[key]; u != nil && u.shown != nil {
+		return u.shown.LastCharged()
+	}
+	return 0
+}
+
+// readLateAnswers leaves unanswered only the charges of which nothing has been heard.
+func (r *remote) readLateAnswers(key string, use *unwrittenUse) {
+	use.unanswered = slices.DeleteFunc(use.unanswered, func(c unansweredCharge) bool {
+		charged, known := c.call.lateCharge()
+		switch {
+		case charged != nil:
+			r.noteMoved(key, use.quota, c.charge, charged.At)
+			if refund := c.call.Op.Refund(charged); c.cost < c.call.Op.Cost { // it has been settled for less
+				refund.Cost += c.cost
+				r.exchange(context.Background(), r.newCall(r.life, &refund))
+			}
+		case known:
+			use.charges = append(use.charges, c.charge)
+		}
+		return known
+	})
+	slices.SortStableFunc(use.charges, func(a, b charge) int { return cmp.Compare(a.last, b.last) })
+}
+
+// newCharge is dated to asOf, or if that is 0 to when it arrives.
+func (r *remote) newCharge(key string, q backend.Quota, cost, asOf int64) *Call {
+	c := r.newCall(r.life, &backend.Op{Namespace: r.ns, Key: key, Quota: q, Verb: backend.Settle, Cost: cost, Receipt: backend.NoTake, Degraded: true})
+	if asOf != 0 {
+		c.AsOf, c.Op.Receipt.At = asOf, asOf
+	}
+	return c
+}
+
+func (r *remote) peekStorage(key string, q backend.Quota) backend.Outcome {
+	c := r.newCall(r.life, &backend.Op{Namespace: r.ns, Key: key, Quota: q, Verb: backend.Peek})
+	r.exchange(context.Background(), c)
+	return c.out
+}
+
+// writeCharges dates each charge to when it was made, so that it stops counting on time.
+func (r *remote) writeCharges(key string, use *unwrittenUse) (err error) {
+	if len(use.charges) == 0 {
+		return nil
 	}
 	var calls []*Call
 	for _, c := range use.charges {
-		calls = append(calls, settle(c.cost, c.last))
+		calls = append(calls, r.newCharge(key, use.quota, c.cost, min(c.last, r.clock.now())))
 	}
-	var err error
-	if len(calls) > 0 {
-		r.exchange(context.Background(), calls...)
-		var unsent []charge
-		for i, c := range calls {
-			if c.out.Err == nil {
-				continue
-			}
-			if err = c.out.Err; c.out.Uncertain {
-				use.doubtful = backend.SaturatingAdd(use.doubtful, c.Op.Cost)
-			} else {
-				unsent = append(unsent, use.charges[i])
-			}
+	r.exchange(context.Background(), calls...)
+	var unsent []charge
+	for i, c := range calls {
+		switch {
+		case c.out.Err == nil:
+			r.noteMoved(key, use.quota, use.charges[i], c.out.At)
+		case c.out.Uncertain:
+			err, use.unanswered = c.out.Err, append(use.unanswered, unansweredCharge{use.charges[i], c})
+		default:
+			err, unsent = c.out.Err, append(unsent, use.charges[i])
 		}
-		use.charges = unsent
 	}
-	if err != nil || use.doubtful == 0 {
-		return err
-	}
+	use.charges = unsent
+	return err
+}
 
-	c := r.newCall(r.life, &backend.Op{Namespace: r.ns, Key: key, Quota: use.quota, Verb: backend.Peek})
-	r.exchange(context.Background(), c)
-	if missing := min(use.doubtful, c.out.Remaining-remainingHere); c.out.Err == nil && missing > 0 {
-		c = settle(missing, 0)
+// writeDoubtful treats what is still unanswered as doubtful too.
+func (r *remote) writeDoubtful(key string, use *unwrittenUse, remainingHere int64) error {
+	doubtful := use.doubtful
+	for _, c := range use.unanswered {
+		doubtful = backend.SaturatingAdd(doubtful, c.cost)
+	}
+	if doubtful == 0 {
+		return nil
+	}
+	out := r.peekStorage(key, use.quota)
+	missing := min(doubtful, out.Remaining-remainingHere)
+	if out.Err == nil && missing > 0 {
+		c := r.newCharge(key, use.quota, missing, 0)
 		r.exchange(context.Background(), c)
+		out = c.out
 	}
-	if c.out.Err == nil {
-		use.doubtful = 0
+	if out.Err != nil {
+		return out.Err
 	}
-	return c.out.Err
+	for _, c := range use.unanswered {
+		switch {
+		case missing == doubtful: // so none had arrived, and one that still does is one too many
+			c.call.withdraw()
+			r.noteMoved(key, use.quota, c.charge, out.At)
+		case missing <= 0: // it seems to have arrived, but the storage may have denied it
+			op := backend.Op{Key: key, Verb: backend.Take, Quota: use.quota, Cost: c.cost}
+			c.call.whenDeniedLate(func() { r.noteUnwritten(&op, c.last) })
+		}
+	}
+	use.doubtful, use.unanswered = 0, nil
+	return nil
 }
 
 // So many keys are written back at once, so that they share round trips.
@@ -299,6 +239,28 @@ const writers = 64
 
 // writeAllBack leaves out the servers that are still out; their probes will call it again.
 func (r *remote) writeAllBack() (again time.Duration) {
+	r.writeKeysBack(r.life, func(c *Call) bool { return r.outage(c) == nil })
+	if keys := r.unwrittenKeys.Load(); keys > 0 {
+		return probeInterval + time.Duration(keys)*10*time.Microsecond // a pass costs about a twentieth of that
+	}
+	return 0
+}
+
+// writeBackAtClose asks even a server that was out, since no probe will.
+func (r *remote) writeBackAtClose() {
+	const timeouts = 20
+	if r.unwrittenKeys.Load() == 0 {
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), min(r.ns.Timeout, time.Hour)*timeouts)
+	defer cancel()
+	r.writeKeysBack(ctx, func(*Call) bool { return true })
+	if keys := r.unwrittenKeys.Load(); keys > 0 {
+		r.ns.Report(fmt.Errorf("%w: closed before what %d keys were charged in the outage could be written back", backend.ErrStorage, keys))
+	}
+}
+
+func (r *remote) writeKeysBack(ctx context.Context, worthAsking func(*Call) bool) {
 	var failed sync.Map // the servers, each of which is then tried no further
 	var wg sync.WaitGroup
 	slots := make(chan struct{}, writers)
@@ -309,12 +271,12 @@ func (r *remote) writeAllBack() (again time.Duration) {
 		s.mu.Unlock()
 		for _, key := range keys {
 			c := r.newCall(r.life, &backend.Op{Key: key})
-			if _, skip := failed.Load(c.Server); skip || r.outage(c) != nil || r.life.Err() != nil {
+			if _, skip := failed.Load(c.Server); skip || ctx.Err() != nil || !worthAsking(c) {
 				continue
 			}
 			slots <- struct{}{}
 			wg.Go(func() {
-				if r.writeBack(r.life, key) != nil {
+				if r.writeBack(ctx, key) != nil {
 					failed.Store(c.Server, true)
 				}
 				<-slots
@@ -322,8 +284,4 @@ func (r *remote) writeAllBack() (again time.Duration) {
 		}
 	}
 	wg.Wait()
-	if keys := r.unwrittenKeys.Load(); keys > 0 {
-		return probeInterval + time.Duration(keys)*10*time.Microsecond // a pass costs about a twentieth of that
-	}
-	return 0
 }
