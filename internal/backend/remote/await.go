@@ -15,7 +15,7 @@ var spareCalls = sync.Pool{New: func() any { return new(Call) }}
 // recycle is for a call that its transport has finished, and so no longer has.
 func (c *Call) recycle() {
 	c.mu.Lock()   // Finish may not have let go yet
-	c.mu.Unlock() //nolint:staticcheck,gocritic // that is all that it is for
+	c.mu.Unlock() //nolint:staticcheck // that is all that it is for
 	*c = Call{}
 	spareCalls.Put(c)
 }

@@ -44,7 +44,7 @@ func openStore(url string, maxKeys int, files tlsFiles) (store, error) {
 	scheme, rest, isURL := strings.Cut(url, "://")
 	s := store{kind: strings.ToLower(scheme), close: func() error { return nil }}
 	switch isRedis := isURL && (strings.HasPrefix(s.kind, "redis") || s.kind == "unix"); {
-	case files != tlsFiles{} && !(isURL && strings.HasPrefix(s.kind, "rediss")):
+	case files != tlsFiles{} && (!isURL || !strings.HasPrefix(s.kind, "rediss")):
 		return s, misuse{errors.New("-storage-ca, -storage-cert and -storage-key need a storage with TLS, such as rediss://host:port")}
 
 	case !isURL && s.kind == "memory":
