@@ -24,7 +24,7 @@ func (s *Storage) deadShardOf(ring *redis.Ring, key string) *server {
 	if ring.Len() >= len(addrs) {
 		return nil
 	}
-	if sv, ok := s.byAddress.Load(addrs[s.wholeRing.Get(hashTag(key))]); ok && sv.(*server).isDeadShard() {
+	if sv, ok := s.byAddress.Load(addrs[s.wholeRing.Get(hashTag(key))]); ok && !slices.Contains(ring.GetShardClients(), sv.(*server).shard.Load()) {
 		return sv.(*server)
 	}
 	return nil
@@ -39,19 +39,15 @@ func hashTag(key string) string {
 	return key
 }
 
-func (sv *server) isDeadShard() bool {
-	ring, ok := sv.storage.client.(*redis.Ring)
-	return ok && sv.node != nil && ring.Len() < len(ring.Options().Addrs) && !slices.Contains(ring.GetShardClients(), sv.node)
-}
-
 // forgetIfRemoved lets the keys move if the shard was taken out by SetAddrs, which closes its client.
 func (sv *server) forgetIfRemoved(key string) {
-	if !sv.isDeadShard() {
+	shard := sv.shard.Load()
+	if shard == nil {
 		return
 	}
 	go func() {
-		if errors.Is(sv.node.Exists(context.Background(), sv.storage.prefix+key).Err(), redis.ErrClosed) {
-			sv.storage.byAddress.CompareAndDelete(sv.node.Options().Addr, sv)
+		if errors.Is(shard.Exists(context.Background(), sv.storage.prefix+key).Err(), redis.ErrClosed) {
+			sv.storage.byAddress.CompareAndDelete(shard.Options().Addr, sv)
 		}
 	}()
 }

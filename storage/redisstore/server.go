@@ -19,7 +19,8 @@ type server struct {
 	remote.Server
 	storage *Storage
 	batcher *remote.Batcher[job]
-	node    *redis.Client // of a cluster or Ring; nil for the default server
+
+	shard atomic.Pointer[redis.Client] // nil unless this is one of a Ring
 
 	firstUsed, lastHeard atomic.Int64
 
@@ -59,9 +60,10 @@ func (s *Storage) serverOf(key string) *server {
 	}
 	sv, ok := s.byAddress.Load(node.Options().Addr)
 	if !ok {
-		created := s.newServer(node.Options().PoolSize)
-		created.node = node
-		sv, _ = s.byAddress.LoadOrStore(node.Options().Addr, created)
+		sv, _ = s.byAddress.LoadOrStore(node.Options().Addr, s.newServer(node.Options().PoolSize))
+	}
+	if shard := &sv.(*server).shard; s.wholeRing != nil && shard.Load() != node {
+		shard.Store(node)
 	}
 	return sv.(*server)
 }
@@ -107,8 +109,9 @@ func (sv *server) client() redis.UniversalClient {
 	if promoted := sv.promoted.Load(); promoted != nil {
 		return promoted
 	}
-	if sv.isDeadShard() {
-		return sv.node
+	// Not through the Ring, which moves keys, and whose pipeline panics if it is closed meanwhile.
+	if shard := sv.shard.Load(); shard != nil {
+		return shard
 	}
 	return sv.storage.client
 }
