@@ -42,25 +42,34 @@ func WaitAll(ctx context.Context, charges ...Charge) (Results, error) {
 	return waitAll(ctx, charges, make(Results, usualCharges))
 }
 
+// The frames from here to the algorithm must fit a 4 KB stack. Beyond that each waiter
+// takes twice the memory and, since the collector shrinks it, four times as long to serve.
+// So what is done only before the first sleep has functions of its own.
 func waitAll(ctx context.Context, charges []Charge, buffer Results) (Results, error) {
 	results := resultsIn(buffer, len(charges))
 	if len(charges) == 0 || takeAllDirectly(ctx, charges, results, true) {
 		return results, nil
 	}
+	if err := refuseCloners(charges, results); err != nil {
+		return results, err
+	}
 	b, now := newBatch(backend.Take, charges), backend.Now()
 	defer b.release()
+	var cause error
+	if b.try(ctx, charges, now); !backend.AllAllowed(b.out) && !b.failed() {
+		cause = newWait(ctx, b, charges).run(now)
+	}
+	return results, b.finish(charges, results, cause)
+}
+
+func refuseCloners(charges []Charge, results Results) error {
 	for i := range charges {
 		if l := charges[i].Bucket.l; l != nil && l.ns.Cloner != nil {
 			charges[i].Bucket.observe(&results[i], errCloner)
-			return results, errCloner
+			return errCloner
 		}
 	}
-	var cause error
-	if b.try(ctx, charges, now); !backend.AllAllowed(b.out) && !b.failed() {
-		w := wait{batch: b, ctx: ctx, charges: slices.Clone(charges), giveUp: math.MaxInt64} // the copy keeps the caller's on its stack
-		cause = w.run(now)
-	}
-	return results, b.finish(charges, results, cause)
+	return nil
 }
 
 // longestLag is how late a waiter may be and still take as of when it was due, so
@@ -89,6 +98,11 @@ type claim struct {
 	behind    bool  // no timer can tell when: older waiters must take their share first
 
 	held bool // the waiter has been short of it
+}
+
+//go:noinline
+func newWait(ctx context.Context, b *batch, charges []Charge) *wait {
+	return &wait{batch: b, ctx: ctx, charges: slices.Clone(charges), giveUp: math.MaxInt64} // the copy keeps the caller's on its stack
 }
 
 // run returns when the batch has its final outcomes. An error says why the wait ended early.
@@ -121,10 +135,23 @@ func (w *wait) run(now int64) error {
 			bounded.OnWait()
 		}
 	}
-	for _, c := range w.charges[1:] {
-		defer context.AfterFunc(c.Bucket.l.life, w.waiter.Wake)() // sleep watches only the first limiter
+	if len(w.charges) > 1 {
+		defer w.wakeAtClose()()
 	}
 	return w.retry(due)
+}
+
+// wakeAtClose is for the limiters after the first, which sleep does not watch.
+func (w *wait) wakeAtClose() (stop func()) {
+	var stops []func() bool
+	for _, c := range w.charges[1:] {
+		stops = append(stops, context.AfterFunc(c.Bucket.l.life, w.waiter.Wake))
+	}
+	return func() {
+		for _, stop := range stops {
+			stop()
+		}
+	}
 }
 
 func (w *wait) retry(due int64) error {
@@ -134,13 +161,7 @@ func (w *wait) retry(due int64) error {
 		}
 		asOf := max(w.waiter.AsOf(), backend.Now()-int64(longestLag))
 		w.waiter.DueAt(asOf)
-		for i, p := range w.parts {
-			c := &w.claims[p.first]
-			if c.held && len(w.claims) > 1 {
-				c.Park() // queueUp may have set it aside
-			}
-			w.parts[i].reserved = c.Ahead()
-		}
+		w.reserveForOlder()
 		if w.try(w.ctx, w.charges, asOf); backend.AllAllowed(w.out) || w.failed() || asOf >= w.giveUp {
 			return nil
 		}
@@ -148,6 +169,16 @@ func (w *wait) retry(due int64) error {
 			return err
 		}
 		due = w.queueUp(asOf)
+	}
+}
+
+func (w *wait) reserveForOlder() {
+	for i := range w.parts {
+		c := &w.claims[w.parts[i].first]
+		if c.held && len(w.claims) > 1 {
+			c.Park() // queueUp may have set it aside
+		}
+		w.parts[i].reserved = c.Ahead()
 	}
 }
 

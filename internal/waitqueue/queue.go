@@ -123,6 +123,10 @@ type queue struct {
 
 	// remaining is the least that any waiter has seen of the key since the queue last advanced.
 	remaining int64
+
+	// Each advance is a round. While unbroken, only granted claims are before those of the last.
+	round    uint64
+	unbroken bool
 }
 
 const unknown = math.MaxInt64
@@ -133,6 +137,7 @@ func (q *queue) insert(c *Claim) {
 		c.prev = c.prev.prev
 	}
 	c.next = *q.linkAfter(c.prev)
+	q.unbroken = q.unbroken && c.next == nil
 	*q.linkAfter(c.prev), *q.linkBefore(c.next) = c, c
 	q.total = backend.SaturatingAdd(q.total, c.cost)
 }
@@ -166,6 +171,9 @@ func (q *queue) linkBefore(c *Claim) **Claim {
 // ahead sums the costs of older waiters. Claims that were granted together fit
 // together, so they leave nothing for each other.
 func (q *queue) ahead(c *Claim) int64 {
+	if c.state == granted && c.round == q.round && q.unbroken {
+		return 0
+	}
 	var before, after int64
 	// Nearly every caller is near one end, so walk in from both.
 	for first, last := q.front, q.back; first != nil && first.waiter.arrival < c.waiter.arrival; first, last = first.next, last.prev {
@@ -199,7 +207,7 @@ func (q *queue) isHead(c *Claim) bool {
 	return true
 }
 
-// largestGrant bounds how many waiters go at once, since each looks past the others.
+// largestGrant bounds how many waiters go at once, since each may have to look past the others.
 const largestGrant = 1024
 
 // advance wakes the head, and with it as many as are known to fit. While granted
@@ -216,11 +224,14 @@ func (q *queue) advance(asOf int64) {
 		return
 	}
 	q.remaining = unknown
+	q.round++
+	q.unbroken = head == q.front
 	woken := 0
 	for c := head; c != nil && c.cost <= left && woken < largestGrant; c = c.next {
 		left -= c.cost
+		q.unbroken = q.unbroken && c.state != parked
 		if c.state == short {
-			c.state = granted
+			c.state, c.round = granted, q.round
 			c.waiter.wake(asOf)
 			woken++
 		}

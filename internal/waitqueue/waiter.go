@@ -60,6 +60,7 @@ type Claim struct {
 	queue      *queue // nil while the claim holds nothing
 	prev, next *Claim
 	state      state
+	round      uint64 // in which it was granted
 }
 
 type state uint8
@@ -108,7 +109,7 @@ func (c *Claim) Short(remaining int64) (head bool) {
 	defer c.shard.mu.Unlock()
 	c.joinLocked()
 	q, before := c.queue, c.state
-	c.state = short
+	c.state, q.unbroken = short, q.unbroken && before != granted
 	head = q.isHead(c)
 	switch {
 	case head && before != short:
@@ -130,7 +131,7 @@ func (c *Claim) Fits(remaining, asOf int64) {
 	defer c.shard.mu.Unlock()
 	if c.state != parked {
 		wasHead := c.queue.isHead(c)
-		c.state = parked
+		c.state, c.queue.unbroken = parked, false
 		c.passOnLocked(wasHead, remaining, asOf)
 	}
 }
