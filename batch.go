@@ -197,8 +197,8 @@ func (b *batch) failed() bool {
 	return slices.ContainsFunc(b.out, func(out backend.Outcome) bool { return out.Err != nil })
 }
 
-// finish writes the results, which have no receipts yet, and tells each limiter that
-// charged or refused. It returns the first error, or else cause: why a wait ended.
+// finish fills in the results, and tells each limiter that charged or refused.
+// It returns the first error, or else cause: why a wait ended.
 func (b *batch) finish(charges []Charge, results Results, cause error) (err error) {
 	charged := b.verb == backend.Take && backend.AllAllowed(b.out)
 	for i := range charges {

@@ -35,7 +35,7 @@ func (r *remote) send(ctx context.Context, c *Call) (out backend.Outcome) {
 	if c.Op.Degraded {
 		c.Op.Receipt.At = r.chargedAt(&c.Op)
 	}
-	if !r.exchange(ctx, c) {
+	if !exchange(ctx, []*Call{c}, nil) {
 		return backend.Outcome{Err: ctx.Err(), Uncertain: c.withdraw()}
 	}
 	c.outcome(&out)
@@ -50,8 +50,10 @@ func (r *remote) prepare(ctx context.Context, c *Call) error {
 	return r.writeBack(ctx, c.Op.Key)
 }
 
-func (*remote) exchange(ctx context.Context, calls ...*Call) (completed bool) {
-	return exchange(ctx, calls, nil)
+// run is exchange for one call that no caller can give up on.
+func (c *Call) run() backend.Outcome {
+	exchange(context.Background(), []*Call{c}, nil)
+	return c.out
 }
 
 // A completion is what a caller waits on. They are pooled, and the timer is left

@@ -135,7 +135,7 @@ func (b *breaker) probe() (again time.Duration) {
 	if c.Server.OnProbe != nil {
 		c.Server.OnProbe(c.Key)
 	}
-	if !r.exchange(r.life, c) {
+	if !exchange(r.life, []*Call{c}, nil) {
 		return 0
 	}
 	if errors.Is(c.out.Err, backend.ErrStorage) && !c.answered {

@@ -238,7 +238,7 @@ func (c *Call) withdraw() (uncertain bool) {
 
 func (c *Call) refund(taken *backend.Outcome) {
 	if c.Op.Verb == backend.Take && c.Op.Cost > 0 && taken.Allowed && taken.At != 0 {
-		go c.remote.exchange(context.WithoutCancel(c.Context), c.remote.newCall(c.Context, new(c.Op.Refund(taken))))
+		go c.remote.newCall(c.Context, new(c.Op.Refund(taken))).run()
 	}
 }
 

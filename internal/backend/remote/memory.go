@@ -13,12 +13,12 @@ import (
 // A shard holds what this process knows of some keys, beside their state. Its lock
 // is taken before the mirror's, and makes a change to both one step.
 type shard struct {
-	mu        sync.Mutex
-	gates     map[uint64]*gate
-	spare     []*gate
-	refusals  *[refusalSlots]refusals
-	unwritten map[string]*unwritten
-	moved     map[string][]moved
+	mu          sync.Mutex
+	gates       map[uint64]*gate
+	spare       []*gate
+	refusals    *[refusalSlots]refusals
+	unwritten   map[string]*unwritten
+	dateChanges map[string][]dateChange
 }
 
 var seed = maphash.MakeSeed()

@@ -45,8 +45,8 @@ type unansweredCharge struct {
 // Charges within this part of a period are written as one, as of the last of them.
 const chargesPerPeriod = 16
 
-// A moved says that the charges made from first to last count in the storage as of another time.
-type moved struct {
+// A dateChange says that the charges made from first to last count in the storage as of another time.
+type dateChange struct {
 	per             time.Duration
 	first, last, to int64
 }
@@ -148,16 +148,16 @@ func (use *unwrittenUse) keepLatest(counts int64) {
 	use.charges = slices.DeleteFunc(use.charges, func(c charge) bool { return c.cost == 0 })
 }
 
-// noteMoved lets a take's receipt find its charge after that has been written back.
-func (r *remote) noteMoved(key string, q backend.Quota, c charge, to int64) {
+// noteDateChange lets a take's receipt find its charge after that has been written back.
+func (r *remote) noteDateChange(key string, q backend.Quota, c charge, to int64) {
 	s := r.shard(hashOf(key))
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.moved == nil {
-		s.moved = map[string][]moved{}
+	if s.dateChanges == nil {
+		s.dateChanges = map[string][]dateChange{}
 	}
-	if earlier, known := s.moved[key]; known || len(s.moved) < rememberedKeys/len(r.shards) {
-		s.moved[key] = append(earlier[max(len(earlier)-4*chargesPerPeriod, 0):], moved{q.Per, c.first, c.last, to})
+	if earlier, known := s.dateChanges[key]; known || len(s.dateChanges) < rememberedKeys/len(r.shards) {
+		s.dateChanges[key] = append(earlier[max(len(earlier)-4*chargesPerPeriod, 0):], dateChange{q.Per, c.first, c.last, to})
 	}
 }
 
@@ -166,7 +166,7 @@ func (r *remote) chargedAt(op *backend.Op) int64 {
 	s := r.shard(hashOf(op.Key))
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, m := range s.moved[op.Key] {
+	for _, m := range s.dateChanges[op.Key] {
 		if m.per == op.Quota.Per && m.first <= op.Receipt.At && op.Receipt.At <= m.last {
 			return m.to
 		}
@@ -219,9 +219,9 @@ func (r *remote) dropRecoveredUnwritten() {
 				r.dropIfWrittenLocked(s, key, u)
 			}
 		}
-		maps.DeleteFunc(s.moved, func(key string, _ []moved) bool { return recovered(key) })
-		if len(s.moved) == 0 {
-			s.moved = nil
+		maps.DeleteFunc(s.dateChanges, func(key string, _ []dateChange) bool { return recovered(key) })
+		if len(s.dateChanges) == 0 {
+			s.dateChanges = nil
 		}
 		s.mu.Unlock()
 	}

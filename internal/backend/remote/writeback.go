@@ -74,9 +74,7 @@ func (r *remote) write(s *shard, key string, u *unwritten, b *backlog) {
 		err = r.writeUse(key, &b.periods[i], b.remaining[i])
 	}
 	if left := b.blockedUntil - r.clock.now(); err == nil && left > 0 { // last, as a block hides how much remains
-		c := r.newCall(r.life, &backend.Op{Namespace: r.ns, Key: key, Quota: r.ns.Quota, Verb: backend.Block, Cost: left})
-		r.exchange(context.Background(), c)
-		err = c.out.Err
+		err = r.newCall(r.life, &backend.Op{Namespace: r.ns, Key: key, Quota: r.ns.Quota, Verb: backend.Block, Cost: left}).run().Err
 	}
 
 	s.mu.Lock()
@@ -148,10 +146,10 @@ func (r *remote) readLateAnswers(key string, use *unwrittenUse) {
 		charged, known := c.call.lateCharge()
 		switch {
 		case charged != nil:
-			r.noteMoved(key, use.quota, c.charge, charged.At)
+			r.noteDateChange(key, use.quota, c.charge, charged.At)
 			if refund := c.call.Op.Refund(charged); c.cost < c.call.Op.Cost { // it has been settled for less
 				refund.Cost += c.cost
-				r.exchange(context.Background(), r.newCall(r.life, &refund))
+				r.newCall(r.life, &refund).run()
 			}
 		case known:
 			use.charges = append(use.charges, c.charge)
@@ -171,9 +169,7 @@ func (r *remote) newCharge(key string, q backend.Quota, cost, asOf int64) *Call 
 }
 
 func (r *remote) peekStorage(key string, q backend.Quota) backend.Outcome {
-	c := r.newCall(r.life, &backend.Op{Namespace: r.ns, Key: key, Quota: q, Verb: backend.Peek})
-	r.exchange(context.Background(), c)
-	return c.out
+	return r.newCall(r.life, &backend.Op{Namespace: r.ns, Key: key, Quota: q, Verb: backend.Peek}).run()
 }
 
 // writeCharges dates each charge to when it was made, so that it stops counting on time.
@@ -185,12 +181,12 @@ func (r *remote) writeCharges(key string, use *unwrittenUse) (err error) {
 	for _, c := range use.charges {
 		calls = append(calls, r.newCharge(key, use.quota, c.cost, min(c.last, r.clock.now())))
 	}
-	r.exchange(context.Background(), calls...)
+	exchange(context.Background(), calls, nil)
 	var unsent []charge
 	for i, c := range calls {
 		switch {
 		case c.out.Err == nil:
-			r.noteMoved(key, use.quota, use.charges[i], c.out.At)
+			r.noteDateChange(key, use.quota, use.charges[i], c.out.At)
 		case c.out.Uncertain:
 			err, use.unanswered = c.out.Err, append(use.unanswered, unansweredCharge{use.charges[i], c})
 		default:
@@ -213,9 +209,7 @@ func (r *remote) writeDoubtful(key string, use *unwrittenUse, remainingHere int6
 	out := r.peekStorage(key, use.quota)
 	missing := min(doubtful, out.Remaining-remainingHere)
 	if out.Err == nil && missing > 0 {
-		c := r.newCharge(key, use.quota, missing, 0)
-		r.exchange(context.Background(), c)
-		out = c.out
+		out = r.newCharge(key, use.quota, missing, 0).run()
 	}
 	if out.Err != nil {
 		return out.Err
@@ -224,7 +218,7 @@ func (r *remote) writeDoubtful(key string, use *unwrittenUse, remainingHere int6
 		switch {
 		case missing == doubtful: // so none had arrived, and one that still does is one too many
 			c.call.withdraw()
-			r.noteMoved(key, use.quota, c.charge, out.At)
+			r.noteDateChange(key, use.quota, c.charge, out.At)
 		case missing <= 0: // it seems to have arrived, but the storage may have denied it
 			op := backend.Op{Key: key, Verb: backend.Take, Quota: use.quota, Cost: c.cost}
 			c.call.whenDeniedLate(func() { r.noteUnwritten(&op, c.last) })

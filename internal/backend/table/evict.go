@@ -29,7 +29,8 @@ var (
 	errRefused   = fmt.Errorf("%w: refused a new key, as the limiter's others are exhausted, blocked or live clones; raise MaxKeys", backend.ErrFull)
 )
 
-// A key is pinned while it is exhausted, blocked or a live clone. Its class says how readily a key is evicted; the lowest goes first.
+// A class says how readily a key is evicted; the lowest goes first. A key is pinned
+// while it is exhausted, blocked or a live clone.
 type class uint8
 
 const (

@@ -63,7 +63,7 @@ func privateOwner(d digest) uint32 { return max(uint32(d.hi), 1) }
 func (v *View) receiptLocked(s *shard, name string, d digest, at int64) backend.Receipt {
 	s.takes++
 	r := backend.Receipt{At: at, ID: s.takes + uint32(d.lo), Owner: privateOwner(d)}
-	if !v.ns.Private { // a fallback's view has its own salt too, but signs for its shared storage
+	if !v.ns.Private { // a mirror has its own salt too, but signs for its shared storage
 		r.Owner = v.ns.SharedOwner(name)
 	}
 	return r
