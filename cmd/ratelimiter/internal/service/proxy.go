@@ -11,7 +11,6 @@ import (
 
 	"golang.org/x/time/rate"
 
-	"github.com/ratelimiter/ratelimiter/internal/rules/engine"
 	"github.com/ratelimiter/ratelimiter/internal/web"
 	"github.com/ratelimiter/ratelimiter/internal/web/upstream"
 )
@@ -49,14 +48,4 @@ func relayForwarding(out, in http.Header) {
 			out.Set(name, value)
 		}
 	}
-}
-
-// limit puts the rules in front of a handler.
-func (s *service) limit(next http.Handler) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		req := engine.RequestOf(r)
-		if answer := s.decide(r.Context(), &req); engine.Admit(w, &answer) {
-			next.ServeHTTP(w, r)
-		}
-	})
 }

@@ -10,11 +10,8 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/time/rate"
-
 	"github.com/ratelimiter/ratelimiter"
 	"github.com/ratelimiter/ratelimiter/internal/rules/engine"
-	"github.com/ratelimiter/ratelimiter/internal/web"
 )
 
 const drainTimeout = 20 * time.Second // Kubernetes allows 30
@@ -109,32 +106,4 @@ func (s *service) drain(servers []server) error {
 		return fmt.Errorf("some requests were still under way after %v", drainTimeout)
 	}
 	return errors.Join(errs...)
-}
-
-// decide is the engine's, timed and logged.
-func (s *service) decide(ctx context.Context, req *engine.Request) web.Answer {
-	began := time.Now()
-	answer := s.engine.Decide(ctx, req)
-	took := time.Since(began)
-	s.metrics.latency.Observe(took.Seconds())
-	if s.logDecisions {
-		// Neither the key nor the path is logged: both may hold secrets.
-		s.log.Info("decision", "status", answer.Status(), "rule", answer.Policy, "remaining", answer.Result.Remaining, "latency", took)
-	}
-	return answer
-}
-
-func (s *service) observe(d engine.Decision) {
-	outcome := s.metrics.count(&d)
-	if s.logDecisions && outcome == shadowDenied {
-		s.log.Info("a shadow rule would have refused", "rule", d.Rule)
-	}
-}
-
-func (s *service) storageTrouble() func(error) {
-	sparingly := rate.Sometimes{Interval: time.Second}
-	return func(err error) {
-		s.metrics.storageErrors.Inc()
-		sparingly.Do(func() { s.log.Error("storage trouble", "error", err) })
-	}
 }
