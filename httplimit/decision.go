@@ -1,14 +1,12 @@
 package httplimit
 
 import (
-	"errors"
 	"log/slog"
 	"net/http"
+	"sync"
 
 	"github.com/ratelimiter/ratelimiter"
-	"github.com/ratelimiter/ratelimiter/algorithms"
-	"github.com/ratelimiter/ratelimiter/internal/waitqueue"
-	"github.com/ratelimiter/ratelimiter/internal/web"
+	"github.com/ratelimiter/ratelimiter/internal/enforce"
 )
 
 // A Decision is what a [Middleware] made of one request.
@@ -17,8 +15,8 @@ type Decision struct {
 	// is, and Result and Err tell what would have happened.
 	Allowed bool
 
-	// Status is 200 if Allowed, [Options.Status] if over the limit, and 503 if
-	// the limiter could not decide.
+	// Status is 200 if Allowed, [Options.Status] if over the limit, 400 if the request
+	// has too many values for a key, and 503 if the limiter could not decide.
 	Status int
 
 	// Name, Key and Result are those of the strictest limit. They are zero for a
@@ -30,119 +28,77 @@ type Decision struct {
 	// Err is why the limiter could not decide, or [ratelimiter.ErrCostTooLarge].
 	Err error
 
-	receipts []receipt // kept only for Options.Count
-
-	// ownsBody means that the request checked is the very one to be served, so
-	// that its Body may be replaced. A caller of Check may have passed a copy.
-	ownsBody bool
+	charges   []enforce.Charge // nil unless there are several
+	admission *enforce.Admission
 }
 
-func (d *Decision) undecided() bool { return !(&web.Answer{Err: d.Err}).Decided() }
+// ResultOf returns the answer of the limit of that name, if the request met it. In a
+// refusal, its Allowed says whether that limit alone would have passed.
+func (d Decision) ResultOf(limit string) (result ratelimiter.Result, met bool) {
+	if limit == d.Name {
+		return d.Result, limit != ""
+	}
+	for i := range d.charges {
+		if c := &d.charges[i]; c.Limit.Name == limit {
+			return c.Result, true
+		}
+	}
+	return result, false
+}
 
-// Check charges r to the limits, holding it for up to [Options.MaxWait], and
-// tells [Options.OnRefused] of a refusal. It writes nothing.
-func (m *Middleware) Check(r *http.Request) (d Decision) {
-	m.check(r, &d)
+// Attach returns r as its handler must get it for [SetCost] to work. Call it after
+// [Middleware.Admit] or [Middleware.Check]; [Middleware.Handler] does so itself.
+func (d Decision) Attach(r *http.Request) *http.Request {
+	if d.admission == nil {
+		return r
+	}
+	return r.WithContext(d.admission.Within(r.Context()))
+}
+
+// Settle ends a request that [Middleware.Admit] or [Middleware.Check] allowed, given the
+// status of its response: it makes the refunds of [Options.Count], and charges what
+// [SetCost] was told. [Middleware.Handler] does so itself.
+func (m *Middleware) Settle(_ *http.Request, d Decision, status int) {
+	if d.admission != nil {
+		d.admission.Answer(status)
+		d.admission.End()
+	}
+}
+
+var warnOfUnknownLimit sync.Once
+
+// SetCost tells, from a handler, what its request really cost under the limit of that name.
+// When the handler returns, even from a stream or a panic, the charge is corrected to the
+// last cost given: less is refunded, and more is charged, even into debt. A later call takes
+// effect at once, if the charge has yet to be corrected.
+//
+// The limit must have a Name or a Cost. It can be a rule of package rules too. If the
+// request was not charged to it, SetCost does nothing, and logs that the first time.
+func SetCost(r *http.Request, limit string, actual int) {
+	if err := enforce.SetCost(r.Context(), limit, actual); err != nil {
+		warnOfUnknownLimit.Do(func() {
+			slog.Warn("httplimit.SetCost had no effect; unless the request is exempt, check the cost, and that a limit has this Name",
+				"limit", limit, "cost", actual, "error", err)
+		})
+	}
+}
+
+// A verdict is what a Decision has beside the charges. They are passed apart, since a
+// struct that held them would move them to the heap.
+type verdict struct {
+	allowed   bool
+	status    int
+	admission *enforce.Admission
+}
+
+func (v verdict) decision(strictest *enforce.Charge, all []enforce.Charge) Decision {
+	d := Decision{Allowed: v.allowed, Status: v.status, admission: v.admission}
+	if c := strictest; c != nil {
+		d.Name, d.Key, d.Result, d.Err = c.Limit.Name, c.Key, c.Result, c.Err
+	}
+	if len(all) > 1 {
+		d.charges = make([]enforce.Charge, len(all))
+		copy(d.charges, all)
+	}
 	return d
-}
-
-func (m *Middleware) check(r *http.Request, d *Decision) {
-	d.Allowed, d.Status = true, http.StatusOK
-	for _, passes := range m.filters {
-		if passes(r) {
-			return
-		}
-	}
-	if len(m.limits) > 1 || m.opts.MaxWait > 0 || m.opts.Count != nil {
-		m.takeAll(r, d)
-	} else {
-		m.takeOne(r, d)
-	}
-	if d.Result.Allowed && d.Err == nil {
-		return
-	}
-	if !m.opts.Shadow {
-		if d.Allowed, d.Status = false, m.opts.Status; d.undecided() {
-			d.Status = http.StatusServiceUnavailable
-		}
-	}
-	m.report(r, d)
-}
-
-func (m *Middleware) key(l *Limit, r *http.Request) string {
-	if l.Key == nil {
-		return m.clients.Key(m.clients.Of(r))
-	}
-	if key := l.Key(r); key != "" {
-		return web.Keyed(key)
-	}
-	return web.Keyless(m.clients.Key(m.clients.Of(r)))
-}
-
-func (l *Limit) charge(key string, r *http.Request, c *ratelimiter.Charge) {
-	c.Bucket, c.Cost = l.Limiter.GetOrAdd(key), 1
-	if l.Quota != nil {
-		if q := l.Quota(r); q != (algorithms.Quota{}) {
-			c.Bucket = c.Bucket.WithQuota(q)
-		}
-	}
-	if l.Cost != nil {
-		c.Cost = l.Cost(r)
-	}
-}
-
-// takeOne is takeAll for one limit that neither waits nor settles. It does not allocate.
-func (m *Middleware) takeOne(r *http.Request, d *Decision) {
-	l := &m.limits[0]
-	d.Name, d.Key = l.Name, m.key(l, r)
-	var c ratelimiter.Charge
-	l.charge(d.Key, r, &c)
-	d.Result, d.Err = c.Bucket.Take(r.Context(), c.Cost)
-}
-
-// usualLimits is how many a request can have before the lists of them are allocated.
-const usualLimits = 4
-
-func (m *Middleware) takeAll(r *http.Request, d *Decision) {
-	type label struct{ name, key string }
-	labels, charges := make([]label, 0, usualLimits), make([]ratelimiter.Charge, 0, usualLimits)
-	for i := range m.limits {
-		if l := &m.limits[i]; l.Skip == nil || !l.Skip(r) {
-			key := m.key(l, r)
-			labels, charges = append(labels, label{l.Name, key}), append(charges, ratelimiter.Charge{})
-			l.charge(key, r, &charges[len(charges)-1])
-		}
-	}
-
-	var results ratelimiter.Results
-	if m.opts.MaxWait == 0 {
-		results, d.Err = ratelimiter.TakeAll(r.Context(), charges...)
-	} else {
-		ctx := &waitqueue.BoundedContext{Context: r.Context(), Bounds: m.waitBounds}
-		if d.ownsBody && r.ContentLength != 0 {
-			ctx.OnWait = func() { web.WatchHangUp(r) }
-		}
-		results, d.Err = ratelimiter.WaitAll(ctx, charges...)
-	}
-
-	i, strictest := web.Strictest(results)
-	d.Name, d.Key, d.Result = labels[i].name, labels[i].key, strictest
-	if m.opts.Count != nil && strictest.Allowed {
-		d.receipts = make([]receipt, len(charges))
-		for i, c := range charges {
-			d.receipts[i] = receipt{c.Bucket, results[i]}
-		}
-	}
-}
-
-func (m *Middleware) report(r *http.Request, d *Decision) {
-	switch name, err := d.Name, d.Err; {
-	case m.opts.OnRefused != nil:
-		m.opts.OnRefused(r, *d)
-	case err != nil && errors.Is(err, r.Context().Err()): // the client has left
-	case d.undecided():
-		m.logging.Do(func() { slog.Error("rate limiter could not decide on a request", "limit", name, "error", err) })
-	case m.opts.Shadow:
-		m.logging.Do(func() { slog.Info("rate limiter in shadow mode would have refused a request", "limit", name) })
-	}
 }

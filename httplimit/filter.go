@@ -2,7 +2,6 @@ package httplimit
 
 import (
 	"errors"
-	"fmt"
 	"net/http"
 	"slices"
 
@@ -21,7 +20,9 @@ func (o *Options) filters(clients *web.Clients) (filters []filter) {
 		filters = append(filters, otherValues(o.HeaderValues))
 	}
 	if users := o.BasicAuthUsers; users != nil {
-		filters = append(filters, func(r *http.Request) bool { return !users.Contains(BasicAuthUser(r)) })
+		filters = append(filters, func(r *http.Request) bool {
+			return !slices.ContainsFunc(r.Header["Authorization"], func(line string) bool { return users.containsFolded(basicAuthUser(line)) })
+		})
 	}
 	if exempt := slices.Clone(o.Exempt); len(exempt) > 0 {
 		filters = append(filters, func(r *http.Request) bool { return clients.Of(r).In(exempt) })
@@ -42,31 +43,40 @@ func otherMethods(methods *List) filter {
 	if empty {
 		check(errors.New("an empty list of Methods would limit nothing; leave it nil to limit all"))
 	}
+	listed := func(method string) bool {
+		return methods.Contains(method) || methods.containsFunc(func(m string) bool { return web.Method(m) == method })
+	}
 	return func(r *http.Request) bool {
-		method := Method(r)
-		return !methods.Contains(method) && !methods.containsFunc(func(m string) bool { return web.Method(m) == method })
+		if listed(Method(r)) {
+			return false
+		}
+		asked := web.AppendOverrides(nil, r.Header.Values, r.URL.RawQuery)
+		return len(asked) <= web.MaxValues && !slices.ContainsFunc(asked, listed)
 	}
 }
 
 func otherValues(lists map[string]*List) filter {
 	type watch struct {
 		name   string
-		values *List
+		listed func(value string) bool
 	}
 	var watches []watch
 	for name, values := range lists {
-		if values == nil {
-			check(fmt.Errorf("HeaderValues[%q] must not be nil", name))
+		name, listed := headerName(name), func(value string) bool { return value != "" }
+		if values != nil {
+			listed = func(value string) bool {
+				return values.Contains(value) || values.Contains(web.HeaderValue(name, value))
+			}
 		}
-		watches = append(watches, watch{headerName(name), values})
+		watches = append(watches, watch{name, listed})
 	}
 	return func(r *http.Request) bool {
 		return !slices.ContainsFunc(watches, func(w watch) bool {
 			if w.name == "Host" { // which net/http moves out of the header
-				return w.values.Contains(Host(r)) || w.values.Contains(r.Host)
+				return w.listed(Host(r)) || w.listed(r.Host)
 			}
 			// Every line, or a decoy could hide a listed value.
-			return slices.ContainsFunc(r.Header[w.name], w.values.Contains)
+			return slices.ContainsFunc(r.Header[w.name], w.listed)
 		})
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"reflect"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/ratelimiter/ratelimiter/internal/web"
 )
@@ -31,10 +32,25 @@ func Method(r *http.Request) string { return web.Method(r.Method) }
 // Host is the request's host, in lower case and without a port.
 func Host(r *http.Request) string { return web.Host(r.Host) }
 
-// BasicAuthUser is the user name that the request claims, unverified.
+// BasicAuthUser is the user name that the request claims, unverified. It is in
+// lower case, since many backends ignore the case of a name.
 func BasicAuthUser(r *http.Request) string {
-	user, _, _ := r.BasicAuth()
-	return user
+	return keyOfLines(r.Header["Authorization"], basicAuthUser)
+}
+
+func basicAuthUser(authorization string) string {
+	return web.Fold(strings.TrimSpace(web.BasicUser(authorization)))
+}
+
+func keyOfLines(lines []string, keyOf func(line string) string) string {
+	if len(lines) == 1 {
+		return keyOf(lines[0])
+	}
+	var values []string
+	for _, line := range lines {
+		values = web.AppendNew(values, keyOf(line))
+	}
+	return several(values)
 }
 
 // Pattern keys by the pattern of mux that matches, such as "GET /users/{id}". If
@@ -49,17 +65,16 @@ func Pattern(mux *http.ServeMux) KeyFunc {
 	}
 }
 
-// Header keys by the first value of a header. It panics if name cannot be one's.
+// Header keys by the value of a header. In Authorization, "bearer t" is "Bearer t".
+// A request that sends several values is charged under each, since backends differ on
+// which counts; the function's result then means something only to this package.
+// It panics if name cannot be a header's.
 func Header(name string) KeyFunc {
 	if name = headerName(name); name == "Host" {
 		return Host
 	}
-	return func(r *http.Request) string {
-		if values := r.Header[name]; len(values) > 0 {
-			return values[0]
-		}
-		return ""
-	}
+	keyOf := func(line string) string { return web.HeaderValue(name, line) }
+	return func(r *http.Request) string { return keyOfLines(r.Header[name], keyOf) }
 }
 
 func headerName(name string) string {
@@ -104,10 +119,25 @@ func Combine(keys ...KeyFunc) KeyFunc {
 			if part == "" {
 				return ""
 			}
+			if isSeveral(part) {
+				return combineSeveral(keys, r)
+			}
 			joined = web.AppendPart(joined, part)
 		}
 		return string(joined)
 	}
+}
+
+func combineSeveral(keys []KeyFunc, r *http.Request) string {
+	combined := []string{""}
+	for _, key := range keys {
+		part := key(r)
+		if part == "" {
+			return ""
+		}
+		combined = web.JoinEach(combined, valuesOf(part))
+	}
+	return several(combined)
 }
 
 // Join makes one key of several parts. Different lists never give the same key.

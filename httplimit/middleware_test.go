@@ -211,7 +211,6 @@ func TestMistakesPanicAtOnce(t *testing.T) {
 		"a Cloner template cannot":  func() { httplimit.New(cloner, httplimit.Options{Count: failedLogin}) },
 		"would limit nothing":       with(httplimit.Options{Methods: httplimit.NewList()}),
 		`"GET,POST" is not a valid`: with(httplimit.Options{Methods: httplimit.NewList("GET,POST")}),
-		`HeaderValues["A"]`:         with(httplimit.Options{HeaderValues: map[string]*httplimit.List{"A": nil}}),
 		"would switch limiting off": with(httplimit.Options{Exempt: ranges("0.0.0.0/0")}),
 		"Exempt[0]":                 with(httplimit.Options{Exempt: []netip.Prefix{{}}}),
 		"must not be negative":      with(httplimit.Options{MaxWait: -1}),

@@ -31,9 +31,13 @@ type Options struct {
 	// Quota chooses a request's limit. The zero Quota means the limiter's own.
 	Quota func(*http.Request) algorithms.Quota
 
-	// Name stands for this limit in a [Decision] and in the [IETF] headers; ""
-	// means "default".
+	// Name stands for this limit in a [Decision], in [SetCost] and in the [IETF]
+	// headers; "" means "default".
 	Name string
+
+	// Block, unless 0, is how long a key is refused once it goes over this limit.
+	// Further requests do not lengthen it.
+	Block time.Duration
 
 	// Also are more limits. A request is charged to all of them or to none, and
 	// its headers tell of the strictest.
@@ -41,9 +45,10 @@ type Options struct {
 
 	// Methods, HeaderValues and BasicAuthUsers narrow the limits to the requests
 	// that are on every list given. Other requests pass untouched. Methods
-	// ignores case, counts HEAD as GET, and must not start out empty.
+	// ignores case, counts HEAD as GET, heeds X-HTTP-Method-Override, and must not
+	// start out empty. BasicAuthUsers ignores case.
 	Methods        *List
-	HeaderValues   map[string]*List // by name; one listed value of any header is enough
+	HeaderValues   map[string]*List // by name; one listed value of any header is enough, and nil lists every value
 	BasicAuthUsers *List
 
 	// Exempt are the clients whose requests pass untouched.
@@ -55,7 +60,7 @@ type Options struct {
 	// Count, unless nil, reports whether a response with this status counts, as a
 	// failed login does. Each request is charged first, so that parallel ones
 	// cannot slip through, and [Middleware.Handler] refunds those that do not count,
-	// to every limit.
+	// to every limit without a Count of its own.
 	Count func(status int) bool
 
 	// MaxWait is how long a request over the limit may be held until it fits.
@@ -64,11 +69,12 @@ type Options struct {
 	MaxWaiting int
 
 	// Shadow decides and reports, but refuses nobody, holds nobody and sets no
-	// header. It is for trying a limit out.
+	// header. It is for trying the limits out; [Limit] has one for a single limit.
 	Shadow bool
 
-	// Headers are the limit headers to send; 0 means [Standard].
-	Headers Headers
+	// Headers and HeaderNames are the limit headers to send. With neither, they are [Standard].
+	Headers     Headers
+	HeaderNames HeaderNames
 
 	// Status, Message and ContentType make up the answer to a request over the
 	// limit. They default to 429, its name, and plain text.
@@ -76,7 +82,7 @@ type Options struct {
 	Message     string
 	ContentType string
 
-	// OnRefused is told of each refusal, and of each that Shadow waives. If nil,
+	// OnRefused is told of each refusal, and of each that a Shadow waives. If nil,
 	// log/slog gets the waived ones and the errors, at most a line a second.
 	OnRefused func(*http.Request, Decision)
 
@@ -86,7 +92,7 @@ type Options struct {
 }
 
 // A Limit is one of [Options.Also]. Its fields mean what they do in [Options],
-// for this limit alone, and inherit nothing from there.
+// for this limit alone. Only Count is inherited from there.
 type Limit struct {
 	Limiter *ratelimiter.BucketLimiter // not one that another of the limits uses
 	Name    string
@@ -94,6 +100,18 @@ type Limit struct {
 	Cost    func(*http.Request) int
 	Quota   func(*http.Request) algorithms.Quota
 	Skip    func(*http.Request) bool
+	Count   func(status int) bool
+	Block   time.Duration
+
+	// Shadow counts the requests that the other limits allow, and reports those
+	// that are over this one, but refuses nobody and sets no header.
+	Shadow bool
+}
+
+// HeaderNames are your own names for the three values of the [Standard] headers.
+// One that is empty is not sent.
+type HeaderNames struct {
+	Limit, Remaining, Reset string
 }
 
 // Headers are families of limit headers, which combine with |. Whichever are
@@ -109,6 +127,7 @@ const (
 	GitHub = Headers(web.GitHub)
 
 	// IETF is RateLimit and RateLimit-Policy, as in draft-ietf-httpapi-ratelimit-headers-10.
+	// They list every limit, where the other families tell of the strictest.
 	IETF = Headers(web.IETF)
 
 	// Tollbooth is X-Rate-Limit-Limit, -Duration, -Request-Forwarded-For and
@@ -134,12 +153,21 @@ func (o *Options) validate() error {
 		return errors.New("MaxWaiting needs MaxWait, the time for which to hold a request")
 	case o.Status != 0 && (o.Status < 200 || o.Status > 599):
 		return fmt.Errorf("the Status must be from 200 to 599, got %d", o.Status)
-	case o.Headers != NoHeaders && web.Style(o.Headers)&^web.AllStyles != 0:
+	case o.Headers != NoHeaders && web.Families(o.Headers)&^web.AllFamilies != 0:
 		return errors.New("the Headers must be NoHeaders, or any of Standard, GitHub, IETF and Tollbooth")
 	case slices.ContainsFunc(o.Exempt, func(p netip.Prefix) bool { return p.Bits() == 0 }):
 		return errors.New("an Exempt range of /0 would switch limiting off; to refuse nobody, set Shadow")
 	}
 	return web.CheckRanges("Exempt", o.Exempt)
+}
+
+func (o *Options) style() (web.Style, error) {
+	style, names := web.Style{Families: web.Families(o.Headers &^ NoHeaders)}, o.HeaderNames
+	if o.Headers == 0 && names == (HeaderNames{}) {
+		style.Families = web.Standard
+	}
+	err := style.AddOwn(names.Limit, names.Remaining, names.Reset)
+	return style, err
 }
 
 func (o *Options) validateLimits(limits []Limit) error {
@@ -149,8 +177,10 @@ func (o *Options) validateLimits(limits []Limit) error {
 			return errors.New("the limiter must not be nil, nor that of a Limit in Also")
 		case slices.ContainsFunc(limits[:i], func(earlier Limit) bool { return earlier.Limiter == l.Limiter }):
 			return fmt.Errorf("the Limiter of Also[%d] is already in use; each limit needs its own, or their keys would mix", i-1)
-		case isCloner(l.Limiter) && (len(limits) > 1 || cmp.Or(o.Cost != nil, o.Quota != nil, o.Count != nil, o.MaxWait > 0)):
-			return errors.New("a Cloner template cannot do Cost, Quota, Also, Count or MaxWait; use a *rate.Limiter or an *algorithms.Limiter")
+		case l.Block < 0:
+			return fmt.Errorf("the Block must not be negative, got %v", l.Block)
+		case isCloner(l.Limiter) && (len(limits) > 1 || cmp.Or(o.Cost != nil, o.Quota != nil, o.Count != nil, o.MaxWait > 0, o.Block > 0)):
+			return errors.New("a Cloner template cannot do Cost, Quota, Also, Count, Block or MaxWait; use a *rate.Limiter or an *algorithms.Limiter")
 		}
 	}
 	return nil

@@ -9,7 +9,10 @@ import (
 	"time"
 
 	"github.com/ratelimiter/ratelimiter"
+	"github.com/ratelimiter/ratelimiter/internal/enforce"
 	"github.com/ratelimiter/ratelimiter/internal/rules/engine"
+	"github.com/ratelimiter/ratelimiter/internal/rules/rulefile"
+	"github.com/ratelimiter/ratelimiter/internal/web"
 )
 
 // Options configure a [Limiter]. The zero value works, in memory.
@@ -25,6 +28,10 @@ type Options struct {
 	// by address. If nil, the X-User-ID header is believed.
 	User func(*http.Request) string
 
+	// Plan names the plan of a request, in place of the file's planFrom. Take it from
+	// what you have verified, such as the account. An unknown one gets each rule's own limit.
+	Plan func(*http.Request) string
+
 	// Timeout and OnError are as in [ratelimiter.Options].
 	Timeout time.Duration
 	OnError func(error)
@@ -34,45 +41,47 @@ type Options struct {
 	OnDecision func(Decision)
 }
 
-// A Decision is what one rule made of one request.
-type Decision struct {
-	Rule   string
-	Shadow bool // the request went on, whatever the Result
-	Result ratelimiter.Result
-	Err    error // why there was no result
-}
-
 // A Limiter enforces a [Set]. It is safe for concurrent use.
 type Limiter struct {
 	engine *engine.Engine
-	user   func(*http.Request) string
+	opts   Options
 
 	mu      sync.Mutex
 	set     *Set
 	wrapped map[string]bool // the names given to Rule
 }
 
-var errNilSet = errors.New("rules: the Set must not be nil; Load makes one")
-
 // New returns a Limiter that enforces set.
 func New(set *Set, opts Options) (*Limiter, error) {
-	if set == nil {
-		return nil, errNilSet
+	if err := opts.check(set); err != nil {
+		return nil, err
 	}
-	var onDecision func(engine.Decision)
+	var observer engine.Observer
 	if opts.OnDecision != nil {
-		onDecision = func(d engine.Decision) { opts.OnDecision(Decision(d)) }
+		observer = func(rule *rulefile.Rule) func(ratelimiter.Result, error) {
+			return func(r ratelimiter.Result, err error) { opts.OnDecision(decisionOfRule(rule, r, err)) }
+		}
 	}
-	e, err := engine.New(&set.file, ratelimiter.Options{Storage: opts.Storage, Name: opts.Name, Timeout: opts.Timeout, OnError: opts.OnError}, onDecision)
+	e, err := engine.New(&set.file, ratelimiter.Options{Storage: opts.Storage, Name: opts.Name, Timeout: opts.Timeout, OnError: opts.OnError}, observer)
 	if err != nil {
 		return nil, err
 	}
-	return &Limiter{engine: e, user: opts.User, set: set, wrapped: map[string]bool{}}, nil
+	return &Limiter{engine: e, opts: opts, set: set, wrapped: map[string]bool{}}, nil
+}
+
+func (o *Options) check(set *Set) error {
+	if set == nil {
+		return errors.New("rules: the Set must not be nil; Load makes one")
+	}
+	if rule := set.file.WithUnchosenPlans(); rule != nil && o.Plan == nil {
+		return fmt.Errorf(`rules: the rule %q has plans, but nothing chooses one; set Options.Plan, or add "planFrom": "header:X-Plan" to the file`, rule.Name)
+	}
+	return nil
 }
 
 // Handler applies every rule that matches a request. It answers a refusal with
-// 429, or 503 if there was no decision, and sets the strictest rule's
-// RateLimit-Limit, RateLimit-Remaining and RateLimit-Reset.
+// 429, or 503 if there was no decision, and sets the file's limit headers. Within
+// next, httplimit.SetCost settles a rule, by its name, to the request's real cost.
 func (l *Limiter) Handler(next http.Handler) http.Handler { return l.wrap("", "", next) }
 
 // A Kind is a section of a rule file.
@@ -96,7 +105,8 @@ func (l *Limiter) Kind(kind Kind, next http.Handler) http.Handler {
 }
 
 // Rule is [Limiter.Handler] for the one rule of that name. The rule's route and
-// host are not matched, since the request has found its handler; its methods are.
+// host are not matched, since the request has found its handler; its methods and
+// exceptions are.
 func (l *Limiter) Rule(name string, next http.Handler) (http.Handler, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -109,23 +119,37 @@ func (l *Limiter) Rule(name string, next http.Handler) (http.Handler, error) {
 
 func (l *Limiter) wrap(kind Kind, rule string, next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		req := engine.RequestOf(r)
+		req := l.requestOf(r)
 		req.Section, req.Rule = string(kind), rule
-		if l.user != nil {
-			req.User = func() string { return l.user(r) }
+		req.AnyHostArrives = kind == LimitsAPI // it wraps one endpoint, which answers to every host
+		if rule != "" {
+			req.PathValue = r.PathValue
 		}
-		if answer := l.engine.Decide(r.Context(), &req); engine.Admit(w, &answer) {
-			next.ServeHTTP(w, r)
+		if req.HasBody {
+			req.OnWait = func() { web.WatchHangUp(r) }
 		}
+		verdict, charges := l.engine.Decide(r.Context(), &req, make([]enforce.Charge, 0, enforce.UsualCharges))
+		verdict.Serve(next, w, r, charges)
 	})
+}
+
+func (l *Limiter) requestOf(r *http.Request) engine.Request {
+	req := engine.RequestOf(r)
+	if l.opts.User != nil {
+		req.User = func() string { return l.opts.User(r) }
+	}
+	if l.opts.Plan != nil {
+		req.Plan = func() string { return l.opts.Plan(r) }
+	}
+	return req
 }
 
 // Update replaces the rules while serving. A rule keeps its usage if it keeps
 // its name, algorithm and interval. A set is refused if it lacks a rule that was
 // given to [Limiter.Rule], whose handler would be left without a limit.
 func (l *Limiter) Update(set *Set) error {
-	if set == nil {
-		return errNilSet
+	if err := l.opts.check(set); err != nil {
+		return err
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -172,7 +172,8 @@ func TestOneKindOfRule(t *testing.T) {
 	limiter, _ := start(t, limits, rules.Options{})
 	expect(t, limiter.Kind(rules.LimitsAPI, backend),
 		"200 GET http://shop.example:8081/find", "429 POST http://shop.example:8081/Find/; peer=203.0.113.9:1",
-		"200 GET http://shop.example:8081/find-more", "200 GET http://shop.example:8081/find/x", "200 GET http://other.example:8081/find")
+		"200 GET http://shop.example:8081/find-more", "200 GET http://shop.example:8081/find/x", "429 GET http://other.example:8081/find",
+		"429 GET http://shop.example:1/find")
 	expect(t, limiter.Kind(rules.LimitsUser, backend), "200 GET /; X-User-ID=a", "429 GET /b; X-User-ID=a", "200 GET /; X-User-ID=b")
 	expect(t, limiter.Kind(rules.LimitsIP, backend), "200 GET /", "200 GET /", "429 GET /")
 	expect(t, limiter.Kind(rules.Routes, backend), "200 GET /")

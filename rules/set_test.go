@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"io/fs"
+	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
@@ -31,7 +32,7 @@ func sample(t testing.TB, name string) string {
 	return strings.ReplaceAll(string(text), "\r\n", "\n")
 }
 
-var samples = []string{"routes", "limits", "full"}
+var samples = []string{"routes", "limits", "full", "plans"}
 
 func TestSamplesInPlainWords(t *testing.T) {
 	for _, name := range samples {
@@ -92,14 +93,39 @@ func TestLengthsOfTime(t *testing.T) {
 func TestErrorsGiveTheFileTheLineAndTheRemedy(t *testing.T) {
 	const ok = `"route": "/", "limit": 1, "interval": "1s"`
 	inRoute := map[string]string{
-		ok + `, "limt": 2`:                                                     `unknown field "limt"; the fields here are name, route,`,
-		ok + `, "Limit": 2`:                                                    "limit is given twice; remove one",
-		ok + `, "algorithm": "Leaky"`:                                          `unknown algorithm "Leaky"; use one of TokenBucket,`,
-		ok + `, "algorithm": "SlidingWindowLog", "burst": 2`:                   "only a TokenBucket has a burst",
-		ok + `, "burst": 0`:                                                    "burst must be at least 1",
-		ok + `, "methods": ["PSOT"]`:                                           `unknown method "PSOT"`,
-		ok + `, "methods": []`:                                                 "methods is empty",
-		ok + `, "key": "cookie:id"`:                                            `unknown key "cookie:id"; use "ip"`,
+		ok + `, "limt": 2`:                                   `unknown field "limt"; the fields here are name, route,`,
+		ok + `, "Limit": 2`:                                  "limit is given twice; remove one",
+		ok + `, "algorithm": "Leaky"`:                        `unknown algorithm "Leaky"; use one of TokenBucket,`,
+		ok + `, "algorithm": "SlidingWindowLog", "burst": 2`: "only a TokenBucket has a burst",
+		ok + `, "burst": 0`:                                  "burst must be at least 1",
+		ok + `, "methods": ["PSOT"]`:                         `unknown method "PSOT"`,
+		ok + `, "methods": []`:                               "methods is empty",
+		ok + `, "key": "form:id"`:                            `unknown key "form:id"; use "ip"`,
+		ok + `, "key": "cookie:a b"`:                         "not a valid cookie name",
+		ok + `, "key": "path:id"`:                            `the route "/" has no {id}`,
+		ok + `, "key": []`:                                   "key is empty",
+		ok + `, "key": ["ip", "IP"]`:                         `key has "IP" twice`,
+		ok + `, "key": ["ip", "global"]`:                     "cannot be part of a list",
+		ok + `, "key": ["ip", "bearer"], "overrides": {"s3cret": {"limit": 1}}`:                                      "has 2 parts",
+		ok + `, "key": "query:u", "ignoreCase": true, "overrides": {"s3cret": {"limit": 1}, "S3CRET": {"limit": 2}}`: "two overrides",
+		ok + `, "except": "/healthz"`:                                          "leaves nothing out",
+		ok + `, "cost": 2`:                                                     "could never pass",
+		ok + `, "costs": {"/": 2}`:                                             "could never pass",
+		ok + `, "costs": {"/": null}`:                                          "a cost is missing",
+		ok + `, "costs": {"/export": 1}`:                                       "would never apply",
+		ok + `, "methods": "GET", "costs": {"POST": 1}`:                        "would never apply",
+		ok + `, "costs": {"PSOT /": 1}`:                                        "is not a method, a route or both",
+		ok + `, "costs": {"GET /": 1, "head /": 0}`:                            "twice",
+		ok + `, "plans": {"pro": 5}`:                                           "a plan must be an object",
+		ok + `, "plans": {"": {"limit": 1}}`:                                   "empty name",
+		ok + `, "plans": {"a": {"limit": 1}, "a": {"limit": 1}}`:               "given twice",
+		ok + `, "countStatus": [41]`:                                           "is not a status",
+		ok + `, "countStatus": []`:                                             "countStatus is empty",
+		ok + `, "wait": 2`:                                                     "no unit",
+		ok + `, "message": "a\r\nb"`:                                           "invisible character",
+		`"route": [], "limit": 1, "interval": "1s"`:                            "route is empty",
+		`"route": "/a.*/b", "limit": 1, "interval": "1s"`:                      ".* may only end the last segment",
+		`"route": "/a/.*", "limit": 1, "interval": "1s"`:                       "end with /*",
 		ok + `, "key": "header:"`:                                              "unknown key",
 		ok + `, "host": "*.example.com"`:                                       "is not a host",
 		ok + `, "host": "https://example.com"`:                                 "is not a host",
@@ -151,7 +177,16 @@ func TestErrorsGiveTheFileTheLineAndTheRemedy(t *testing.T) {
 		`"limitsIp": {"limit": 1, "window": "1m", "unit": "hours"}`:        "window must be a number",
 		`"limitsIp": {"limit": 1, "window": 1, "unit": "fortnights"}`:      "unknown unit",
 		`"limitsAPI": [{"identifier": "http://u:s3cret@h/a"}]`:             "identifier must be a whole URL",
-		`"limitsAPI": [{"identifier": "search"}]`:                          "identifier must be a whole URL",
+		`"limitsAPI": [{"identifier": "shop.example"}]`:                    "identifier must be a whole URL",
+		`"ipv6Bits": 0`:                                                    "from 1 to 128",
+		`"planFrom": "query:plan"`:                                         "a client could choose",
+		`"headers": ["standard", "draft"]`:                                 "use one of standard, github, ietf",
+		`"headers": ["standard", "none"]`:                                  "beside others",
+		`"headers": ["standard", {"limit": "ratelimit-limit"}]`:            "sent twice",
+		`"headers": {"limit": "a b"}`:                                      "not a valid header name",
+		`"cors": "app.example"`:                                            "is not an origin",
+		`"cors": "https://*.example"`:                                      "is not an origin",
+		`"cors": "https://app.example/path"`:                               "is not an origin",
 	}
 	for fields, want := range inRoute {
 		cases[`"routes": [{`+fields+`}]`] = want
@@ -166,11 +201,15 @@ func TestErrorsGiveTheFileTheLineAndTheRemedy(t *testing.T) {
 
 func TestUnusableFiles(t *testing.T) {
 	for text, want := range map[string]string{
-		" \n":                              "the file is empty",
-		"[]":                               "the file must be an object",
-		"null":                             "the file must be an object",
-		"{} {}":                            "line 1",
-		"{}" + strings.Repeat(" ", 16<<20): "larger than 16 MB",
+		" \n":                                "the file is empty",
+		"[]":                                 "the file must be an object",
+		"null":                               "the file must be an object",
+		"{} {}":                              "line 1",
+		"{}" + strings.Repeat(" ", 16<<20):   "larger than 16 MB",
+		"# limits\nroutes:\n  - route: /a\n": "looks like YAML",
+		"---\n{}":                            "looks like YAML",
+		`{"routes": [{"route": "/", "overrides": {` + strings.Repeat(`"key": {"limit": 1},`, 1<<20): "most of it is overrides",
+		`{"routes": [` + strings.Repeat(`{"route": "/", "limit": 1},`, 1<<20):                       "most of it is rules",
 	} {
 		_, err := rules.Parse("my.json", []byte(text))
 		assert.ErrorContains(t, err, want)
@@ -202,12 +241,47 @@ func TestSchemaAgreesWithTheLoader(t *testing.T) {
 		agree(text, true)
 		agree(strings.Replace(text, "{", `{"$schema": "schema.json",`, 1), true)
 		for _, field := range []string{`"limits": 1, "limit":`, `"burst":`, `"limit": -`} {
-			agree(strings.Replace(text, `"limit": `, field, 1), false)
+			agree(strings.Replace(text, `, "limit": `, ", "+field, 1), false)
 		}
 	}
 	agree(strings.Replace(sample(t, "routes.json"), "30s", "30", 1), false)
 	agree(strings.Replace(sample(t, "routes.json"), "30s", "1h 15 minutes", 1), true)
 	agree(strings.Replace(sample(t, "limits.json"), "limitsIp", "limitByIp", 1), true)
+
+	// Each template has values that are valid, and then values that are not.
+	const rest = `"limit": 9, "interval": "1s"}]}`
+	const inRule = `{"routes": [{"route": "/{id}/*", "%s": %%s, ` + rest
+	for template, values := range map[string][2]string{
+		`{"routes": [{"route": %s, ` + rest: {
+			`"*" "/" "/a/" "//a" "/a/*" "/a/{}/b" "/a:b" "/a.*" "/{id}.*" "/.env" ["/a","/b"]`,
+			`"a" "/u/:id" "/u/<id>" "/a*" "/*/a" "/.*" "/a.*/b" "/{a}b" "/{a...}" "/a/../b" "/." "/a?b" []`,
+		},
+		`{"routes": [{"route": "/", "limit": 1, "interval": %s}]}`:        {`"1s" ".5h" "2msec" "1h30m"`, `"0s" "1" 1 "1M" "s"`},
+		fmt.Sprintf(inRule, "host"):                                       {`"a.example" "a.example.:80" "[::1]:80" "localhost"`, `"*.a.com" "http://a" "a..b" "a:b" "a/b"`},
+		fmt.Sprintf(inRule, "burst"):                                      {`1 "10"`, `0 "0" "00" -1 1.5`},
+		fmt.Sprintf(inRule, "algorithm"):                                  {`"FixedWindow" "FixedWindowCounter"`, `"Leaky"`},
+		fmt.Sprintf(inRule, "methods"):                                    {`"GET" ["GET"]`, `[] "GOT"`},
+		fmt.Sprintf(inRule, "key"):                                        {`"bearer" "path:id" "query:a[b]" "cookie:s" ["ip","bearer"] ["global"]`, `[] "path" "bearer:a" "header:a,b" ["ip","ip"] ["ip","global"]`},
+		fmt.Sprintf(inRule, "except"):                                     {`"/a" ["/a/*"] []`, `"a" ["/:a"]`},
+		fmt.Sprintf(inRule, "countStatus"):                                {`401 ["4xx","200"]`, `[] 99 600 "6xx" "40x"`},
+		fmt.Sprintf(inRule, "costs"):                                      {`{"POST":2} {"/a":0} {}`, `{"a":1} {"/a":-1} []`},
+		fmt.Sprintf(inRule, "plans"):                                      {`{"a":{"limit":1}}`, `{"a":{}} {"":{"limit":1}} {"a":1}`},
+		fmt.Sprintf(inRule, "message"):                                    {`"a"`, `"" "a\nb" ["a"]`},
+		`{"ipv6Bits": %s}`:                                                {`1 128 "56"`, `0 129 "0" "129"`},
+		`{"planFrom": %s}`:                                                {`"header:X-Plan"`, `"X-Plan" "header:" "cookie:plan"`},
+		`{"headers": %s}`:                                                 {`"ietf" "none" ["none"] [] ["github",{"reset":"R"}]`, `"x" ["none","ietf"] {} {"limit":"a:b"}`},
+		`{"cors": %s}`:                                                    {`"*" ["https://a.example/"] "http://[::1]:80"`, `"a.example" "https://*.a" "https://a/b"`},
+		`{"exempt": %s}`:                                                  {`"10.0.0.1" ["::1/128"]`, `"a.example"`},
+		`{"limitsIp": {"limit": 1, "window": %s}}`:                        {`"30s"`, `30 "30" "0s"`},
+		`{"limitsIp": {"limit": 1, "unit": "minute", "window": %s}}`:      {`30 "1.5"`, `"30s" 0 "0"`},
+		`{"limitsAPI": [{"limit": 1, "window": "1s", "identifier": %s}]}`: {`"payments" "/a" "a.example/" "a.example/b" "http://a.example" "http://a:1/b@c"`, `"a.example" "a:1" "/a?b" "http://u@a/b"`},
+	} {
+		for i, valid := range []bool{true, false} {
+			for value := range strings.FieldsSeq(values[i]) {
+				agree(fmt.Sprintf(template, value), valid)
+			}
+		}
+	}
 }
 
 // FuzzParse checks that a file is either refused by name, or can be enforced.
@@ -224,7 +298,7 @@ func FuzzParse(f *testing.F) {
 			return
 		}
 		require.NotEmpty(t, set.String())
-		limiter, err := rules.New(set, rules.Options{})
+		limiter, err := rules.New(set, rules.Options{Plan: func(*http.Request) string { return "paid" }})
 		require.NoError(t, err)
 		defer limiter.Close()
 		for _, name := range set.Names() {

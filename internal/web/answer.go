@@ -1,56 +1,65 @@
 package web
 
 import (
+	"cmp"
 	"errors"
 	"math"
 	"net/http"
-	"slices"
+	"strings"
 	"time"
 
 	"github.com/ratelimiter/ratelimiter"
 	"github.com/ratelimiter/ratelimiter/algorithms"
+	"github.com/ratelimiter/ratelimiter/internal/enforce"
 )
 
-// An Answer is a limiter's reply, and what else the response may tell of it.
+// ErrAmbiguous refuses a request that would have to be charged under too many keys or paths.
+var ErrAmbiguous = errors.New("ratelimiter: the request's path or key can be read in too many ways")
+
+// An Answer is the strictest limit's reply, and what else the response may tell.
 type Answer struct {
 	Result ratelimiter.Result
 	Err    error
+	Policy string // the limit's name
 
-	Policy                   string // the limit's name in the [IETF] style; "default" if empty
-	RemoteAddr, ForwardedFor string // of the request, which the [Tollbooth] style repeats
-}
-
-// Strictest returns the result that binds, and its index.
-func Strictest(results ratelimiter.Results) (int, ratelimiter.Result) {
-	strictest := results.Strictest()
-	return slices.IndexFunc(results, func(r ratelimiter.Result) bool {
-		r.Degraded = strictest.Degraded // which is that of them all
-		return r == strictest
-	}), strictest
+	RemoteAddr, ForwardedFor string // of the request, which the [Tollbooth] family repeats
 }
 
 // Allowed reports whether the request may go on.
 func (a *Answer) Allowed() bool { return a.Result.Allowed && a.Err == nil }
 
-// Decided reports whether the limit gave the answer, rather than a failure.
-func (a *Answer) Decided() bool {
-	return a.Err == nil || errors.Is(a.Err, ratelimiter.ErrCostTooLarge)
+func (a *Answer) hasLimit() bool { return hasLimit(&a.Result, a.Err) }
+
+// hasLimit is false for a failure, a Cloner, which tells nothing of its own, and an infinite rate.
+func hasLimit(r *ratelimiter.Result, err error) bool {
+	return enforce.Decided(err) && r.Per != 0 && r.Limit != math.MaxInt
 }
 
-// hasLimit is false for a Cloner, which tells nothing of its own, and an infinite rate.
-func (a *Answer) hasLimit() bool {
-	return a.Decided() && a.Result.Per != 0 && a.Result.Limit != math.MaxInt
-}
-
-// Status is 200, 429, or 503 if there was no decision.
+// Status is 200, 429, or what [StatusOfFailure] says.
 func (a *Answer) Status() int {
-	switch {
-	case a.Allowed():
+	if a.Allowed() {
 		return http.StatusOK
-	case a.Decided():
-		return http.StatusTooManyRequests
+	}
+	return cmp.Or(StatusOfFailure(a.Err), http.StatusTooManyRequests)
+}
+
+// StatusOfFailure is the status of a request on which no limit decided, or else 0.
+func StatusOfFailure(err error) int {
+	switch {
+	case enforce.Decided(err):
+		return 0
+	case errors.Is(err, ErrAmbiguous):
+		return http.StatusBadRequest
 	}
 	return http.StatusServiceUnavailable
+}
+
+// FailureText is the body that goes with a [StatusOfFailure].
+func FailureText(status int) string {
+	if status == http.StatusBadRequest {
+		return "Bad Request: its path or key can be read in too many ways\n"
+	}
+	return "Service Unavailable\n"
 }
 
 // RetryAfter is the value of that header, in seconds. It is 0, and there is no
@@ -74,8 +83,20 @@ func seconds(d time.Duration) int64 {
 // PlainText is the content type of a refusal, unless the user chose another.
 const PlainText = "text/plain; charset=utf-8"
 
-// Refuse writes the whole of a plain refusal: headers, status and a line of text.
-func (s Style) Refuse(w http.ResponseWriter, a *Answer) {
-	s.Set(w.Header(), a, nil)
-	http.Error(w, http.StatusText(a.Status()), a.Status())
+// Refuse writes a plain refusal, but for the limit headers. message is the body of a 429; "" means its name.
+func Refuse(w http.ResponseWriter, r *http.Request, a *Answer, message string) {
+	IgnoreBody(w, r)
+	status := a.Status()
+	if status != http.StatusTooManyRequests {
+		message = strings.TrimSpace(FailureText(status))
+	}
+	http.Error(w, cmp.Or(message, http.StatusText(status)), status)
+}
+
+// IgnoreBody lets a refusal out at once. To keep an HTTP/1 connection, net/http would
+// first read the request's body, which the client need never send.
+func IgnoreBody(w http.ResponseWriter, r *http.Request) {
+	if r.ContentLength != 0 && r.ProtoMajor == 1 {
+		w.Header().Set("Connection", "close")
+	}
 }

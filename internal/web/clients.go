@@ -67,7 +67,7 @@ func (c *Clients) Of(r *http.Request) Address {
 		return Find(c, peer, lines)
 	}
 	// A proxy that names the client in another header than ours is still a proxy.
-	if (peer.internal() || c.trusts(peer)) && len(r.Header[ForwardedFor])+len(r.Header["X-Real-Ip"])+len(r.Header["Forwarded"]) > 0 {
+	if (peer.internal() || c.Trusts(peer)) && len(r.Header[ForwardedFor])+len(r.Header["X-Real-Ip"])+len(r.Header["Forwarded"]) > 0 {
 		return c.standIn(peer)
 	}
 	return peer
@@ -79,7 +79,7 @@ func Find[T string | []byte](c *Clients, peer Address, lines []T) Address {
 	switch {
 	case len(lines) == 0:
 		return peer
-	case c.trusts(peer):
+	case c.Trusts(peer):
 		return forwarded(c, peer, lines)
 	case peer.internal():
 		return c.standIn(peer)
@@ -89,8 +89,9 @@ func Find[T string | []byte](c *Clients, peer Address, lines []T) Address {
 
 var loopback = netip.AddrFrom4([4]byte{127, 0, 0, 1})
 
-// trusts takes the peer of a Unix socket for 127.0.0.1: both are this machine.
-func (c *Clients) trusts(peer Address) bool {
+// Trusts reports whether peer is a trusted proxy. It takes the peer of a Unix socket for
+// 127.0.0.1: both are this machine.
+func (c *Clients) Trusts(peer Address) bool {
 	return within(cmp.Or(peer.ip, loopback), c.opts.Trusted, 0)
 }
 
@@ -182,3 +183,6 @@ func (c *Clients) Key(client Address) string {
 		return string(netip.PrefixFrom(ip, c.opts.IPv6Bits).Masked().AppendTo(make([]byte, 0, maxEntry)))
 	}
 }
+
+// IPv6Bits is the length of the prefix that is one IPv6 client.
+func (c *Clients) IPv6Bits() int { return c.opts.IPv6Bits }

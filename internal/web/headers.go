@@ -1,29 +1,69 @@
 package web
 
 import (
-	"cmp"
+	"fmt"
 	"net/http"
+	"slices"
 	"strconv"
 	"sync"
 	"time"
 
 	"github.com/ratelimiter/ratelimiter/algorithms"
+	"github.com/ratelimiter/ratelimiter/internal/enforce"
 )
 
-// A Style is a set of families of limit headers. The empty one leaves only Retry-After.
-type Style uint8
+// A Style is the limit headers to send. The zero Style leaves only Retry-After.
+type Style struct {
+	Families Families
+	ownNames [3]string // canonical, in the order of their fields; "" is not sent
+}
+
+// Families is a set of families of limit headers.
+type Families uint8
 
 // The families are documented at httplimit.Headers.
 const (
-	Standard Style = 1 << iota
+	Standard Families = 1 << iota
 	GitHub
 	IETF
 	Tollbooth
+	own
 
-	AllStyles = Standard | GitHub | IETF | Tollbooth
+	AllFamilies = Standard | GitHub | IETF | Tollbooth
 )
 
-// A field is an index into names. Those of one family are adjacent.
+// AddOwn has the three values of the Standard family sent under these names too. Any may be empty.
+func (s *Style) AddOwn(limit, remaining, reset string) error {
+	for i, name := range [...]string{remaining, limit, reset} {
+		if name == "" {
+			continue
+		}
+		if err := CheckToken("header name", name); err != nil {
+			return err
+		}
+		if name = http.CanonicalHeaderKey(name); slices.Contains(s.Names(), name) {
+			return fmt.Errorf("the header %s would be sent twice; give each value a name of its own", name)
+		}
+		s.ownNames[i] = name
+		s.Families |= own
+	}
+	return nil
+}
+
+// Names returns the name of each header that s may send.
+func (s *Style) Names() []string {
+	all := []string{names[retryAfter]}
+	for _, family := range families {
+		for f := family.first; f < family.end && s.Families&family.bit != 0; f++ {
+			if name := s.name(f); name != "" {
+				all = append(all, name)
+			}
+		}
+	}
+	return all
+}
+
+// A field is one header. Those of one family are adjacent.
 type field uint8
 
 const (
@@ -41,11 +81,14 @@ const (
 	tollboothForwardedFor
 	tollboothRemoteAddr
 	retryAfter
+	ownRemaining
+	ownLimit
+	ownReset
 	fieldCount
 )
 
 // names are in the form in which an http.Header keeps them.
-var names = [fieldCount]string{
+var names = [ownRemaining]string{
 	"Ratelimit-Remaining", "Ratelimit-Limit", "Ratelimit-Reset",
 	"X-Ratelimit-Remaining", "X-Ratelimit-Limit", "X-Ratelimit-Used", "X-Ratelimit-Reset",
 	"Ratelimit", "Ratelimit-Policy",
@@ -53,22 +96,31 @@ var names = [fieldCount]string{
 	"Retry-After",
 }
 
+func (s *Style) name(f field) string {
+	if f >= ownRemaining {
+		return s.ownNames[f-ownRemaining]
+	}
+	return names[f]
+}
+
 // Set puts the headers of a in h. If a is an allowance and h already tells of a
 // stricter limit, that stays. The values are kept in room if it is long enough,
-// which saves an allocation.
-func (s Style) Set(h http.Header, a *Answer, room []string) {
+// which saves an allocation. all, the request's charges, may be nil if there is only one.
+func (s *Style) Set(h http.Header, a *Answer, all []enforce.Charge, room []string) {
+	l := layout{families: s.Families}
 	if len(h) > 0 {
-		s = s.displace(h, a)
+		l.families = s.displace(h, a)
 	}
-	var l layout
-	text := string(s.render(&l, make([]byte, 0, 128), a))
+	text := string(l.render(make([]byte, 0, 128), a, all))
 	if len(room) < l.n {
 		room = make([]string, l.n)
 	}
-	start := uint16(0)
+	start := 0
 	for i, f := range l.fields[:l.n] {
-		room[i], start = text[start:l.ends[i]], l.ends[i]
-		h[names[f]] = room[i : i+1 : i+1]
+		room[i], start = text[start:l.ends[i]], int(l.ends[i])
+		if name := s.name(f); name != "" {
+			h[name] = room[i : i+1 : i+1]
+		}
 	}
 }
 
@@ -76,13 +128,15 @@ var buffers = sync.Pool{New: func() any { return new([]byte) }}
 
 // Each calls set for each header of a, without allocating. A value is good only
 // until set returns.
-func (s Style) Each(a *Answer, set func(name string, value []byte)) {
-	var l layout
+func (s *Style) Each(a *Answer, all []enforce.Charge, set func(name string, value []byte)) {
+	l := layout{families: s.Families}
 	text := buffers.Get().(*[]byte)
-	*text = s.render(&l, (*text)[:0], a)
-	start := uint16(0)
+	*text = l.render((*text)[:0], a, all)
+	start := int32(0)
 	for i, f := range l.fields[:l.n] {
-		set(names[f], (*text)[start:l.ends[i]])
+		if name := s.name(f); name != "" {
+			set(name, (*text)[start:l.ends[i]])
+		}
 		start = l.ends[i]
 	}
 	buffers.Put(text)
@@ -90,14 +144,15 @@ func (s Style) Each(a *Answer, set func(name string, value []byte)) {
 
 // A layout says which fields lie in a text, one after the other.
 type layout struct {
-	n      int
-	fields [fieldCount]field
-	ends   [fieldCount]uint16
+	families Families
+	n        int
+	fields   [fieldCount]field
+	ends     [fieldCount]int32
 }
 
 // end notes that f is all that was appended to text since the last field.
 func (l *layout) end(f field, text []byte) []byte {
-	l.fields[l.n], l.ends[l.n] = f, uint16(len(text))
+	l.fields[l.n], l.ends[l.n] = f, int32(len(text))
 	l.n++
 	return text
 }
@@ -106,31 +161,40 @@ func (l *layout) number(f field, text []byte, n int64) []byte {
 	return l.end(f, strconv.AppendInt(text, n, 10))
 }
 
-func (s Style) render(l *layout, text []byte, a *Answer) []byte {
+func (l *layout) render(text []byte, a *Answer, all []enforce.Charge) []byte {
 	if wait := a.RetryAfter(); wait > 0 {
 		text = l.number(retryAfter, text, wait)
 	}
-	r := &a.Result
+	if l.families&IETF != 0 {
+		text = l.ietf(text, a, all)
+	}
 	if !a.hasLimit() {
 		return text
 	}
-	if s&Standard != 0 {
-		text = l.number(standardLimit, text, int64(r.Limit))
-		text = l.number(standardRemaining, text, int64(r.Remaining))
-		if r.ResetAfter != algorithms.Never {
-			text = l.number(standardReset, text, seconds(r.ResetAfter))
-		}
+	if l.families&Standard != 0 {
+		text = l.standard(text, a, standardRemaining)
 	}
-	if s&GitHub != 0 {
+	if l.families&own != 0 {
+		text = l.standard(text, a, ownRemaining)
+	}
+	if l.families&GitHub != 0 {
 		text = l.github(text, a)
 	}
-	if s&IETF != 0 {
-		text = l.ietf(text, a)
-	}
-	if s&Tollbooth != 0 {
+	if l.families&Tollbooth != 0 {
 		text = l.tollbooth(text, a)
 	}
 	return text
+}
+
+// standard fills the three fields that begin with remaining.
+func (l *layout) standard(text []byte, a *Answer, remaining field) []byte {
+	r, limit, reset := &a.Result, remaining+1, remaining+2
+	text = l.number(limit, text, int64(r.Limit))
+	text = l.number(remaining, text, int64(r.Remaining))
+	if r.ResetAfter == algorithms.Never {
+		return text
+	}
+	return l.number(reset, text, seconds(r.ResetAfter))
 }
 
 func (l *layout) github(text []byte, a *Answer) []byte {
@@ -142,25 +206,6 @@ func (l *layout) github(text []byte, a *Answer) []byte {
 		return text
 	}
 	return l.number(githubReset, text, time.Now().Add(r.ResetAfter).Add(time.Second-1).Unix())
-}
-
-// ietf follows draft-ietf-httpapi-ratelimit-headers-10.
-func (l *layout) ietf(text []byte, a *Answer) []byte {
-	const maxInteger = 999_999_999_999_999 // of a structured field
-	r, policy := &a.Result, cmp.Or(a.Policy, "default")
-
-	text = strconv.AppendInt(append(appendQuoted(text, policy), ";q="...), min(int64(r.Limit), maxInteger), 10)
-	if r.Per != algorithms.Never {
-		text = strconv.AppendInt(append(text, ";w="...), seconds(r.Per), 10)
-	}
-	text = l.end(ietfPolicy, text)
-
-	text = strconv.AppendInt(append(appendQuoted(text, policy), ";r="...), min(int64(r.Remaining), maxInteger), 10)
-	// Retry-After must not be earlier than t.
-	if more := cmp.Or(r.RetryAfter, r.ResetAfter); more != algorithms.Never {
-		text = strconv.AppendInt(append(text, ";t="...), seconds(more), 10)
-	}
-	return l.end(ietfState, text)
 }
 
 // tollbooth gives the limit as a rate a second, as that library does.
@@ -192,10 +237,4 @@ func appendPrintable(text []byte, s string) []byte {
 		text = append(text, c)
 	}
 	return text
-}
-
-// appendQuoted appends s as a structured field's string, which for printable
-// ASCII is the same as Go's.
-func appendQuoted(text []byte, s string) []byte {
-	return strconv.AppendQuote(text, string(appendPrintable(make([]byte, 0, 32), s)))
 }

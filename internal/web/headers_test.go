@@ -32,11 +32,11 @@ func TestEveryWayToSetHeadersAgrees(t *testing.T) {
 			if a.Result.Remaining = min(number(), a.Result.Limit); !a.Allowed() {
 				a.Result.RetryAfter = wait()
 			}
-			style := []Style{Standard, Style(random.IntN(int(AllStyles) + 1))}[random.IntN(2)]
+			style := Style{Families: []Families{Standard, Families(random.IntN(int(AllFamilies) + 1))}[random.IntN(2)]}
 
 			set, each, usual := http.Header{}, http.Header{}, http.Header{}
-			style.Set(set, &a, nil)
-			style.Each(&a, func(name string, value []byte) { each.Add(name, string(value)) })
+			style.Set(set, &a, nil, nil)
+			style.Each(&a, nil, func(name string, value []byte) { each.Add(name, string(value)) })
 			require.Equal(t, set, each)
 			if style.SetUsual(usual, &a.Result, nil) {
 				shortCuts++
@@ -51,11 +51,12 @@ func TestEveryWayToSetHeadersAgrees(t *testing.T) {
 
 func TestEachFamilyKeepsTheStricterLimit(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		const style = Standard | GitHub | IETF
+		style := Style{Families: Standard | GitHub | IETF}
+		require.NoError(t, style.AddOwn("Quota", "Left", ""))
 		headersOf := func(answers ...*Answer) http.Header {
 			h := http.Header{}
 			for _, a := range answers {
-				style.Set(h, a, nil)
+				style.Set(h, a, nil, nil)
 			}
 			return h
 		}
@@ -74,9 +75,10 @@ func TestPlainRefusal(t *testing.T) {
 		err        error
 		status     int
 		retryAfter string
-	}{{nil, 429, "1"}, {ratelimiter.ErrCostTooLarge, 429, ""}, {ratelimiter.ErrStorage, 503, ""}} {
+	}{{nil, 429, "1"}, {ratelimiter.ErrCostTooLarge, 429, ""}, {ratelimiter.ErrStorage, 503, ""}, {ErrAmbiguous, 400, ""}} {
 		w := httptest.NewRecorder()
-		Standard.Refuse(w, &Answer{Err: c.err})
+		new(Style).Set(w.Header(), &Answer{Err: c.err}, nil, nil)
+		Refuse(w, new(http.Request), &Answer{Err: c.err}, "")
 		assert.Equal(t, c.status, w.Code)
 		assert.Equal(t, c.retryAfter, w.Header().Get("Retry-After"))
 	}

@@ -24,6 +24,17 @@ func AppendPart[T string | []byte](key []byte, part T) []byte {
 	return append(append(key, part...), ',')
 }
 
+// JoinEach is one step of [Join] for every pair of a key so far and a value of the next
+// part. It stops at one over [MaxValues].
+func JoinEach(keys, values []string) (joined []string) {
+	for _, key := range keys {
+		for _, value := range values {
+			joined = AppendNew(joined, string(AppendPart([]byte(key), value)))
+		}
+	}
+	return joined
+}
+
 // A client that can choose its key must not be able to spend the allowance of a
 // keyless address. So a keyless request's key begins with exactly one mark, and
 // no other does.
@@ -40,3 +51,7 @@ func Keyed(key string) string {
 // Keyless returns the limiter's key for a request that has only its
 // [Clients.Key]. It is never one that [Keyed] returns.
 func Keyless(client string) string { return mark + client }
+
+// Preflight returns the key under which the preflights of a limiter's key are counted.
+// It is never one that [Keyed] or [Keyless] returns.
+func Preflight(key string) string { return mark + "preflight " + key }

@@ -9,33 +9,37 @@ import (
 	"strings"
 )
 
-// The first name of a family is the one that tells what remains, if any does.
+// The first field of a family is the one that tells what remains, if any does.
 var families = [...]struct {
-	style Style
-	names []string
+	bit        Families
+	first, end field
 }{
-	{Standard, names[standardRemaining:githubRemaining]},
-	{GitHub, names[githubRemaining:ietfState]},
-	{IETF, names[ietfState:tollboothLimit]},
-	{Tollbooth, names[tollboothLimit:retryAfter]},
+	{Standard, standardRemaining, githubRemaining},
+	{GitHub, githubRemaining, ietfState},
+	{IETF, ietfState, tollboothLimit},
+	{Tollbooth, tollboothLimit, retryAfter},
+	{own, ownRemaining, fieldCount},
 }
 
 // displace settles each family between a and an earlier limit that has set its
 // headers in h. It deletes those that a wins, and returns them.
-func (s Style) displace(h http.Header, a *Answer) Style {
+func (s *Style) displace(h http.Header, a *Answer) (won Families) {
+	won = s.Families
 	for _, family := range families {
-		earlier := h[family.names[0]]
-		switch {
-		case s&family.style == 0 || len(earlier) == 0:
+		if won&family.bit == 0 {
+			continue
+		}
+		switch earlier := h[s.name(family.first)]; {
+		case len(earlier) == 0:
 		case !a.hasLimit() || a.Allowed() && remaining(earlier) < uint64(a.Result.Remaining):
-			s &^= family.style
+			won &^= family.bit
 		default:
-			for _, name := range family.names {
-				delete(h, name)
+			for f := family.first; f < family.end; f++ {
+				delete(h, s.name(f))
 			}
 		}
 	}
-	return s
+	return won
 }
 
 // ExtractLimits moves the limit headers out of h. It returns nil if there are none.
@@ -57,10 +61,14 @@ func ExtractLimits(h http.Header) (limits http.Header) {
 func RestoreLimits(h, limits http.Header) {
 	extracted := func(name string) bool { return limits[name] != nil }
 	for _, family := range families {
-		if first := family.names[0]; !slices.ContainsFunc(family.names, extracted) || remaining(h[first]) < remaining(limits[first]) {
+		if family.bit == own {
 			continue
 		}
-		for _, name := range family.names {
+		members := names[family.first:family.end]
+		if first := members[0]; !slices.ContainsFunc(members, extracted) || remaining(h[first]) < remaining(limits[first]) {
+			continue
+		}
+		for _, name := range members {
 			if delete(h, name); extracted(name) {
 				h[name] = limits[name]
 			}

@@ -7,6 +7,7 @@ import (
 	"path"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 )
 
 // Path gives all spellings of a decoded path, such as URL.Path, one form: rooted,
@@ -19,25 +20,9 @@ func Path(decoded string) string {
 	return path.Clean(strings.ToLower(decoded))
 }
 
-// TargetPath is [Path] for a request target as it was sent: still
-// percent-encoded, and perhaps with a query, or a scheme and a host.
-func TargetPath(target string) string { return Path(unescape(RawPath(target))) }
-
-// RawPath returns the path of a request target, as it was spelled.
-func RawPath(target string) string {
-	target, _, _ = strings.Cut(target, "?")
-	target, _, _ = strings.Cut(target, "#")
-	if !strings.HasPrefix(target, "/") {
-		if scheme, rest, ok := strings.Cut(target, "://"); ok && !strings.Contains(scheme, "/") {
-			_, target, _ = strings.Cut(rest, "/")
-		}
-	}
-	return target
-}
-
-// unescape leaves a bad escape as it is, where [url.PathUnescape] would give up
+// Unescape leaves a bad escape as it is, where [url.PathUnescape] would give up
 // and so let one stray % hide all the others.
-func unescape(s string) string {
+func Unescape(s string) string {
 	if !strings.Contains(s, "%") {
 		return s
 	}
@@ -66,6 +51,14 @@ func Method(method string) string {
 		return http.MethodGet
 	}
 	return method
+}
+
+// Fold gives one form to the texts that differ only in letter case.
+func Fold(s string) string {
+	if strings.ContainsFunc(s, func(c rune) bool { return c >= utf8.RuneSelf }) {
+		s = strings.ToUpper(s) // some letters have two lower-case forms
+	}
+	return strings.ToLower(s)
 }
 
 // CheckToken says so if s cannot be a method or a header's name, and so would never match.

@@ -12,8 +12,8 @@ import (
 // SetUsual is a short cut for [Style.Set] in the usual case: a result that came
 // without an error, in the Standard style, with small numbers, from the only
 // limiter on the route. Otherwise it does nothing and reports false.
-func (s Style) SetUsual(h http.Header, r *ratelimiter.Result, room []string) bool {
-	if s != Standard || r.Per == 0 || r.Limit > maxSmall || max(r.ResetAfter, r.RetryAfter) > maxSmall*time.Second ||
+func (s *Style) SetUsual(h http.Header, r *ratelimiter.Result, room []string) bool {
+	if s.Families != Standard || r.Per == 0 || r.Limit > maxSmall || max(r.ResetAfter, r.RetryAfter) > maxSmall*time.Second ||
 		len(h) > 0 && h[names[standardRemaining]] != nil {
 		return false
 	}

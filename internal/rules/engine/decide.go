@@ -3,134 +3,175 @@ package engine
 import (
 	"context"
 	"errors"
-	"fmt"
+	"slices"
 
 	"github.com/ratelimiter/ratelimiter"
 	"github.com/ratelimiter/ratelimiter/algorithms"
-	"github.com/ratelimiter/ratelimiter/internal/rules/rulefile"
+	"github.com/ratelimiter/ratelimiter/internal/enforce"
+	"github.com/ratelimiter/ratelimiter/internal/rules/route"
 	"github.com/ratelimiter/ratelimiter/internal/web"
 )
 
-// A Decision is documented at rules.Decision.
-type Decision struct {
-	Rule   string
-	Shadow bool
-	Result ratelimiter.Result
-	Err    error
+// A Verdict is the answer to a request: that of the strictest rule.
+type Verdict struct {
+	web.Answer
+	Message string // for a refusal, if the rule has one
+
+	set *ruleSet
 }
 
-// An Account is one key's allowance under one rule.
-type Account struct {
-	Bucket ratelimiter.Bucket
-	rule   *rule
+// Decide charges a request to every rule that matches it, or to none. It returns the charges
+// too, using the room in buffer. If a rule has CountStatus, see [enforce.Decide] for what must follow.
+func (e *Engine) Decide(ctx context.Context, req *Request, buffer []enforce.Charge) (Verdict, []enforce.Charge) {
+	v := Verdict{Answer: web.Answer{Result: ratelimiter.Result{Allowed: true}}, set: e.set.Load()}
+	charges, err := v.set.appendCharges(buffer[:0], req)
+	if len(charges) == 0 && err == nil || v.set.Exempt != nil && req.Message.Client(&v.set.trust).In(v.set.Exempt) {
+		return v, nil
+	}
+	if err != nil {
+		v.Result.Allowed, v.Err = false, err
+		return v, nil
+	}
+	if c := enforce.Decide(ctx, charges, req.OnWait); c != nil {
+		v.Result, v.Err, v.Policy = c.Result, c.Err, c.Limit.Name
+	}
+	if !v.Allowed() {
+		v.Result, v.Err = refusedForGood(v.Result, v.Err)
+		v.Message = v.set.byName[v.Policy].Message
+	}
+	return v, charges
 }
 
-// usualRules is how many may match a request before the lists of them are allocated.
-const usualRules = 4
-
-// Decide charges a request to every rule that matches it, or to none. The answer
-// is that of the strictest.
-func (e *Engine) Decide(ctx context.Context, req *Request) web.Answer {
-	p := e.plan.Load()
-	answer := web.Answer{Result: ratelimiter.Result{Allowed: true}}
-	matched := p.match(make([]int, 0, 2*usualRules), req)
-	if len(matched) == 0 || len(p.exempt) > 0 && req.Message.Client(&p.trust).In(p.exempt) {
-		return answer
-	}
-	enforced := make([]Account, 0, usualRules)
-	for _, i := range matched {
-		if r := &p.rules[i]; !r.Shadow {
-			enforced = append(enforced, p.account(r, req))
-		}
-	}
-	if len(enforced) == 1 {
-		d := e.Take(ctx, enforced[0], 1)
-		answer.Result, answer.Err, answer.Policy = d.Result, d.Err, d.Rule
-	} else if len(enforced) > 1 {
-		answer = e.takeAll(ctx, enforced)
-	}
-	// A shadow rule counts what it would if it were enforced: the requests that the others allow.
-	for _, i := range matched {
-		if r := &p.rules[i]; r.Shadow && answer.Allowed() {
-			e.Take(ctx, p.account(r, req), 1)
-		}
-	}
-	return answer
-}
-
-func (e *Engine) takeAll(ctx context.Context, accounts []Account) web.Answer {
-	charges := make([]ratelimiter.Charge, 0, usualRules)
-	for _, a := range accounts {
-		charges = append(charges, ratelimiter.Charge{Bucket: a.Bucket, Cost: 1})
-	}
-	results, err := ratelimiter.TakeAll(ctx, charges...)
-	allowed := results.Strictest().Allowed
-	for i, a := range accounts {
-		switch r := &results[i]; {
-		case r.Allowed && !allowed: // the rule was not charged, and is not the one that refused
-		case r.RetryAfter > 0:
-			*r = e.conclude(ctx, a, *r, nil).Result
-		default:
-			e.conclude(ctx, a, *r, err)
-		}
-	}
-	i, strictest := web.Strictest(results)
-	return web.Answer{Result: strictest, Err: err, Policy: accounts[i].rule.Name}
-}
-
-// Take charges one account.
-func (e *Engine) Take(ctx context.Context, a Account, cost int) Decision {
-	result, err := a.Bucket.Take(ctx, cost)
-	return e.conclude(ctx, a, result, err)
-}
-
-// conclude blocks a key that has gone over, if its rule says so, and reports the decision.
-func (e *Engine) conclude(ctx context.Context, a Account, r ratelimiter.Result, err error) Decision {
-	if block := a.rule.Block; block > 0 && r.RetryAfter > 0 && !r.Blocked {
-		// Hanging up must not spare a client. In an outage the block holds in this process.
-		if a.Bucket.Block(context.WithoutCancel(ctx), block) == nil || r.Degraded {
-			r.Remaining, r.RetryAfter, r.ResetAfter = 0, max(r.RetryAfter, block), max(r.ResetAfter, block)
-		}
-	}
-	r, err = refusedForGood(r, err)
-	d := Decision{a.rule.Name, a.rule.Shadow, r, err}
-	if e.onDecision != nil {
-		e.onDecision(d)
-	}
-	return d
-}
-
-// Peek tells how a take of 1 would fare.
-func (a Account) Peek(ctx context.Context) (ratelimiter.Result, error) {
-	return refusedForGood(a.Bucket.Peek(ctx))
-}
-
-// refusedForGood makes a denial of a limit of 0, which is how a file says "refuse these".
+// refusedForGood makes a denial of a cost that never fits. A limit of 0 is how a file says "refuse these".
 func refusedForGood(r ratelimiter.Result, err error) (ratelimiter.Result, error) {
-	if r.Limit == 0 && errors.Is(err, ratelimiter.ErrCostTooLarge) {
+	if err != nil && errors.Is(err, ratelimiter.ErrCostTooLarge) {
 		r.RetryAfter, err = algorithms.Never, nil
 	}
 	return r, err
 }
 
-// ErrNoRule is a name that no rule has.
-var ErrNoRule = errors.New("no such rule")
+// A reader is a request as one rule set reads it. What few rules need is worked out on first use.
+type reader struct {
+	*Request
+	set       *ruleSet
+	path      route.Path
+	preflight bool
 
-// Account returns the allowance under a rule of a key or, failing that, of a client.
-func (e *Engine) Account(name, key string, client web.Address) (Account, error) {
-	p := e.plan.Load()
-	i, ok := p.byName[name]
-	if !ok {
-		return Account{}, fmt.Errorf("%w: %.80q; ratelimiter check lists their names", ErrNoRule, name)
-	}
-	r := &p.rules[i]
-	if key == "" && !client.IP().IsValid() && r.Key.Source != rulefile.Global {
-		return Account{}, errors.New("this rule needs a key, or the address of a client")
-	}
-	return p.account(r, &Request{Caller: key, Message: addressOnly(client)}), nil
+	methods []string // that it may be served as
+
+	plan     string
+	planRead bool
 }
 
-type addressOnly web.Address
+// appendCharges finds what a request owes, or returns [web.ErrAmbiguous].
+func (s *ruleSet) appendCharges(charges []enforce.Charge, req *Request) ([]enforce.Charge, error) {
+	q := reader{Request: req, set: s}
+	var readable bool
+	if q.path, readable = route.Read(req.Path); !readable && s.refuses {
+		return nil, web.ErrAmbiguous
+	}
+	q.preflight = req.Method == "OPTIONS" && !req.HasBody && web.IsPreflight(req.Method, req.Message.Lines)
+	for _, i := range q.match(make([]int, 0, 2*enforce.UsualCharges)) {
+		r := &s.rules[i]
+		if req.Section != "" && req.Section != r.Section || !q.hasMethodOf(r) || r.Except != nil && route.Cover(r.Except, &q.path) {
+			continue
+		}
+		keys := q.appendKeys(make([]string, 0, 2), r)
+		if len(keys) > web.MaxValues && !r.Shadow {
+			return nil, web.ErrAmbiguous
+		}
+		for _, key := range keys {
+			charges = append(charges, enforce.Charge{})
+			q.charge(&charges[len(charges)-1], r, key)
+		}
+	}
+	return charges, nil
+}
 
-func (addressOnly) Header(string) string        { return "" }
-func (a addressOnly) Client(*Trust) web.Address { return web.Address(a) }
+// match returns the numbers of the rules that the host and path lead to.
+func (q *reader) match(buffer []int) []int {
+	if q.Rule != "" {
+		if r := q.set.byName[q.Rule]; r != nil {
+			return append(buffer, r.number)
+		}
+		return nil
+	}
+	host := q.Host
+	if q.AnyHostArrives && !q.set.index.Names(host) {
+		host = ""
+	}
+	return q.set.index.Match(buffer, host, &q.path)
+}
+
+// servedAs returns nil if the method could be any.
+func (q *reader) servedAs() []string {
+	if q.methods == nil && q.Method != "" {
+		q.methods = web.AppendOverrides([]string{web.Method(q.Method)}, q.Message.Lines, q.Query)
+	}
+	if len(q.methods) > web.MaxValues {
+		return nil
+	}
+	return q.methods
+}
+
+func (q *reader) hasMethodOf(r *rule) bool {
+	listed := func(method string) bool { return slices.Contains(r.Methods, method) }
+	return r.Methods == nil || listed(web.Method(q.Method)) || q.servedAs() == nil || slices.ContainsFunc(q.servedAs(), listed)
+}
+
+// charge fills in what the request owes r under a key in normal form; "" means that it has none.
+func (q *reader) charge(c *enforce.Charge, r *rule, key string) {
+	stored, quota := q.stored(r, key), r.Quota
+	if override, ok := r.Overrides[key]; ok {
+		quota = override
+	} else if r.Plans != nil {
+		if planned, ok := r.Plans[q.readPlan()]; ok {
+			quota = planned
+		}
+	}
+	if c.Cost = q.cost(r); q.preflight {
+		stored, c.Cost = web.Preflight(stored), min(c.Cost, 1)
+		// If preflights ran out with the requests, a page would never get to read a refusal.
+		if q.set.Origins.Allow(q.Message.Lines("Origin")) {
+			quota.Limit, quota.Burst = max(2*quota.Limit, quota.Limit), max(2*quota.Burst, quota.Burst) // unless that overflows
+		}
+	}
+	c.Limit, c.Key = &r.limit, r.prefix+stored
+	c.Bucket = r.limiter.GetOrAdd(c.Key).WithQuota(quota)
+}
+
+// readPlan takes a header that was sent twice for none, since one of its lines may be the client's.
+func (q *reader) readPlan() string {
+	switch {
+	case q.planRead:
+	case q.Plan != nil:
+		q.plan = q.Plan()
+	case q.set.PlanHeader != "":
+		lines := q.Message.Lines(q.set.PlanHeader)
+		if len(lines) > 0 && !q.Message.Trusted(&q.set.trust) {
+			q.set.warnOfUntrustedPlan()
+		} else if len(lines) == 1 {
+			q.plan = lines[0]
+		}
+	}
+	q.planRead = true
+	return q.plan
+}
+
+// cost is the highest under any reading of the request's path and method.
+func (q *reader) cost(r *rule) (highest int) {
+	if r.Costs == nil {
+		return r.Cost
+	}
+	methods := q.servedAs()
+	if methods == nil {
+		methods = r.costMethods
+	}
+	for _, method := range methods {
+		highest = max(highest, r.costs.Highest(&q.path, r.Cost, func(i int) (int, bool) {
+			c := &r.Costs[i]
+			return c.Cost, c.Method == "" || c.Method == method
+		}))
+	}
+	return highest
+}

@@ -10,8 +10,9 @@ import (
 	"crypto/sha256"
 	"encoding/base64"
 	"errors"
-	"net/netip"
+	"log/slog"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -19,16 +20,17 @@ import (
 	"github.com/ratelimiter/ratelimiter"
 	"github.com/ratelimiter/ratelimiter/algorithms"
 	"github.com/ratelimiter/ratelimiter/internal/backend"
+	"github.com/ratelimiter/ratelimiter/internal/enforce"
 	"github.com/ratelimiter/ratelimiter/internal/rules/route"
 	"github.com/ratelimiter/ratelimiter/internal/rules/rulefile"
-	"github.com/ratelimiter/ratelimiter/internal/web"
+	"github.com/ratelimiter/ratelimiter/internal/waitqueue"
 )
 
 // An Engine enforces a rule file. It is safe for concurrent use.
 type Engine struct {
-	opts       ratelimiter.Options
-	onDecision func(Decision)
-	plan       atomic.Pointer[plan]
+	opts     ratelimiter.Options
+	observer Observer
+	set      atomic.Pointer[ruleSet]
 
 	mu sync.Mutex
 	// limiters is nil once closed. Until then none is dropped, since requests
@@ -36,24 +38,37 @@ type Engine struct {
 	limiters map[limiterID]*ratelimiter.BucketLimiter
 }
 
+// An Observer is called for each rule of a new file. The function that it returns hears
+// whenever that rule is charged or refuses.
+type Observer func(rule *rulefile.Rule) func(ratelimiter.Result, error)
+
 type limiterID struct {
 	algorithm algorithms.Algorithm
 	onFailure ratelimiter.FailurePolicy
 }
 
-// A plan is a file made ready to enforce. It never changes.
-type plan struct {
-	rules  []rule
-	byName map[string]int
-	index  route.Index
-	trust  Trust
-	exempt []netip.Prefix
+// A ruleSet is a file made ready to enforce. It never changes.
+type ruleSet struct {
+	*rulefile.File
+	rules   []rule
+	byName  map[string]*rule
+	index   route.Index
+	trust   Trust
+	refuses bool   // some rule is no shadow
+	exposed string // the names of the limit headers
+
+	warnedOfPlan sync.Once
 }
 
 type rule struct {
 	*rulefile.Rule
+	number  int
 	limiter *ratelimiter.BucketLimiter
 	prefix  string // of its keys
+	limit   enforce.Limit
+
+	costs       *route.Index // of Costs, if it has any
+	costMethods []string     // those that they name, and "" for all others
 }
 
 // prefixLength is that of every rule's prefix. By it, a full memory storage tells
@@ -61,14 +76,14 @@ type rule struct {
 const prefixLength = 17
 
 // New returns an Engine whose limiters have opts, but the file's failure policy.
-// onDecision may be nil.
-func New(file *rulefile.File, opts ratelimiter.Options, onDecision func(Decision)) (*Engine, error) {
+// observer may be nil.
+func New(file *rulefile.File, opts ratelimiter.Options, observer Observer) (*Engine, error) {
 	if opts.Storage == nil {
 		opts.Storage = ratelimiter.NewInMemoryStorage()
 	}
 	opts.Storage = backend.Grouped{Storage: opts.Storage, GroupPrefix: prefixLength}
 	opts.Name = "rules-" + opts.Name
-	e := &Engine{opts: opts, onDecision: onDecision, limiters: map[limiterID]*ratelimiter.BucketLimiter{}}
+	e := &Engine{opts: opts, observer: observer, limiters: map[limiterID]*ratelimiter.BucketLimiter{}}
 	if err := e.Update(file); err != nil {
 		return nil, errors.Join(err, e.Close())
 	}
@@ -82,23 +97,59 @@ func (e *Engine) Update(file *rulefile.File) (err error) {
 	if e.limiters == nil {
 		return ratelimiter.ErrClosed
 	}
-	p := &plan{rules: make([]rule, len(file.Rules)), byName: make(map[string]int, len(file.Rules)), exempt: file.Exempt}
-	if p.trust, err = newTrust(file.TrustedProxies); err != nil {
+	s := &ruleSet{
+		File: file, rules: make([]rule, len(file.Rules)), byName: make(map[string]*rule, len(file.Rules)),
+		exposed: strings.Join(file.Headers.Names(), ", "),
+	}
+	if s.trust, err = newTrust(file); err != nil {
 		return err
 	}
-	for i := range file.Rules {
-		r := &file.Rules[i]
-		limiter, err := e.limiterLocked(limiterID{r.Algorithm, file.OnFailure})
-		if err != nil {
+	for i := range s.rules {
+		r := &s.rules[i]
+		r.Rule, r.number = &file.Rules[i], i
+		if r.limiter, err = e.limiterLocked(limiterID{r.Algorithm, file.OnFailure}); err != nil {
 			return err
 		}
-		sum := sha256.Sum256([]byte(r.Identity))
-		p.rules[i] = rule{r, limiter, base64.RawURLEncoding.EncodeToString(sum[:])[:prefixLength-1] + ":"}
-		p.byName[r.Name] = i
-		p.index.Add(r.Route, i)
+		r.prepare(e.observer)
+		s.byName[r.Name], s.refuses = r, s.refuses || !r.Shadow
+		for j := range r.Routes {
+			s.index.Add(&r.Routes[j], i)
+		}
 	}
-	e.plan.Store(p)
+	e.set.Store(s)
 	return nil
+}
+
+func (r *rule) prepare(observer Observer) {
+	sum := sha256.Sum256([]byte(r.Identity))
+	r.prefix = base64.RawURLEncoding.EncodeToString(sum[:])[:prefixLength-1] + ":"
+
+	r.limit.Name, r.limit.Block, r.limit.Shadow = r.Name, r.Block, r.Shadow
+	if r.Wait > 0 {
+		r.limit.Wait = &waitqueue.Bounds{MaxWait: r.Wait, MaxWaiting: enforce.MaxWaiting}
+	}
+	if r.CountStatus != nil {
+		r.limit.Counts = func(status int) bool { return slices.Contains(r.CountStatus, status) }
+	}
+	if observer != nil {
+		observe := observer(r.Rule)
+		r.limit.Observe = func(result ratelimiter.Result, err error) { observe(refusedForGood(result, err)) }
+	}
+	if r.Costs != nil {
+		r.costs, r.costMethods = new(route.Index), []string{""}
+	}
+	for i := range r.Costs {
+		if r.costs.Add(&r.Costs[i].Route, i); !slices.Contains(r.costMethods, r.Costs[i].Method) {
+			r.costMethods = append(r.costMethods, r.Costs[i].Method)
+		}
+	}
+}
+
+func (s *ruleSet) warnOfUntrustedPlan() {
+	s.warnedOfPlan.Do(func() {
+		slog.Warn("rate limiter: a plan was ignored, since a client could have chosen it; if your proxy sets it, list that in trustedProxies",
+			"header", s.PlanHeader)
+	})
 }
 
 func (e *Engine) limiterLocked(id limiterID) (*ratelimiter.BucketLimiter, error) {
@@ -128,22 +179,4 @@ func (e *Engine) Close() (err error) {
 	}
 	e.limiters = nil
 	return err
-}
-
-// Trust is the ways to find a client, given the file's trusted proxies.
-type Trust struct {
-	Proxies []netip.Prefix
-	Direct  *web.Clients // when the peer is the client, or else one of Proxies
-	Relayed *web.Clients // when the peer is known to speak for a client
-}
-
-var anyPeer = []netip.Prefix{netip.MustParsePrefix("0.0.0.0/0"), netip.MustParsePrefix("::/0")}
-
-func newTrust(proxies []netip.Prefix) (Trust, error) {
-	direct, err := web.NewClients(web.ClientOptions{Trusted: proxies})
-	if err != nil {
-		return Trust{}, err
-	}
-	relayed, err := web.NewClients(web.ClientOptions{Trusted: slices.Concat(proxies, anyPeer)})
-	return Trust{proxies, direct, relayed}, err
 }

@@ -1,8 +1,7 @@
 package engine
 
 import (
-	"cmp"
-	"net/http"
+	"net/netip"
 	"slices"
 
 	"github.com/ratelimiter/ratelimiter/internal/rules/rulefile"
@@ -12,82 +11,44 @@ import (
 // A Request is what the rules need to know, whichever server received it.
 type Request struct {
 	Method, Host string // if empty, each rule's counts as matched
-	Target       string // as it was sent
+	Path, Query  string // as they were sent
+	HasBody      bool
 	Message      Message
 
 	// Caller, unless empty, is the key that a backend gave. It stands in for any
 	// that a rule cannot find, where otherwise the client's address does.
 	Caller string
 
-	User func() string // unless nil, takes the place of the user's header
+	// AnyHostArrives means that nothing routes by host, so a client could name any. A host
+	// that the file names nowhere then counts as matched.
+	AnyHostArrives bool
 
 	Section string // unless empty, only its rules apply
-	Rule    string // unless empty, only it applies, whatever the host and path
+	Rule    string // unless empty, only it applies, whatever the host and route
+
+	// Each of these may be nil.
+	User, Plan func() string            // in place of their headers
+	PathValue  func(name string) string // the router's own reading of a parameter, or ""
+	OnWait     func()                   // is called if the request is held
 }
 
 // A Message is the part of a request that is read only when a rule needs it.
 type Message interface {
-	Header(canonical string) string
+	Lines(canonicalName string) []string
 	Client(*Trust) web.Address // the zero Address if it is not known
+	Trusted(*Trust) bool       // its sender is no client, and so may name a plan
 }
 
-// match returns the numbers of the rules that apply, using the room in buffer.
-func (p *plan) match(buffer []int, req *Request) []int {
-	if req.Rule == "" {
-		buffer = p.index.Match(buffer, req.Host, req.Target)
-	} else if i, ok := p.byName[req.Rule]; ok {
-		buffer = append(buffer, i)
-	}
-	return slices.DeleteFunc(buffer, func(i int) bool {
-		r := &p.rules[i]
-		return req.Section != "" && req.Section != r.Section ||
-			req.Method != "" && r.Methods != nil && !slices.Contains(r.Methods, web.Method(req.Method))
-	})
+// Trust is the ways to find a client, given the file's trusted proxies.
+type Trust struct {
+	Proxies []netip.Prefix
+	Direct  *web.Clients // when the peer is the client, or else one of Proxies
+	Relayed *web.Clients // when the peer is known to speak for a client
 }
 
-// account returns the allowance that req draws on under r.
-func (p *plan) account(r *rule, req *Request) (a Account) {
-	key, quota := p.key(r.Key, req), r.Quota
-	if key != "" {
-		if override, ok := r.Overrides[key]; ok {
-			quota = override
-		}
-		key = web.Keyed(key)
-	} else if r.Key.Source != rulefile.Global {
-		key = web.Keyless(rulefile.ClientKey(req.Message.Client(&p.trust)))
-	}
-	return Account{r.limiter.GetOrAdd(r.prefix + key).WithQuota(quota), r}
-}
+var anyPeer = []netip.Prefix{netip.MustParsePrefix("0.0.0.0/0"), netip.MustParsePrefix("::/0")}
 
-// key returns "" if the request lacks the rule's key, or the rule has none.
-func (p *plan) key(k rulefile.Key, req *Request) (own string) {
-	switch k.Source {
-	case rulefile.Global:
-		return ""
-	case rulefile.Caller:
-		if req.Caller == "" {
-			own = rulefile.ClientKey(req.Message.Client(&p.trust))
-		}
-	case rulefile.IP:
-		client := req.Message.Client(&p.trust)
-		known := client.IP().IsValid() || req.Caller == ""
-		if !known {
-			client, known = rulefile.ParseClient(req.Caller)
-		}
-		if known {
-			own = rulefile.ClientKey(client)
-		}
-	case rulefile.BasicAuth:
-		own, _, _ = (&http.Request{Header: http.Header{"Authorization": {req.Message.Header("Authorization")}}}).BasicAuth()
-	case rulefile.Header, rulefile.User:
-		switch {
-		case k.Source == rulefile.User && req.User != nil:
-			own = req.User()
-		case k.Header == "Host":
-			own = web.Host(req.Host)
-		default:
-			own = req.Message.Header(k.Header)
-		}
-	}
-	return cmp.Or(own, req.Caller)
+func newTrust(file *rulefile.File) (Trust, error) {
+	relayed, err := web.NewClients(web.ClientOptions{Trusted: slices.Concat(file.TrustedProxies, anyPeer)})
+	return Trust{file.TrustedProxies, file.Clients, relayed}, err
 }

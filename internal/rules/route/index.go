@@ -1,11 +1,8 @@
 package route
 
 import (
-	"path"
 	"slices"
 	"strings"
-
-	"github.com/ratelimiter/ratelimiter/internal/web"
 )
 
 // An Index finds the patterns that a request matches, in a time that does not
@@ -14,6 +11,7 @@ type Index struct {
 	anyHost node
 	byHost  map[string]*node
 	hosted  node // all of byHost in one, for a request whose host is not known
+	ports   map[string][]string
 }
 
 // A node is the patterns that begin with the same segments.
@@ -22,21 +20,35 @@ type node struct {
 	wild    *node
 	exact   []entry // end here
 	rest    []entry // end here with *
+
+	// dotted have one more segment, which ends in ".*". They are filed under its stem,
+	// or under "" if that is a parameter.
+	dotted map[string][]entry
 }
 
 type entry struct {
-	id   int
-	port string
+	id int
+	*Pattern
 }
 
-// Add files a pattern under an id of its own.
-func (x *Index) Add(p Pattern, id int) {
+// Add files a pattern, which must not change afterwards. Several may have one id.
+func (x *Index) Add(p *Pattern, id int) {
 	if p.host == "" {
-		x.anyHost.add(p, id)
+		x.anyHost.add(entry{id, p})
 		return
 	}
-	x.hosted.add(p, id)
-	child(&x.byHost, p.host).add(p, id)
+	x.hosted.add(entry{id, p})
+	child(&x.byHost, p.host).add(entry{id, p})
+	if !slices.Contains(x.ports[p.host], p.port) {
+		appendAt(&x.ports, p.host, p.port)
+	}
+}
+
+func appendAt[T string | entry](lists *map[string][]T, name string, element T) {
+	if *lists == nil {
+		*lists = map[string][]T{}
+	}
+	(*lists)[name] = append((*lists)[name], element)
 }
 
 func child(children *map[string]*node, name string) *node {
@@ -49,82 +61,114 @@ func child(children *map[string]*node, name string) *node {
 	return (*children)[name]
 }
 
-func (n *node) add(p Pattern, id int) {
-	for _, segment := range p.segments {
-		if segment != anySegment {
-			n = child(&n.literal, segment)
-			continue
-		}
-		if n.wild == nil {
+func (n *node) add(e entry) {
+	for i, s := range e.segments {
+		switch dotted := e.extension && i == len(e.segments)-1; {
+		case dotted && s.wild:
+			appendAt(&n.dotted, "", e)
+			return
+		case dotted:
+			appendAt(&n.dotted, stem(s.text), e)
+			return
+		case !s.wild:
+			n = child(&n.literal, s.text)
+		case n.wild == nil:
 			n.wild = new(node)
+			fallthrough
+		default:
+			n = n.wild
 		}
-		n = n.wild
 	}
-	if p.rest {
-		n.rest = append(n.rest, entry{id, p.port})
+	if e.rest {
+		n.rest = append(n.rest, e)
 	} else {
-		n.exact = append(n.exact, entry{id, p.port})
+		n.exact = append(n.exact, e)
 	}
 }
 
-// Match returns the ids of the patterns that match, in order, using the room in
-// buffer. The target is as it was sent. A host or port that is not given matches any.
-func (x *Index) Match(buffer []int, host, target string) []int {
-	hosted, port := &x.hosted, ""
+// Names reports whether some pattern is confined to this host, and not to another port.
+func (x *Index) Names(hostport string) bool {
+	if x.ports == nil {
+		return false
+	}
+	host, port := splitHost(hostport)
+	return slices.ContainsFunc(x.ports[host], func(named string) bool { return onPort(named, port) })
+}
+
+func onPort(named, port string) bool { return named == "" || port == "" || named == port }
+
+// Match returns, in order, the ids of the patterns that match under any reading, using
+// the room in buffer. A host or port that is not given matches any.
+func (x *Index) Match(buffer []int, host string, path *Path) []int {
+	hosted, s := &x.hosted, search{}
 	if host != "" && x.byHost != nil {
-		host, port = splitHost(host)
+		host, s.port = splitHost(host)
 		hosted = x.byHost[host]
 	}
 	ids := buffer[:0]
-	read := func(path string) { ids = hosted.match(x.anyHost.match(ids, port, path), port, path) }
-
-	// Routers differ, and a request must not escape by being read another way behind us.
-	for target, _, _ = strings.Cut(target, "?"); ; target = strings.ReplaceAll(target, `\`, "/") {
-		normal := web.TargetPath(target)
-		if read(normal); normal != target && strings.ContainsAny(target, "%.") {
-			raw := web.RawPath(target)
-			read(unresolved(raw))
-			read(unresolved(path.Clean("/" + raw)))
-		}
-		if !strings.Contains(target, `\`) {
-			break
+	for reading := range path.readings {
+		s.reading = strings.ToLower(reading)
+		if ids = x.anyHost.match(ids, &s, s.reading); x.byHost != nil {
+			ids = hosted.match(ids, &s, s.reading)
 		}
 	}
-	slices.Sort(ids)
-	return slices.Compact(ids)
-}
-
-// unresolved is the path as a router sees it that takes ".." and "a%2Fb" for
-// ordinary segments, as many do. Each of those becomes one that only a wildcard
-// matches. Were this reading ignored, /users/a%2Fb would escape /users/{id}.
-func unresolved(raw string) string {
-	var path strings.Builder
-	for segment := range strings.FieldsFuncSeq(raw, func(r rune) bool { return r == '/' }) {
-		if segment = web.TargetPath("/" + segment); segment == "/" || strings.Count(segment, "/") > 1 {
-			segment = "/.."
-		}
-		path.WriteString(segment)
+	if len(ids) > 1 {
+		slices.Sort(ids)
+		ids = slices.Compact(ids)
 	}
-	return path.String()
+	return ids
 }
 
-// match appends the matches for what is left of a normal path.
-func (n *node) match(ids []int, port, path string) []int {
+// Highest returns the highest price of path under any reading, the strictest router's
+// included. Under each, the price is that of the lowest id that matches, and otherwise if
+// none does. price reports false for an id that does not apply. It is for patterns without hosts.
+func (x *Index) Highest(path *Path, otherwise int, price func(id int) (int, bool)) int {
+	priceUnder := func(s search) int {
+		ids := x.anyHost.match(make([]int, 0, 8), &s, s.reading)
+		slices.Sort(ids)
+		for _, id := range ids {
+			if n, applies := price(id); applies {
+				return n
+			}
+		}
+		return otherwise
+	}
+	highest := priceUnder(search{reading: strings.ToLower(path.first), asSent: path})
+	for reading := range path.readings {
+		highest = max(highest, priceUnder(search{reading: strings.ToLower(reading)}))
+	}
+	return highest
+}
+
+// A search is for the patterns that match one reading.
+type search struct {
+	reading, port string
+	asSent        *Path // unless nil, they must also match this as it was sent
+}
+
+// match appends the matches for what is left of the reading.
+func (n *node) match(ids []int, s *search, left string) []int {
 	if n == nil {
 		return ids
 	}
-	ids = appendOnPort(ids, n.rest, port)
-	if len(path) <= 1 {
-		return appendOnPort(ids, n.exact, port)
+	ids = s.appendIDs(ids, n.rest)
+	if left == "" {
+		return s.appendIDs(ids, n.exact)
 	}
-	segment, _, _ := strings.Cut(path[1:], "/")
-	path = path[1+len(segment):]
-	return n.wild.match(n.literal[segment].match(ids, port, path), port, path)
+	segment, left := nextSegment(left)
+	if left == "" && n.dotted != nil {
+		ids = s.appendIDs(s.appendIDs(ids, n.dotted[""]), n.dotted[stem(segment)])
+	}
+	return n.wild.match(n.literal[segment].match(ids, s, left), s, left)
 }
 
-func appendOnPort(ids []int, entries []entry, port string) []int {
+func (s *search) appendIDs(ids []int, entries []entry) []int {
 	for _, e := range entries {
-		if e.port == "" || port == "" || e.port == port {
+		ok := onPort(e.port, s.port)
+		if ok && e.extension {
+			_, ok = e.match(s.reading, "")
+		}
+		if ok && (s.asSent == nil || e.matchesAsSent(s.asSent)) {
 			ids = append(ids, e.id)
 		}
 	}

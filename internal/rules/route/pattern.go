@@ -16,26 +16,36 @@ import (
 
 // A Pattern is a set of URLs. The zero Pattern is the root of any host.
 type Pattern struct {
-	host, port string   // empty for any
-	segments   []string // in normal form, or anySegment
-	rest       bool     // whether more segments may follow
+	host, port    string // empty for any
+	segments      []segment
+	rest          bool // more segments may follow
+	extension     bool // the last segment is followed by a dot and any text
+	trailingSlash bool // as it was typed, which counts only in an exception
 }
 
-const anySegment = ""
+type segment struct {
+	wild  bool
+	text  string // decoded and in lower case; a parameter's name
+	typed string
+}
 
 // Everything matches every request.
 var Everything = Pattern{rest: true}
 
 // Exact returns the pattern of one path, in all its spellings.
-func Exact(path string) Pattern { return Pattern{segments: segments(path)} }
+func Exact(path string) Pattern { return Pattern{segments: literals(path)} }
 
-func segments(path string) []string {
-	return strings.FieldsFunc(web.TargetPath(path), func(r rune) bool { return r == '/' })
+func literals(path string) (segments []segment) {
+	for text := range strings.FieldsFuncSeq(web.Path(web.Unescape(path)), func(r rune) bool { return r == '/' }) {
+		segments = append(segments, segment{text: text, typed: path})
+	}
+	return segments
 }
 
 var parameter = regexp.MustCompile(`^\{[\pL\d_-]*\}$`)
 
-// Parse reads a path in which {name} stands for one segment, and a final * for any number.
+// Parse reads a path in which {name} stands for one segment, a final * for any number,
+// and a final .* for any extension.
 func Parse(route string) (p Pattern, err error) {
 	switch {
 	case route != "*" && !strings.HasPrefix(route, "/"):
@@ -43,18 +53,29 @@ func Parse(route string) (p Pattern, err error) {
 	case strings.ContainsAny(route, "?#"):
 		return p, errors.New(`only the path is matched; remove everything from the "?" or "#" on`)
 	}
-	for segment := range strings.FieldsFuncSeq(route, func(r rune) bool { return r == '/' }) {
-		switch literal := segments("/" + segment); {
+	p.trailingSlash = strings.HasSuffix(route, "/")
+	for typed := range strings.FieldsFuncSeq(route, func(r rune) bool { return r == '/' }) {
+		switch {
 		case p.rest:
 			return p, errors.New("* may only be the last segment; write {name} for one segment in the middle")
-		case segment == "*":
+		case p.extension:
+			return p, errors.New(".* may only end the last segment; write {name} for one segment in the middle")
+		case typed == "*":
 			p.rest = true
-		case parameter.MatchString(segment):
-			p.segments = append(p.segments, anySegment)
-		case strings.ContainsAny(segment, "*{}<>") || segment[0] == ':':
-			return p, fmt.Errorf("the segment %.40q is neither plain text nor a wildcard; write {name} for one whole segment, or end with /* for the rest", segment)
+			continue
+		case len(typed) > len(".*"):
+			typed, p.extension = strings.CutSuffix(typed, ".*")
+		}
+		if typed[0] == '{' && parameter.MatchString(typed) {
+			p.segments = append(p.segments, segment{wild: true, text: strings.Trim(typed, "{}")})
+			continue
+		}
+		switch literal := literals(typed); {
+		case strings.ContainsAny(typed, "*{}<>") || typed[0] == ':':
+			return p, fmt.Errorf("the segment %.40q is neither plain text nor a wildcard; write {name} for one whole segment, "+
+				"end with /* for the rest, or as in /login.* for any extension", typed)
 		case len(literal) == 0:
-			return p, fmt.Errorf("the segment %.40q names nothing; write the path without it", segment)
+			return p, fmt.Errorf("the segment %.40q names nothing; write the path without it", typed)
 		default:
 			p.segments = append(p.segments, literal...)
 		}
@@ -112,8 +133,15 @@ func (p Pattern) prefix() string {
 		text += ":" + p.port
 	}
 	parts := []string{text}
-	for _, segment := range p.segments {
-		parts = append(parts, cmp.Or(strings.ReplaceAll(url.PathEscape(segment), ":", "%3A"), "{}"))
+	for _, s := range p.segments {
+		if s.wild {
+			parts = append(parts, "{}")
+		} else {
+			parts = append(parts, strings.ReplaceAll(url.PathEscape(s.text), ":", "%3A"))
+		}
+	}
+	if p.extension {
+		parts[len(parts)-1] += ".*"
 	}
 	return strings.Join(parts, "/")
 }

@@ -1,14 +1,18 @@
 package rulefile
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"net/netip"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/ratelimiter/ratelimiter"
 	"github.com/ratelimiter/ratelimiter/algorithms"
+	"github.com/ratelimiter/ratelimiter/internal/rules/route"
+	"github.com/ratelimiter/ratelimiter/internal/web"
 )
 
 // String describes the file in plain words. It leaves out the keys of overrides, which may be secrets.
@@ -27,6 +31,10 @@ func (f *File) String() string {
 	if len(f.Exempt) > 0 {
 		fmt.Fprintf(&out, "Clients in %s are never limited.\n", list(f.Exempt))
 	}
+	if bits := f.Clients.IPv6Bits(); bits != 64 {
+		fmt.Fprintf(&out, "An IPv6 client is a /%d.\n", bits)
+	}
+	f.describeAnswers(&out)
 	fmt.Fprintf(&out, "While the storage is out, %s.\n", map[ratelimiter.FailurePolicy]string{
 		ratelimiter.FailLocal:  "each process enforces the limits by itself",
 		ratelimiter.FailOpen:   "requests pass unlimited",
@@ -35,28 +43,83 @@ func (f *File) String() string {
 	return out.String()
 }
 
-func (r *Rule) describe(out *strings.Builder) {
-	methods := "any request"
-	if r.Methods != nil {
-		methods = strings.Replace(strings.Join(r.Methods, " or "), "GET", "GET or HEAD", 1)
+func (f *File) describeAnswers(out *strings.Builder) {
+	switch {
+	case f.PlanHeader != "":
+		fmt.Fprintf(out, "The plan is in the header %s, which is believed only from a backend that asks or from a trusted proxy.\n", f.PlanHeader)
+	case f.WithUnchosenPlans() != nil:
+		out.WriteString("There is no planFrom, so a Go program must choose the plans. The service would not start.\n")
 	}
-	fmt.Fprintf(out, "%s\n  %s to %s\n", r.Name, methods, r.Route.Describe())
-	fmt.Fprintf(out, "  %s %s (%s)\n", describeQuota(r.Quota), r.Key.describe(), algorithmNames[slices.Index(choices, r.Algorithm)])
+	if f.Headers.Families != web.Standard {
+		fmt.Fprintf(out, "Answers carry the headers %s.\n", strings.Join(f.Headers.Names(), ", "))
+	}
+	if len(f.Origins) > 0 {
+		fmt.Fprintf(out, "Pages from %s may read a refusal and the limit headers.\n", strings.ReplaceAll(strings.Join(f.Origins, ", "), "*", "any origin"))
+	}
+}
 
+func (r *Rule) describe(out *strings.Builder) {
+	line := func(format string, args ...any) { fmt.Fprintf(out, "  "+format+"\n", args...) }
+	fmt.Fprintln(out, r.Name)
+	if r.Routes == nil {
+		line("no path: only for the handlers that a Go program wraps in it, and the admin API")
+	} else {
+		line("%s to %s", describeMethods(r.Methods...), join(r.Routes, route.Pattern.Describe, " or "))
+	}
+	if r.Except != nil {
+		line("except %s", join(r.Except, route.Pattern.Describe, ", and "))
+	}
+	line("%s %s (%s)", describeQuota(r.Quota), r.Key.describe(), algorithmNames[slices.Index(choices, r.Algorithm)])
+	for _, plan := range slices.Sorted(maps.Keys(r.Plans)) {
+		line("but %s on the plan %q", describeQuota(r.Plans[plan]), plan)
+	}
 	keys := map[string]int64{}
 	for _, q := range r.Overrides {
 		keys[describeQuota(q)]++
 	}
 	for _, quota := range slices.Sorted(maps.Keys(keys)) {
-		fmt.Fprintf(out, "  but %s for %s\n", quota, plural(keys[quota], "listed key"))
+		line("but %s for %s", quota, plural(keys[quota], "listed key"))
+	}
+	for _, c := range r.Costs {
+		line("%s to %s costs %d", describeMethods(strings.Fields(c.Method)...), c.Route.Describe(), c.Cost)
+	}
+	if r.Cost != 1 {
+		line("each %srequest costs %d", strings.Repeat("other ", min(len(r.Costs), 1)), r.Cost)
+	}
+	if r.CountStatus != nil {
+		line("only a response of %s counts, which needs a Go program or -upstream", describeStatuses(r.CountStatus))
+	}
+	if r.Wait > 0 {
+		line("a request over the limit is held for up to %s", spell(r.Wait))
 	}
 	if r.Block > 0 {
-		fmt.Fprintf(out, "  going over blocks the key for %s\n", spell(r.Block))
+		line("going over blocks the key for %s", spell(r.Block))
+	}
+	if r.Message != "" {
+		line("a refusal says %q", r.Message)
 	}
 	if r.Shadow {
-		out.WriteString("  shadow: counted and reported, but nobody is refused\n")
+		line("shadow: counted and reported, but nobody is refused")
 	}
 	out.WriteString("\n")
+}
+
+func describeMethods(methods ...string) string {
+	return cmp.Or(strings.Replace(strings.Join(methods, " or "), "GET", "GET or HEAD", 1), "any request")
+}
+
+// describeStatuses writes a run of numbers as a range.
+func describeStatuses(sorted []int) string {
+	var runs []string
+	for first, last := 0, 0; first < len(sorted); first = last + 1 {
+		for last = first; last+1 < len(sorted) && sorted[last+1] == sorted[last]+1; {
+			last++
+		}
+		if runs = append(runs, strconv.Itoa(sorted[first])); last > first {
+			runs[len(runs)-1] += " to " + strconv.Itoa(sorted[last])
+		}
+	}
+	return strings.Join(runs, " or ")
 }
 
 func describeQuota(q algorithms.Quota) string {
@@ -70,21 +133,29 @@ func describeQuota(q algorithms.Quota) string {
 	return text
 }
 
-func (k Key) describe() string {
-	return [...]string{
-		Caller:    "for each caller",
-		IP:        "for each client address",
-		Global:    "for all callers together",
-		Header:    "for each value of the header " + k.Header,
-		BasicAuth: "for each basic-auth user",
-		User:      "for each user",
-	}[k.Source]
+func (k *Key) describe() string {
+	if k.Is(Global) {
+		return "for all callers together"
+	}
+	return "for each " + join(k.Parts, Part.describe, " and ")
 }
 
-func list(ranges []netip.Prefix) string {
-	var texts []string
-	for _, r := range ranges {
-		texts = append(texts, r.String())
+func (p Part) describe() string {
+	text := [...]string{
+		Caller:    "caller",
+		IP:        "client address",
+		BasicAuth: "basic-auth user",
+		Bearer:    "bearer token",
+		Header:    "value of the header " + p.Name,
+		Path:      "{" + p.Name + "} in the path",
+		Query:     "value of the query parameter " + p.Name,
+		Cookie:    "value of the cookie " + p.Name,
+		User:      "user",
+	}[p.Source]
+	if p.IgnoreCase && p.Source != IP {
+		text += ", in any letter case"
 	}
-	return strings.Join(texts, ", ")
+	return text
 }
+
+func list(ranges []netip.Prefix) string { return join(ranges, netip.Prefix.String, ", ") }

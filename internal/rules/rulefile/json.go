@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"math"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -47,7 +48,7 @@ func open(name string, r io.Reader) (value, error) {
 		return value{}, fmt.Errorf("%s: %w", name, err)
 	}
 	if len(raw) > maxSize {
-		return value{}, fmt.Errorf("%s: the file is larger than 16 MB; use {name} or * to cover many paths with one rule", name)
+		return value{}, fmt.Errorf("%s: the file is larger than 16 MB; %s", name, howToShrink(raw))
 	}
 	text, _, err := transform.Bytes(utf.BOMOverride(utf.UTF8.NewDecoder()), raw)
 	switch {
@@ -62,12 +63,31 @@ func open(name string, r io.Reader) (value, error) {
 		return value{}, root.doc.err
 	}
 	tree, err := hujson.Parse(root.doc.text)
+	if err != nil && yaml.Match(text) {
+		return value{}, fmt.Errorf(`%s: the file looks like YAML, but must be JSON; write it like {"routes": [%s]}`, name, sampleRoute)
+	}
 	if err != nil {
 		place, _, _ := strings.Cut(strings.TrimPrefix(err.Error(), "hujson: "), ": ")
 		return value{}, fmt.Errorf("%s: %s: %.80w; check the quotes, commas and brackets there, and that the file is JSON saved as UTF-8", name, place, errors.Unwrap(err))
 	}
 	root.at, root.json = tree.StartOffset, tree.Value
 	return root, nil
+}
+
+// yaml matches a text that, after any # comments, begins as only YAML would.
+var yaml = regexp.MustCompile(`^(\s*#.*\n)*\s*(---|%YAML|- |[\w$]+ *:(\s|$))`)
+
+// howToShrink goes by what the start of a file is full of. Each rule and each override has a limit.
+func howToShrink(start []byte) string {
+	start = bytes.ToLower(start)
+	rules := bytes.Count(start, []byte(`"route"`)) + bytes.Count(start, []byte(`"identifier"`))
+	switch limits := bytes.Count(start, []byte(`"limit"`)); {
+	case limits > 2*rules && bytes.Contains(start, []byte(`"overrides"`)):
+		return "most of it is overrides, so give the keys that share a limit one of the rule's plans, or save it without indentation"
+	case rules > 1000:
+		return "most of it is rules, so use {name} or * to cover many paths with one"
+	}
+	return "check that it is the rule file"
 }
 
 // tooDeep returns the offset at which nesting passes maxDepth, or 0. The parser
@@ -126,30 +146,40 @@ func (v value) members(f func(name string, member value)) {
 	}
 }
 
-// fields returns a value for each of the known names, and allows no others.
-func (v value) fields(known ...string) map[string]value {
-	fields := make(map[string]value, len(known))
-	for _, name := range known {
-		fields[name] = value{doc: v.doc, field: name, at: v.at}
-	}
+// fields gives the value of each of an object's known names.
+type fields func(name string) value
+
+// fields allows no names but the known ones.
+func (v value) fields(known ...string) fields {
+	var given []value
+	find := func(name string) int { return slices.IndexFunc(given, func(g value) bool { return g.field == name }) }
 	v.members(func(name string, member value) {
 		i := lookUp(name, known)
 		if i < 0 {
 			member.fail("unknown field %.40q; the fields here are %s", name, strings.Join(known, ", "))
 			return
 		}
-		if member.field = known[i]; fields[member.field].json != nil {
+		if member.field = known[i]; find(member.field) >= 0 {
 			member.fail("%s is given twice; remove one", member.field)
+			return
 		}
-		fields[member.field] = member
+		given = append(given, member)
 	})
-	return fields
+	return func(name string) value {
+		if i := find(name); i >= 0 {
+			return given[i]
+		}
+		return value{doc: v.doc, field: name, at: v.at}
+	}
 }
 
 var separators = strings.NewReplacer("_", "", "-", "", " ", "")
 
 // lookUp finds a name whatever its letter case and word separators, or returns -1.
 func lookUp(name string, known []string) int {
+	if i := slices.Index(known, name); i >= 0 {
+		return i
+	}
 	name = separators.Replace(name)
 	return slices.IndexFunc(known, func(k string) bool { return strings.EqualFold(k, name) })
 }
@@ -169,6 +199,15 @@ func (v value) list() (elements []value) {
 			element.fail("%s has a null in it; remove that", v.field)
 		}
 		elements = append(elements, element)
+	}
+	return elements
+}
+
+// someOf is list for a field that makes no sense when it is empty.
+func (v value) someOf() []value {
+	elements := v.list()
+	if v.present() && elements == nil {
+		v.fail("%s is empty; list some, or leave it out", v.field)
 	}
 	return elements
 }

@@ -1,8 +1,13 @@
 package rulefile
 
 import (
+	"crypto/sha256"
+	"encoding/base64"
+	"errors"
+	"fmt"
 	"net/http"
 	"net/netip"
+	"slices"
 	"strings"
 
 	"github.com/ratelimiter/ratelimiter/internal/web"
@@ -10,11 +15,18 @@ import (
 
 // A Key says whose allowance a request draws on.
 type Key struct {
-	Source Source
-	Header string // canonical; for Header and User
+	Parts  []Part // at least one
+	Secret bool   // it is stored only as a digest
 }
 
-// A Source is where a [Key] comes from.
+// A Part is one value of a request.
+type Part struct {
+	Source     Source
+	Name       string // in canonical form, for a header
+	IgnoreCase bool
+}
+
+// A Source is where a [Part] comes from.
 type Source int
 
 // Caller is the source of a rule that names none.
@@ -22,39 +34,147 @@ const (
 	Caller Source = iota
 	IP
 	Global
-	Header
 	BasicAuth
+	Bearer
+	Header // this and those below have a name
+	Path
+	Query
+	Cookie
 	User
 )
 
-// keyNames is in the order of the sources from IP on.
-var keyNames = []string{"ip", "global", "header:", "basic-auth"}
+// sourceNames is in the order of the sources from IP on.
+var sourceNames = []string{"ip", "global", "basic-auth", "bearer", "header", "path", "query", "cookie"}
 
-func (v value) key() Key {
-	if !v.present() {
-		return Key{}
+func keyOf(source Source, name string) Key { return Key{Parts: []Part{{Source: source, Name: name}}} }
+
+// Is reports whether k is that one source and nothing else.
+func (k *Key) Is(source Source) bool { return len(k.Parts) == 1 && k.Parts[0].Source == source }
+
+func (p Part) String() string {
+	if p.Source >= Header {
+		return sourceNames[p.Source-IP] + ":" + p.Name
 	}
-	source, header, hasHeader := strings.Cut(v.text(), ":")
-	header = strings.TrimSpace(header)
-	switch i := lookUp(source, []string{"ip", "global", "header", "basicAuth"}); {
-	case i < 0, hasHeader != (IP+Source(i) == Header), hasHeader && web.CheckToken("header name", header) != nil:
-		v.fail(`unknown key %.40q; use "ip", "global", "basic-auth" or a header such as "header:X-Api-Key"`, v.text())
-		return Key{}
-	default:
-		return Key{IP + Source(i), http.CanonicalHeaderKey(header)}
-	}
+	return sourceNames[p.Source-IP]
 }
 
-// ParseClient reads an address, or the /64 that [ClientKey] makes of one.
-func ParseClient(text string) (client web.Address, ok bool) {
-	if prefix, err := netip.ParsePrefix(text); err == nil && prefix.Bits() == 64 {
+func (v value) key(ignoreCase value) (k Key) {
+	for _, element := range v.someOf() {
+		part := element.part()
+		switch {
+		case slices.Contains(k.Parts, part):
+			element.fail("key has %q twice; remove one", element.text())
+		case len(k.Parts) == maxParts:
+			element.fail("key has more than %d parts; remove some", maxParts)
+		case len(k.Parts) > 0 && (part.Source == Global || k.Parts[0].Source == Global):
+			element.fail(`"global" is one key for all, so it cannot be part of a list; remove it`)
+		}
+		k.Parts = append(k.Parts, part)
+	}
+	if k.Parts == nil {
+		k = keyOf(Caller, "")
+	}
+	for i := range k.Parts {
+		p := &k.Parts[i]
+		// Backends often take these two in any case. A header's is stored as the first release stored it.
+		p.IgnoreCase = ignoreCase.boolean() || !ignoreCase.present() && (p.Source == BasicAuth || p.Source == Path)
+		k.Secret = k.Secret || p.Source == Bearer || p.Source == Query || p.Source == Cookie || p.Source == Header && len(k.Parts) > 1
+	}
+	return k
+}
+
+const maxParts = 8
+
+func (v value) part() Part {
+	text, name, named := strings.Cut(v.text(), ":")
+	i := lookUp(text, []string{"ip", "global", "basicAuth", "bearer", "header", "path", "query", "cookie"})
+	part := Part{Source: IP + Source(i), Name: strings.TrimSpace(name)}
+	if i < 0 || named != (part.Source >= Header) || named && part.Name == "" {
+		v.fail(`unknown key %.40q; use "ip", "global", "basic-auth", "bearer", "header:NAME", "path:NAME", "query:NAME" or "cookie:NAME"`, v.text())
+		return Part{Source: IP}
+	}
+	switch part.Source {
+	case Header:
+		v.check(web.CheckToken("header name", part.Name))
+		part.Name = http.CanonicalHeaderKey(part.Name)
+	case Cookie:
+		v.check(web.CheckToken("cookie name", part.Name))
+	case Path:
+		part.Name = strings.Trim(part.Name, "{}")
+	}
+	return part
+}
+
+// Normalize gives one form to the spellings that a backend reads as one value. That form is
+// what is stored, so a change here starts those keys afresh.
+func (p *Part) Normalize(value string) string {
+	switch p.Source {
+	case Header:
+		value = web.HeaderValue(p.Name, value)
+	case BasicAuth:
+		value = strings.TrimSpace(value)
+	case Cookie:
+		value = web.Cookie(value)
+	case Path, Query:
+		value = plainNumber(strings.TrimSpace(value))
+	}
+	if p.IgnoreCase {
+		return web.Fold(value)
+	}
+	return value
+}
+
+// plainNumber makes 7 of 007 and +7, and leaves what is not a number.
+func plainNumber(value string) string {
+	if len(value) < 2 || value[0] != '0' && value[0] != '+' {
+		return value
+	}
+	digits := strings.TrimPrefix(value, "+")
+	if strings.Trim(digits, "0123456789") != "" {
+		return value
+	}
+	return strings.TrimLeft(digits[:len(digits)-1], "0") + digits[len(digits)-1:]
+}
+
+// Stored returns what stands for a key in the storage, given its normal form.
+func (k *Key) Stored(key string) string {
+	if !k.Secret {
+		return web.Keyed(key)
+	}
+	sum := sha256.Sum256([]byte(key))
+	return base64.RawURLEncoding.EncodeToString(sum[:18])
+}
+
+// Parse returns the normal form of a key as a person writes it, with commas between the
+// values of a list. Its errors do not quote the key, which may be a secret.
+func (k *Key) Parse(text string, clients *web.Clients) (string, error) {
+	values := strings.SplitN(text, ",", len(k.Parts))
+	if len(values) < len(k.Parts) {
+		return "", fmt.Errorf("this rule's key has %d parts; give a value for each, with commas between them", len(k.Parts))
+	}
+	for i := range values {
+		if values[i] = k.Parts[i].Normalize(strings.TrimSpace(values[i])); values[i] == "" {
+			return "", errors.New("the key, or a part of it, is empty; fill it in")
+		}
+		if k.Parts[i].Source == IP {
+			client, ok := ParseClient(values[i], clients)
+			if !ok {
+				return "", errors.New(`the key "ip" must be for one address, such as "192.0.2.7"`)
+			}
+			values[i] = clients.Key(client)
+		}
+	}
+	if len(values) == 1 {
+		return values[0], nil
+	}
+	return web.Join(values...), nil
+}
+
+// ParseClient reads an address, or the IPv6 prefix that clients make of one.
+func ParseClient(text string, clients *web.Clients) (client web.Address, ok bool) {
+	if prefix, err := netip.ParsePrefix(text); err == nil && prefix.Bits() == clients.IPv6Bits() {
 		return web.AddressOf(prefix.Addr()), true
 	}
 	client = web.ParseAddress(text)
 	return client, client.IP().IsValid()
 }
-
-var clients, _ = web.NewClients(web.ClientOptions{}) // the defaults are valid
-
-// ClientKey is the key of a client under the rules that go by address.
-func ClientKey(client web.Address) string { return clients.Key(client) }

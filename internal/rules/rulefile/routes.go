@@ -1,8 +1,9 @@
 package rulefile
 
 import (
-	"cmp"
+	"net/netip"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/ratelimiter/ratelimiter/algorithms"
@@ -29,104 +30,110 @@ func (v value) algorithm(otherwise algorithms.Algorithm) algorithms.Algorithm {
 	return choices[v.choice(algorithmNames...)]
 }
 
-func readRoutes(top map[string]value) (drafts []draft) {
-	algorithm := top["algorithm"].algorithm(choices[0])
-	for _, v := range top[Routes].list() {
+func (f *File) readRoutes(top fields) (drafts []draft) {
+	defaults := Rule{Section: Routes, Algorithm: top("algorithm").algorithm(choices[0]), Cost: 1}
+	for _, v := range top(Routes).list() {
 		if v.field = "each of the routes"; v.doc.err != nil {
 			break
 		}
-		drafts = append(drafts, readRoute(v, algorithm))
+		drafts = append(drafts, readRoute(v, defaults, f.Clients))
 	}
 	return drafts
 }
 
-func readRoute(v value, algorithm algorithms.Algorithm) draft {
-	f := v.fields("name", "route", "methods", "host", "key", "algorithm", "limit", "interval", "burst", "overrides", "block", "shadow")
-	r := Rule{
-		Name:      f["name"].text(),
-		Section:   Routes,
-		Methods:   f["methods"].methods(),
-		Key:       f["key"].key(),
-		Algorithm: f["algorithm"].algorithm(algorithm),
-		Block:     f["block"].duration(),
-		Shadow:    f["shadow"].boolean(),
+var ruleFields = []string{
+	"name", "route", "except", "methods", "host", "key", "ignoreCase", "algorithm", "limit", "interval", "burst",
+	"plans", "overrides", "cost", "costs", "countStatus", "wait", "block", "shadow", "message",
+}
+
+func readRoute(v value, r Rule, clients *web.Clients) draft {
+	f := v.fields(ruleFields...)
+	if r.Name = f("name").text(); len(r.Name) > 200 {
+		f("name").fail("name is longer than 200 bytes; shorten it")
 	}
-	if len(r.Name) > 200 {
-		f["name"].fail("name is longer than 200 bytes; shorten it")
-	}
-	var err error
-	r.Route, err = route.Parse(f["route"].required(`"/api/*"`).text())
-	f["route"].check(err)
-	if f["host"].present() {
-		f["host"].check(r.Route.SetHost(f["host"].text()))
-	}
-	f["limit"].required("10")
-	f["interval"].required(`"1m"`)
+	r.Methods = f("methods").methods()
+	r.Key = f("key").key(f("ignoreCase"))
+	r.Algorithm = f("algorithm").algorithm(r.Algorithm)
+	r.CountStatus = f("countStatus").statuses()
+	r.Wait, r.Block = f("wait").duration(), f("block").duration()
+	r.Shadow, r.Message = f("shadow").boolean(), f("message").text()
+	r.readPaths(f)
+	f("limit").required("10")
+	f("interval").required(`"1m"`)
 	r.Quota = r.readQuota(f)
-	r.Overrides = r.readOverrides(f["overrides"])
+	r.readPlans(f("plans"))
+	r.readOverrides(f, clients)
+	r.readCosts(f)
 
 	named := r.Name != ""
-	if !named {
-		r.Name = strings.TrimSpace(strings.Join(r.Methods, ",") + " " + r.Route.String())
-		if r.Key.Source != Caller {
-			r.Name += " by " + keyNames[r.Key.Source-IP] + r.Key.Header
+	if !named && v.doc.err == nil {
+		r.Name = strings.TrimSpace(strings.Join(r.Methods, ",") + " " + join(r.Routes, route.Pattern.String, ","))
+		if !r.Key.Is(Caller) {
+			r.Name += " by " + join(r.Key.Parts, Part.String, ",")
 		}
 	}
 	return draft{r, named, v}
 }
 
-// readQuota returns the rule's quota, changed by the fields that are present.
-func (r *Rule) readQuota(f map[string]value) algorithms.Quota {
-	q := r.Quota
-	if f["limit"].present() {
-		q.Limit = f["limit"].count()
+func join[T route.Pattern | Part | netip.Prefix](elements []T, text func(T) string, separator string) string {
+	texts := make([]string, len(elements))
+	for i, element := range elements {
+		texts[i] = text(element)
 	}
-	q.Per = cmp.Or(f["interval"].duration(), q.Per)
-	if burst := f["burst"]; burst.present() {
-		switch q.Burst = burst.count(); {
-		case r.Algorithm != algorithms.TokenBucket{}:
-			burst.fail(`only a TokenBucket has a burst; remove it, or give the rule "algorithm": "TokenBucket"`)
-		case q.Burst == 0:
-			burst.fail("burst must be at least 1; leave it out to make it equal the limit")
-		case q.Limit == 0:
-			burst.fail("a limit of 0 refuses everything, so it has no burst; remove the burst, or raise the limit")
-		}
-	}
-	if q.Limit == 0 {
-		q.Burst = 0
-	}
-	return q
+	return strings.Join(texts, separator)
 }
 
-// readOverrides keeps the keys, which may be secrets, out of its errors.
-func (r *Rule) readOverrides(v value) (overrides map[string]algorithms.Quota) {
-	v.members(func(key string, member value) {
-		member.field = "an override"
-		key = strings.TrimSpace(key)
-		member.check(legible(key))
-		client, isClient := ParseClient(key)
-		if r.Key.Source == IP {
-			key = ClientKey(client)
+func (r *Rule) readPaths(f fields) {
+	for _, element := range f("route").required(`"/api/*"`).someOf() {
+		pattern := element.pattern(element.text())
+		if f("host").present() {
+			f("host").check(pattern.SetHost(f("host").text()))
 		}
-		f := member.fields("limit", "interval", "burst")
-		switch _, repeated := overrides[key]; {
-		case r.Key.Source == Global:
-			member.fail("a global rule has only one key, so no overrides; remove them, or change the key")
-		case r.Key.Source == IP && !isClient:
-			member.fail(`an override of a rule with the key "ip" must be for one address, such as "192.0.2.7"`)
-		case key == "":
-			member.fail("an override has an empty key; fill it in or remove it")
-		case repeated:
-			member.fail("this key has two overrides; remove one")
-		case !f["interval"].present() && !f["burst"].present():
-			f["limit"].required("10")
+		for _, part := range r.Key.Parts {
+			if part.Source == Path && !pattern.HasParameter(part.Name) {
+				element.fail("the key is path:%s, but the route %.80q has no {%[1]s}; add that, or change the key", part.Name, element.text())
+			}
 		}
-		if overrides == nil {
-			overrides = map[string]algorithms.Quota{}
+		r.Routes = append(r.Routes, pattern)
+	}
+	for _, element := range f("except").list() {
+		pattern := element.pattern(element.text())
+		if !r.covers(&pattern) {
+			element.fail("except: %.80q is not among the rule's routes, so it leaves nothing out; write its whole path", element.text())
 		}
-		overrides[key] = r.readQuota(f)
-	})
-	return overrides
+		r.Except = append(r.Except, pattern)
+	}
+}
+
+func (v value) pattern(text string) route.Pattern {
+	pattern, err := route.Parse(text)
+	v.check(err)
+	return pattern
+}
+
+func (r *Rule) covers(pattern *route.Pattern) bool {
+	return slices.ContainsFunc(r.Routes, func(own route.Pattern) bool { return own.Overlaps(pattern) })
+}
+
+// statuses reads numbers, and classes such as "4xx".
+func (v value) statuses() (statuses []int) {
+	for _, element := range v.someOf() {
+		text, width := strings.ToLower(element.text()), 1
+		if class, ok := strings.CutSuffix(text, "xx"); ok {
+			text, width = class+"00", 100
+		}
+		first, err := strconv.Atoi(text)
+		if err != nil || first < 100 || first > 599 {
+			element.fail(`%s: %.40q is not a status; write it like 401, or "4xx" for a whole class`, v.field, element.text())
+			return nil
+		}
+		for i := range width {
+			statuses = append(statuses, first+i)
+		}
+		slices.Sort(statuses)
+		statuses = slices.Compact(statuses)
+	}
+	return statuses
 }
 
 // knownMethods is a closed list, since a mistyped method would switch its rule off.

@@ -2,11 +2,14 @@
 package rulefile
 
 import (
+	"cmp"
 	"fmt"
 	"io"
+	"net/http"
 	"net/netip"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -22,6 +25,10 @@ type File struct {
 	OnFailure      ratelimiter.FailurePolicy
 	TrustedProxies []netip.Prefix
 	Exempt         []netip.Prefix
+	Clients        *web.Clients // with TrustedProxies, and the file's ipv6Bits
+	PlanHeader     string       // canonical; "" if the file does not say where plans come from
+	Headers        web.Style
+	Origins        web.Origins
 }
 
 // Names returns the name of each rule.
@@ -33,6 +40,14 @@ func (f *File) Names() []string {
 	return names
 }
 
+// WithUnchosenPlans returns a rule that has plans although the file has no planFrom, or nil.
+func (f *File) WithUnchosenPlans() *Rule {
+	if i := slices.IndexFunc(f.Rules, func(r Rule) bool { return r.Plans != nil }); i >= 0 && f.PlanHeader == "" {
+		return &f.Rules[i]
+	}
+	return nil
+}
+
 // A Rule is one limit and the requests that it covers.
 type Rule struct {
 	Name    string // unique in its file
@@ -42,14 +57,23 @@ type Rule struct {
 	// rules, nor change with the limit.
 	Identity string
 
-	Route     route.Pattern
-	Methods   []string // sorted, with GET for HEAD; none means all
-	Key       Key
+	Routes  []route.Pattern // none for a rule that is used only by its name
+	Except  []route.Pattern
+	Methods []string // sorted, with GET for HEAD; none means all
+	Key     Key
+
 	Algorithm algorithms.Algorithm
 	Quota     algorithms.Quota
-	Overrides map[string]algorithms.Quota
-	Block     time.Duration
-	Shadow    bool
+	Plans     map[string]algorithms.Quota
+	Overrides map[string]algorithms.Quota // by the normal form of the key
+
+	Cost        int
+	Costs       []Cost // the most specific first
+	CountStatus []int  // sorted; none means all
+
+	Wait, Block time.Duration
+	Shadow      bool
+	Message     string
 }
 
 // The sections of a file that hold rules.
@@ -86,22 +110,49 @@ func Read(name string, r io.Reader) (*File, error) {
 	if !root.present() {
 		root.fail("the file must be an object; put its fields in { }")
 	}
-	top := root.fields("algorithm", Routes, "onFailure", "trustedProxies", "exempt",
+	top := root.fields("algorithm", Routes, "onFailure", "trustedProxies", "exempt", "ipv6Bits", "planFrom", "headers", "message", "cors",
 		LimitsAPI, LimitsUser, LimitsIP, "limitByIp", "$schema")
 	file := &File{
-		OnFailure:      ratelimiter.FailurePolicy(top["onFailure"].choice(policies...)),
-		TrustedProxies: top["trustedProxies"].ranges(),
-		Exempt:         top["exempt"].ranges(),
+		OnFailure:      ratelimiter.FailurePolicy(top("onFailure").choice(policies...)),
+		TrustedProxies: top("trustedProxies").ranges(),
+		Exempt:         top("exempt").ranges(),
+		PlanHeader:     top("planFrom").planHeader(),
+		Headers:        top("headers").style(),
+		Origins:        top("cors").origins(),
+	}
+	bits := top("ipv6Bits")
+	if bits.present() && (bits.count() < 1 || bits.count() > 128) {
+		bits.fail("ipv6Bits must be from 1 to 128; 64 is the default, and 56 or 48 covers a whole site")
+	}
+	if root.doc.err != nil {
+		return nil, root.doc.err
+	}
+	if file.Clients, err = web.NewClients(web.ClientOptions{Trusted: file.TrustedProxies, IPv6Bits: bits.count()}); err != nil {
+		return nil, fmt.Errorf("%s: %w", name, err)
 	}
 	if slices.ContainsFunc(file.Exempt, func(p netip.Prefix) bool { return p.Bits() == 0 }) {
-		top["exempt"].fail(`exempt: a range of /0 would switch limiting off; to refuse nobody, give the rules "shadow": true`)
+		top("exempt").fail(`exempt: a range of /0 would switch limiting off; to refuse nobody, give the rules "shadow": true`)
 	}
-	drafts := append(readRoutes(top), readLimits(top)...)
-	file.Rules = distinguish(drafts)
+	file.Rules = distinguish(append(file.readRoutes(top), readLimits(top)...))
+	message := top("message").text()
+	for i := range file.Rules {
+		file.Rules[i].Message = cmp.Or(file.Rules[i].Message, message)
+	}
 	if root.doc.err != nil {
 		return nil, root.doc.err
 	}
 	return file, nil
+}
+
+func (v value) planHeader() string {
+	if !v.present() {
+		return ""
+	}
+	source, name, _ := strings.Cut(v.text(), ":")
+	if name = strings.TrimSpace(name); lookUp(source, []string{"header"}) < 0 || web.CheckToken("", name) != nil {
+		v.fail(`planFrom must be a header that your backend or proxy sets, as in "header:X-Plan"; a client could choose anything else`)
+	}
+	return http.CanonicalHeaderKey(name)
 }
 
 // policies is in the order of the ratelimiter.FailurePolicy constants.
@@ -117,7 +168,7 @@ func distinguish(drafts []draft) []Rule {
 	first := map[string]*draft{} // by name, and by identity
 	for i := range drafts {
 		d := &drafts[i]
-		d.Identity = fmt.Sprintf("%s\n%d", d.Name, d.Quota.Per)
+		d.Identity = d.Name + "\n" + strconv.FormatInt(int64(d.Quota.Per), 10)
 		if !d.named && uses[d.Name] > 1 {
 			d.Name += " per " + spell(d.Quota.Per)
 		}

@@ -9,27 +9,27 @@ import (
 	"net/http"
 
 	"github.com/ratelimiter/ratelimiter"
+	"github.com/ratelimiter/ratelimiter/internal/enforce"
 	"github.com/ratelimiter/ratelimiter/internal/rules/engine"
-	"github.com/ratelimiter/ratelimiter/internal/rules/rulefile"
 )
 
 // handleCalls adds the JSON API to mux.
 func (s *service) handleCalls(mux *http.ServeMux) {
-	mux.Handle("POST /v1/take", verb(s, s.take))
-	mux.Handle("POST /v1/peek", verb(s, peek))
-	mux.Handle("POST /v1/settle", verb(s, settle))
-	mux.Handle("POST /v1/block", verb(s, block))
-	mux.Handle("POST /v1/reset", verb(s, reset))
+	mux.Handle("POST /v1/take", handlerOf(s.take))
+	mux.Handle("POST /v1/take-all", handlerOf(s.takeAll))
+	mux.Handle("POST /v1/peek", handlerOf(s.peek))
+	mux.Handle("POST /v1/settle", handlerOf(s.settle))
+	mux.Handle("POST /v1/block", handlerOf(s.block))
+	mux.Handle("POST /v1/reset", handlerOf(s.reset))
 }
 
-// A target begins the body of every call.
-type target struct {
-	Rule    string `json:"rule"`
-	Key     string `json:"key"`
-	Address string `json:"address"` // of a client that is limited by it
+type call interface {
+	engine.Account | takeCall | takeAllCall | settleCall | blockCall
 }
 
-func (t target) names() target { return t }
+type answer interface {
+	problem | done | verdict | verdicts
+}
 
 type problem struct {
 	Error string `json:"error"`
@@ -42,8 +42,8 @@ type done struct {
 // A badCall is the caller's error.
 type badCall struct{ error }
 
-// verb makes a handler of a function from a call's body to its answer.
-func verb[Call interface{ names() target }, Answer done | verdict](s *service, do func(context.Context, engine.Account, Call) (Answer, error)) http.Handler {
+// handlerOf makes a handler of a function from a call's body to its answer.
+func handlerOf[Call call, Answer answer](do func(context.Context, Call) (Answer, error)) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		// No form can send this type, and no script without asking first.
 		if kind, _, _ := mime.ParseMediaType(r.Header.Get("Content-Type")); kind != "application/json" {
@@ -57,16 +57,11 @@ func verb[Call interface{ names() target }, Answer done | verdict](s *service, d
 			fail(w, badCall{fmt.Errorf("reading the body: %w", err)})
 			return
 		}
-		if decoder.More() || call.names().Rule == "" {
-			fail(w, badCall{errors.New(`the body must be one object, such as {"rule": "login", "key": "alice"}`)})
+		if decoder.More() {
+			fail(w, errNotOneCall)
 			return
 		}
-		account, err := s.account(call.names())
-		if err != nil {
-			fail(w, badCall{err})
-			return
-		}
-		answer, err := do(r.Context(), account, call)
+		answer, err := do(r.Context(), call)
 		if err != nil {
 			fail(w, err)
 			return
@@ -75,12 +70,17 @@ func verb[Call interface{ names() target }, Answer done | verdict](s *service, d
 	})
 }
 
-func (s *service) account(t target) (engine.Account, error) {
-	client, ok := rulefile.ParseClient(t.Address)
-	if t.Address != "" && (!ok || t.Key != "") {
-		return engine.Account{}, errors.New(`give either a key, or an address such as "192.0.2.7"`)
+var errNotOneCall = badCall{errors.New(`the body must be one object, such as {"rule": "login", "key": "alice"}`)}
+
+func (s *service) charge(a engine.Account) (enforce.Charge, error) {
+	if a.Rule == "" {
+		return enforce.Charge{}, errNotOneCall
 	}
-	return s.engine.Account(t.Rule, t.Key, client)
+	c, err := s.engine.Charge(a)
+	if err != nil {
+		return c, badCall{err}
+	}
+	return c, nil
 }
 
 func fail(w http.ResponseWriter, err error) {
@@ -99,7 +99,7 @@ func fail(w http.ResponseWriter, err error) {
 	reply(w, status, problem{err.Error()})
 }
 
-func reply[Body problem | done | verdict](w http.ResponseWriter, status int, body Body) {
+func reply[Body answer](w http.ResponseWriter, status int, body Body) {
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(status)
 	_ = json.NewEncoder(w).Encode(body) // fails only if the caller has gone

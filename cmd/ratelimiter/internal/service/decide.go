@@ -7,7 +7,10 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"github.com/ratelimiter/ratelimiter"
+	"github.com/ratelimiter/ratelimiter/internal/enforce"
 	"github.com/ratelimiter/ratelimiter/internal/rules/engine"
+	"github.com/ratelimiter/ratelimiter/internal/rules/rulefile"
 	"github.com/ratelimiter/ratelimiter/internal/web"
 )
 
@@ -15,29 +18,40 @@ import (
 func (s *service) limit(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		req := engine.RequestOf(r)
-		if answer := s.decide(r.Context(), &req); engine.Admit(w, &answer) {
-			next.ServeHTTP(w, r)
+		if req.AnyHostArrives = true; req.HasBody {
+			req.OnWait = func() { web.WatchHangUp(r) }
 		}
+		verdict, charges := s.decide(r.Context(), &req, make([]enforce.Charge, 0, enforce.UsualCharges))
+		verdict.Serve(next, w, r, charges)
 	})
 }
 
 // decide is the engine's, timed and logged.
-func (s *service) decide(ctx context.Context, req *engine.Request) web.Answer {
-	began := time.Now()
-	answer := s.engine.Decide(ctx, req)
-	took := time.Since(began)
+func (s *service) decide(ctx context.Context, req *engine.Request, buffer []enforce.Charge) (engine.Verdict, []enforce.Charge) {
+	began := time.Since(started) // half the cost of time.Now, which reads two clocks
+	verdict, charges := s.engine.Decide(ctx, req, buffer)
+	took := time.Since(started) - began
 	s.metrics.latency.Observe(took.Seconds())
 	if s.logDecisions {
 		// Neither the key nor the path is logged: both may hold secrets.
-		s.log.Info("decision", "status", answer.Status(), "rule", answer.Policy, "remaining", answer.Result.Remaining, "latency", took)
+		s.log.Info("decision", "status", verdict.Status(), "rule", verdict.Policy, "remaining", verdict.Result.Remaining, "latency", took)
 	}
-	return answer
+	return verdict, charges
 }
 
-func (s *service) observe(d engine.Decision) {
-	outcome := s.metrics.count(&d)
-	if s.logDecisions && outcome == shadowDenied {
-		s.log.Info("a shadow rule would have refused", "rule", d.Rule)
+var started = time.Now()
+
+// observe is an engine.Observer.
+func (s *service) observe(rule *rulefile.Rule) func(ratelimiter.Result, error) {
+	counts := s.metrics.decisions.of(rule.Name)
+	return func(r ratelimiter.Result, err error) {
+		outcome := outcomeOf(&r, err, rule.Shadow)
+		if counts[outcome].Add(1); r.Degraded {
+			s.metrics.degraded.Inc()
+		}
+		if s.logDecisions && outcome == shadowDenied {
+			s.log.Info("a shadow rule would have refused", "rule", rule.Name)
+		}
 	}
 }
 

@@ -1,26 +1,21 @@
 package service
 
 import (
+	"sync"
+	"sync/atomic"
+
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
-	"github.com/ratelimiter/ratelimiter/internal/rules/engine"
+	"github.com/ratelimiter/ratelimiter"
 	"github.com/ratelimiter/ratelimiter/storage/memory"
-)
-
-// The outcomes of a request under one rule.
-const (
-	allowed      = "allowed"
-	denied       = "denied"
-	blocked      = "blocked"
-	shadowDenied = "shadow_denied"
-	undecided    = "error"
 )
 
 type metrics struct {
 	registry                             *prometheus.Registry
-	decisions, reloads                   *prometheus.CounterVec
+	decisions                            *decisionCounts
+	reloads                              *prometheus.CounterVec
 	degraded, storageErrors, badRequests prometheus.Counter
 	latency                              prometheus.Histogram
 	rules                                prometheus.Gauge
@@ -44,7 +39,7 @@ func newMetrics(keys func() memory.Stats) *metrics {
 	}
 	m := &metrics{
 		registry:      registry,
-		decisions:     add.NewCounterVec(counter{Name: "decisions_total", Help: "Decisions by rule and outcome."}, []string{"rule", "outcome"}),
+		decisions:     &decisionCounts{byRule: map[string]*outcomeCounts{}},
 		reloads:       add.NewCounterVec(counter{Name: "reloads_total", Help: "Reloads of the rule file, by result."}, []string{"result"}),
 		degraded:      add.NewCounter(counter{Name: "degraded_decisions_total", Help: "Decisions that the failure policy made."}),
 		storageErrors: add.NewCounter(counter{Name: "storage_errors_total", Help: "Failures of the storage."}),
@@ -55,34 +50,74 @@ func newMetrics(keys func() memory.Stats) *metrics {
 			Buckets: []float64{5e-6, 25e-6, 100e-6, 250e-6, 500e-6, 0.001, 0.0025, 0.01, 0.05, 0.25, 1},
 		}),
 	}
+	registry.MustRegister(m.decisions)
 	// An alert on an increase needs the zero before it.
 	m.reloads.WithLabelValues("ok")
 	m.reloads.WithLabelValues("error")
 	return m
 }
 
-func (m *metrics) count(d *engine.Decision) (outcome string) {
+// An outcome is that of a request under one rule.
+type outcome int
+
+const (
+	allowed outcome = iota
+	denied
+	blocked
+	shadowDenied
+	undecided
+)
+
+var outcomeLabels = [...]string{"allowed", "denied", "blocked", "shadow_denied", "error"}
+
+func outcomeOf(r *ratelimiter.Result, err error, shadow bool) outcome {
 	switch {
-	case d.Err != nil:
-		outcome = undecided
-	case d.Result.Allowed:
-		outcome = allowed
-	case d.Shadow:
-		outcome = shadowDenied
-	case d.Result.Blocked:
-		outcome = blocked
-	default:
-		outcome = denied
+	case err != nil:
+		return undecided
+	case r.Allowed:
+		return allowed
+	case shadow:
+		return shadowDenied
+	case r.Blocked:
+		return blocked
 	}
-	m.decisions.WithLabelValues(d.Rule, outcome).Inc()
-	if d.Result.Degraded {
-		m.degraded.Inc()
+	return denied
+}
+
+type outcomeCounts [len(outcomeLabels)]atomic.Uint64
+
+// decisionCounts has every series of every rule from the start. A CounterVec would take
+// ten times the memory for that, and a file may have 100,000 rules.
+type decisionCounts struct {
+	mu     sync.Mutex
+	byRule map[string]*outcomeCounts
+}
+
+func (d *decisionCounts) of(rule string) *outcomeCounts {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.byRule[rule] == nil {
+		d.byRule[rule] = new(outcomeCounts)
 	}
-	return outcome
+	return d.byRule[rule]
 }
 
 func (m *metrics) forget(rule string) {
-	for _, outcome := range [...]string{allowed, denied, blocked, shadowDenied, undecided} {
-		m.decisions.DeleteLabelValues(rule, outcome)
+	m.decisions.mu.Lock()
+	defer m.decisions.mu.Unlock()
+	delete(m.decisions.byRule, rule)
+}
+
+var decisionsTotal = prometheus.NewDesc("ratelimiter_decisions_total", "Decisions by rule and outcome.", []string{"rule", "outcome"}, nil)
+
+func (d *decisionCounts) Describe(out chan<- *prometheus.Desc) { out <- decisionsTotal }
+
+func (d *decisionCounts) Collect(out chan<- prometheus.Metric) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for rule, counts := range d.byRule {
+		for i, label := range outcomeLabels {
+			out <- prometheus.MustNewConstMetric(decisionsTotal, prometheus.CounterValue, float64(counts[i].Load()), rule, label)
+		}
 	}
 }

@@ -1,13 +1,16 @@
 package service
 
 import (
+	"bytes"
 	"context"
 	"net/http"
 	"net/netip"
 	"strconv"
+	"strings"
 
 	"github.com/valyala/fasthttp"
 
+	"github.com/ratelimiter/ratelimiter/internal/enforce"
 	"github.com/ratelimiter/ratelimiter/internal/rules/engine"
 	"github.com/ratelimiter/ratelimiter/internal/web"
 )
@@ -17,24 +20,26 @@ import (
 type mode struct {
 	target, method, host string
 	required             []string
-	refusal              int // the status that tells of a 429
+
+	// onlyHeaders is for nginx, which drops our body and makes a 500 of any refusal but 401 and 403.
+	onlyHeaders bool
 }
 
 const (
-	defaultMode = "default"
-	keyHeader   = "X-Rate-Limit-Key"
+	defaultMode   = "default"
+	keyHeader     = "X-Rate-Limit-Key"
+	messageHeader = "X-Rate-Limit-Message"
 )
 
 var modes = map[string]mode{
-	defaultMode: {"X-Original-Path", "X-Original-Method", "X-Original-Host", []string{keyHeader}, http.StatusTooManyRequests},
-	"traefik":   forwardAuth("X-Forwarded-Uri", "X-Forwarded-Method", "X-Forwarded-Host", http.StatusTooManyRequests),
-	"caddy":     forwardAuth("X-Forwarded-Uri", "X-Forwarded-Method", "X-Forwarded-Host", http.StatusTooManyRequests),
-	// nginx makes a 500 of any refusal but 401 and 403.
-	"nginx": forwardAuth("X-Original-Uri", "X-Original-Method", "X-Original-Host", http.StatusForbidden),
+	defaultMode: {"X-Original-Path", "X-Original-Method", "X-Original-Host", []string{keyHeader}, false},
+	"traefik":   forwardAuth("X-Forwarded-Uri", "X-Forwarded-Method", "X-Forwarded-Host", false),
+	"caddy":     forwardAuth("X-Forwarded-Uri", "X-Forwarded-Method", "X-Forwarded-Host", false),
+	"nginx":     forwardAuth("X-Original-Uri", "X-Original-Method", "X-Original-Host", true),
 }
 
-func forwardAuth(target, method, host string, refusal int) mode {
-	return mode{target, method, host, []string{target, method, web.ForwardedFor}, refusal}
+func forwardAuth(target, method, host string, onlyHeaders bool) mode {
+	return mode{target, method, host, []string{target, method, web.ForwardedFor}, onlyHeaders}
 }
 
 // answerer answers questions about requests that are served elsewhere.
@@ -49,26 +54,40 @@ func (s *service) answerer() fasthttp.RequestHandler {
 				return
 			}
 		}
-		req := engine.Request{Target: q.Header(m.target), Method: q.Header(m.method), Host: q.Header(m.host), Message: fromProxy{q}}
+		req := engine.Request{Method: q.text(m.method), Host: q.text(m.host), Message: fromProxy{q}}
+		target := q.text(m.target)
 		if byBackend {
-			req.Caller, req.Message = q.Header(keyHeader), fromBackend{q}
-			if req.Target == "" {
-				req.Target = string(c.Request.Header.RequestURI())
+			req.Caller, req.Message = q.text(keyHeader), fromBackend{q}
+			if target == "" {
+				target = q.ownTarget()
 			}
 		}
-		// c is a context too, but one that ends when the drain begins.
-		answer := s.decide(context.Background(), &req)
-		engine.Style.Each(&answer, func(name string, value []byte) { c.Response.Header.SetCanonical([]byte(name), value) })
+		req.Path, req.Query, _ = strings.Cut(target, "?")
 
-		switch status, wait := answer.Status(), answer.RetryAfter(); {
-		case wait > 0:
-			say(c, m.refusal, "Too Many Requests: retry in "+strconv.FormatInt(wait, 10)+"s\n")
-		case status == http.StatusTooManyRequests:
-			say(c, m.refusal, "Too Many Requests\n")
-		case status != http.StatusOK:
-			say(c, status, http.StatusText(status)+"\n")
+		// c is a context too, but one that ends when the drain begins.
+		verdict, charges := s.decide(context.Background(), &req, make([]enforce.Charge, 0, enforce.UsualCharges))
+		verdict.EachHeader(&req, charges, func(name string, value []byte) { c.Response.Header.SetCanonical([]byte(name), value) })
+		if !verdict.Allowed() {
+			m.refuse(c, &verdict)
 		}
 	}
+}
+
+func (m *mode) refuse(c *fasthttp.RequestCtx, v *engine.Verdict) {
+	status, text := v.Status(), "Too Many Requests"
+	switch wait := v.RetryAfter(); {
+	case status != http.StatusTooManyRequests:
+		text = strings.TrimSpace(web.FailureText(status))
+	case v.Message != "":
+		text = v.Message
+	case wait > 0:
+		text += ": retry in " + strconv.FormatInt(wait, 10) + "s"
+	}
+	if m.onlyHeaders && status != http.StatusServiceUnavailable {
+		status = http.StatusForbidden
+		c.Response.Header.Set(messageHeader, text)
+	}
+	say(c, status, text+"\n")
 }
 
 func say(c *fasthttp.RequestCtx, status int, text string) {
@@ -83,8 +102,31 @@ func (q question) peek(canonical string) []byte {
 	return q.c.Request.Header.PeekCanonical([]byte(canonical))
 }
 
-// Header copies, since a storage may hold a key for longer than fasthttp holds its buffer.
-func (q question) Header(name string) string { return string(q.peek(name)) }
+// text copies, since a storage may hold a key for longer than fasthttp holds its buffer.
+func (q question) text(name string) string { return string(q.peek(name)) }
+
+func (q question) Lines(name string) (lines []string) {
+	for _, line := range q.c.Request.Header.PeekAll(name) {
+		if len(line) > 0 {
+			lines = append(lines, string(line))
+		}
+	}
+	return lines
+}
+
+// ownTarget is the question's, which a backend has made of a path. So "//a/b" names no host.
+func (q question) ownTarget() string {
+	target := q.c.Request.Header.RequestURI()
+	for bytes.HasPrefix(target, []byte("//")) {
+		target = target[1:]
+	}
+	return string(target)
+}
+
+func (q question) fromListedProxy(t *engine.Trust) bool {
+	peer, _ := netip.AddrFromSlice(q.c.RemoteIP())
+	return web.AddressOf(peer).In(t.Proxies)
+}
 
 // forwarded never falls back on the peer, which is asking for somebody else.
 func (q question) forwarded(t *engine.Trust) web.Address {
@@ -96,12 +138,17 @@ type fromProxy struct{ question }
 
 func (q fromProxy) Client(t *engine.Trust) web.Address { return q.forwarded(t) }
 
+// Trusted needs the operator's word, since a proxy passes a client's headers on unless it is told not to.
+func (q fromProxy) Trusted(t *engine.Trust) bool { return q.fromListedProxy(t) }
+
 // fromBackend is a question whose X-Forwarded-For may be a copy of a client's.
 type fromBackend struct{ question }
 
 func (q fromBackend) Client(t *engine.Trust) web.Address {
-	if peer, _ := netip.AddrFromSlice(q.c.RemoteIP()); web.AddressOf(peer).In(t.Proxies) {
+	if q.fromListedProxy(t) {
 		return q.forwarded(t)
 	}
 	return web.Address{}
 }
+
+func (fromBackend) Trusted(*engine.Trust) bool { return true }

@@ -4,6 +4,7 @@ import (
 	"context"
 	_ "embed"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"slices"
@@ -36,7 +37,20 @@ func (s *service) firstRules() (file *rulefile.File, sampled bool, err error) {
 // read looks at the file before it reads, so that a write in between is seen later.
 func (s *service) read() (*rulefile.File, error) {
 	s.seen = s.stat()
-	return rulefile.Load(s.file)
+	file, err := rulefile.Load(s.file)
+	if err != nil {
+		return nil, err
+	}
+	if rule := file.WithUnchosenPlans(); rule != nil {
+		return nil, fmt.Errorf(`%s: the rule %q has plans, but nothing chooses one; add "planFrom": "header:X-Plan"`, s.file, rule.Name)
+	}
+	for i := range file.Rules {
+		if rule := &file.Rules[i]; rule.CountStatus != nil && s.upstream == "" {
+			return nil, fmt.Errorf("%s: the rule %q has countStatus, but the %s mode never sees a response; "+
+				"use -upstream, or remove it and refund with /v1/settle", s.file, rule.Name, s.mode)
+		}
+	}
+	return file, nil
 }
 
 // stat returns nil unless there is a regular file.

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/ratelimiter/ratelimiter"
+	"github.com/ratelimiter/ratelimiter/internal/enforce"
 	"github.com/ratelimiter/ratelimiter/internal/rules/engine"
 	"github.com/ratelimiter/ratelimiter/internal/rules/rulefile"
 )
@@ -56,60 +57,108 @@ func verdictOf(r ratelimiter.Result) verdict {
 func millisUp(d time.Duration) int64 { return d.Milliseconds() + int64(min(d%time.Millisecond, 1)) }
 
 type takeCall struct {
-	target
+	engine.Account
 	Cost *int `json:"cost"`
 }
 
-func (s *service) take(ctx context.Context, a engine.Account, call takeCall) (verdict, error) {
-	switch {
-	case call.Cost == nil:
-		call.Cost = new(1)
-	case *call.Cost < 0:
-		return verdict{}, ratelimiter.ErrInvalidCost
+func (s *service) take(ctx context.Context, call takeCall) (verdict, error) {
+	all, err := s.takeAll(ctx, takeAllCall{[]takeCall{call}})
+	if err != nil {
+		return verdict{}, err
 	}
-	d := s.engine.Take(ctx, a, *call.Cost)
-	v := verdictOf(d.Result)
-	if d.Shadow && !v.Allowed {
-		v.Allowed, v.ShadowDenied, d.Err = true, true, nil
-	}
-	return v, d.Err
+	return all.Results[0], nil
 }
 
-func peek(ctx context.Context, a engine.Account, _ target) (verdict, error) {
-	result, err := a.Peek(ctx)
+type takeAllCall struct {
+	Charges []takeCall `json:"charges"`
+}
+
+// verdicts has a result for each charge. In a refusal, each says whether its rule alone would have passed.
+type verdicts struct {
+	Allowed      bool      `json:"allowed"`
+	RetryAfterMs int64     `json:"retryAfterMs"`
+	Results      []verdict `json:"results"`
+}
+
+func (s *service) takeAll(ctx context.Context, call takeAllCall) (all verdicts, err error) {
+	if len(call.Charges) == 0 {
+		return all, badCall{errors.New(`charges is missing; list them, as in {"charges": [{"rule": "login", "key": "alice"}]}`)}
+	}
+	charges := make([]enforce.Charge, len(call.Charges))
+	for i, take := range call.Charges {
+		if charges[i], err = s.charge(take.Account); err != nil {
+			return all, err
+		}
+		if take.Cost != nil {
+			charges[i].Cost = *take.Cost
+		}
+		if charges[i].Cost < 0 {
+			return all, ratelimiter.ErrInvalidCost
+		}
+	}
+	all.Allowed, err = engine.TakeAll(ctx, charges)
+	for i := range charges {
+		v := verdictOf(charges[i].Result)
+		if charges[i].Limit.Shadow {
+			v.Allowed, v.ShadowDenied = true, all.Allowed && !v.Allowed
+		} else {
+			all.RetryAfterMs = max(all.RetryAfterMs, v.RetryAfterMs)
+		}
+		all.Results = append(all.Results, v)
+	}
+	return all, err
+}
+
+func (s *service) peek(ctx context.Context, account engine.Account) (verdict, error) {
+	c, err := s.charge(account)
+	if err != nil {
+		return verdict{}, err
+	}
+	result, err := engine.Peek(ctx, &c)
 	return verdictOf(result), err
 }
 
 type settleCall struct {
-	target
+	engine.Account
 	Receipt string `json:"receipt"`
 	Cost    *int   `json:"cost"`
 }
 
-func settle(ctx context.Context, a engine.Account, call settleCall) (done, error) {
+func (s *service) settle(ctx context.Context, call settleCall) (done, error) {
+	c, err := s.charge(call.Account)
 	taken, ok := parseReceipt(call.Receipt)
-	if !ok {
+	switch {
+	case err != nil:
+		return done{}, err
+	case !ok:
 		return done{}, badCall{errors.New("receipt must be the one that the take returned")}
-	}
-	if call.Cost == nil {
+	case call.Cost == nil:
 		return done{}, badCall{errors.New("cost is missing; give the actual cost, or 0 for a refund")}
 	}
-	return done{true}, a.Bucket.Settle(ctx, taken, *call.Cost)
+	return done{true}, c.Bucket.Settle(ctx, taken, *call.Cost)
 }
 
 type blockCall struct {
-	target
+	engine.Account
 	Duration string `json:"duration"`
 }
 
-func block(ctx context.Context, a engine.Account, call blockCall) (done, error) {
+func (s *service) block(ctx context.Context, call blockCall) (done, error) {
+	c, err := s.charge(call.Account)
+	if err != nil {
+		return done{}, err
+	}
 	d, err := rulefile.ParseDuration(call.Duration)
 	if err != nil {
 		return done{}, badCall{fmt.Errorf("duration: %w", err)}
 	}
-	return done{true}, a.Bucket.Block(ctx, d)
+	return done{true}, c.Bucket.Block(ctx, d)
 }
 
-func reset(ctx context.Context, a engine.Account, _ target) (done, error) {
-	return done{true}, a.Bucket.Reset(ctx)
+func (s *service) reset(ctx context.Context, account engine.Account) (done, error) {
+	c, err := s.charge(account)
+	if err != nil {
+		return done{}, err
+	}
+	return done{true}, c.Bucket.Reset(ctx)
 }

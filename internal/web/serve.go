@@ -1,40 +1,48 @@
-package httplimit
+package web
 
 import (
 	"bufio"
-	"context"
 	"net"
 	"net/http"
 
-	"github.com/ratelimiter/ratelimiter"
+	"github.com/ratelimiter/ratelimiter/internal/enforce"
 )
 
-type receipt struct {
-	bucket ratelimiter.Bucket
-	taken  ratelimiter.Result
-}
-
-// Settle refunds r unless [Options.Count] counts the status of its response. Call
-// it after [Middleware.Admit] or [Middleware.Check]; [Middleware.Handler] does so itself.
-func (m *Middleware) Settle(r *http.Request, d Decision, status int) {
-	if d.receipts == nil || m.opts.Count(status) {
+// Serve runs next for an admitted request, and then ends the admission, also after a
+// panic. A handler that gives up on a client that has left has no status.
+func Serve(next http.Handler, w http.ResponseWriter, r *http.Request, admission *enforce.Admission) {
+	inner := r.WithContext(admission.Context())
+	defer func() {
+		admission.End()
+		handBack(r, inner)
+	}()
+	if !admission.WantsStatus() {
+		next.ServeHTTP(w, inner)
 		return
 	}
-	for _, receipt := range d.receipts {
-		// A refund that fails leaves only an overcharge, which the limiter's OnError hears of.
-		_ = receipt.bucket.Settle(context.WithoutCancel(r.Context()), receipt.taken, 0)
-	}
-}
-
-// serveCounted settles as soon as the status is known, so that the refund is in
-// before the client can send again. A handler that panics before then, or gives up
-// on a client that has left, has no status and stays charged.
-func (m *Middleware) serveCounted(next http.Handler, w http.ResponseWriter, r *http.Request, d Decision) {
-	watched := &statusWatcher{ResponseWriter: w, implied: http.StatusOK, onStatus: func(status int) { m.Settle(r, d, status) }}
-	next.ServeHTTP(watched, r)
+	watched := &statusWatcher{ResponseWriter: w, implied: http.StatusOK, onStatus: admission.Answer}
+	next.ServeHTTP(watched, inner)
 	if r.Context().Err() == nil {
 		watched.note(http.StatusOK)
 	}
+}
+
+// handBack shows outer what was noted on its copy: the pattern, which logs and traces
+// read, and the form, whose files the server deletes.
+func handBack(outer, inner *http.Request) {
+	if inner.Pattern != outer.Pattern {
+		outer.Pattern = inner.Pattern
+	}
+	if inner.MultipartForm != outer.MultipartForm {
+		outer.MultipartForm = inner.MultipartForm
+	}
+}
+
+// WithStatus runs write, and sends status unless that writes one of its own.
+func WithStatus(w http.ResponseWriter, status int, write func(http.ResponseWriter)) {
+	watched := &statusWatcher{ResponseWriter: w, implied: status}
+	write(watched)
+	watched.begin()
 }
 
 // A statusWatcher sees the final status of a response just before it is sent.

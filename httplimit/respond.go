@@ -1,0 +1,59 @@
+package httplimit
+
+import (
+	"io"
+	"net/http"
+
+	"github.com/ratelimiter/ratelimiter/internal/enforce"
+	"github.com/ratelimiter/ratelimiter/internal/web"
+)
+
+// SetHeaders puts the limit headers of d, and Retry-After, in the response header
+// h. If h already tells of a stricter limit that also allowed r, that stays.
+func (m *Middleware) SetHeaders(h http.Header, r *http.Request, d Decision) {
+	if !m.opts.Shadow && d.Name != "" {
+		m.setHeaders(h, r, &web.Answer{Result: d.Result, Err: d.Err, Policy: d.Name}, d.charges, nil)
+	}
+}
+
+func (m *Middleware) setHeaders(h http.Header, r *http.Request, a *web.Answer, all []enforce.Charge, room []string) {
+	if m.style.Families&web.Tollbooth != 0 {
+		a.RemoteAddr, a.ForwardedFor = r.RemoteAddr, r.Header.Get(web.ForwardedFor)
+	}
+	m.style.Set(h, a, all, room)
+}
+
+// respond sets the limit headers, and writes any refusal. c is the strictest charge.
+func (m *Middleware) respond(w http.ResponseWriter, r *http.Request, v verdict, c *enforce.Charge, all []enforce.Charge) {
+	if c == nil || m.opts.Shadow {
+		return
+	}
+	h := w.Header()
+	var contentType, room []string
+	if !v.allowed {
+		values := make([]string, 5)
+		contentType, room = values[:1:1], values[1:]
+	}
+	if c.Err != nil || !m.style.SetUsual(h, &c.Result, room) {
+		m.setHeaders(h, r, &web.Answer{Result: c.Result, Err: c.Err, Policy: c.Limit.Name}, all, room)
+	}
+	if v.allowed {
+		return
+	}
+
+	web.IgnoreBody(w, r)
+	if m.opts.Refuse != nil {
+		// A forgotten WriteHeader must not turn a refusal into a 200.
+		d := v.decision(c, all)
+		web.WithStatus(w, d.Status, func(w http.ResponseWriter) { m.opts.Refuse(w, r, d) })
+		return
+	}
+	message := m.opts.Message
+	contentType[0] = m.opts.ContentType
+	if web.StatusOfFailure(c.Err) != 0 {
+		contentType[0], message = web.PlainText, web.FailureText(v.status)
+	}
+	h["Content-Type"] = contentType
+	w.WriteHeader(v.status)
+	_, _ = io.WriteString(w, message) // a client that has left needs no answer
+}

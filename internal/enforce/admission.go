@@ -1,0 +1,147 @@
+package enforce
+
+import (
+	"context"
+	"errors"
+	"sync"
+
+	"github.com/ratelimiter/ratelimiter"
+)
+
+// An Admission is a request that is being served, whose charges can still change. It is
+// safe for concurrent use.
+type Admission struct {
+	own carrier // of the context that the request was admitted in
+
+	mu       sync.Mutex
+	charges  []openCharge
+	answered bool
+	ended    bool
+}
+
+type openCharge struct {
+	Charge  // whose Cost is now the actual one
+	settled bool
+}
+
+// Admit keeps the charges of a request that [Decide] allowed. The caller must End it.
+func Admit(ctx context.Context, charges []Charge) *Admission {
+	a := &Admission{charges: make([]openCharge, len(charges))}
+	a.own = carrier{ctx, a}
+	for i := range charges {
+		a.charges[i].Charge = charges[i]
+	}
+	return a
+}
+
+// A carrier is a context through which a handler reaches an admission.
+type carrier struct {
+	context.Context
+	admission *Admission
+}
+
+type carrierKey struct{}
+
+func (c *carrier) Value(key any) any {
+	if key == (carrierKey{}) {
+		return c
+	}
+	return c.Context.Value(key)
+}
+
+// Context returns the context that a was admitted in, as [SetCost] needs it.
+func (a *Admission) Context() context.Context { return &a.own }
+
+// Within is Context for one that may have been derived since.
+func (a *Admission) Within(ctx context.Context) context.Context { return &carrier{ctx, a} }
+
+// WantsStatus reports whether any limit depends on the outcome.
+func (a *Admission) WantsStatus() bool {
+	for i := range a.charges {
+		if a.charges[i].Limit.Counts != nil {
+			return true
+		}
+	}
+	return false
+}
+
+// Answer refunds the limits that do not count this outcome. Only the first call has an
+// effect. It should come before the client hears, so that its next request finds the refund.
+func (a *Admission) Answer(status int) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.answered || a.ended {
+		return
+	}
+	a.answered = true
+	for i := range a.charges {
+		c := &a.charges[i]
+		if c.Limit.Counts != nil && c.Allowed() && !c.Limit.Counts(status) {
+			c.Cost = 0
+			a.settleLocked(c)
+			c.noteRefund()
+		}
+		a.blockIfDueLocked(c)
+	}
+}
+
+// End settles the costs that the handler has set. A request with no outcome stays charged.
+func (a *Admission) End() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.ended = true
+	for i := range a.charges {
+		a.settleLocked(&a.charges[i])
+		a.blockIfDueLocked(&a.charges[i])
+	}
+}
+
+// The errors of these two are the storage's, which the limiter's OnError hears of.
+
+func (a *Admission) settleLocked(c *openCharge) {
+	if !c.settled && c.Allowed() && c.Cost != c.Result.Cost {
+		c.settled = true
+		_ = c.Bucket.Settle(context.WithoutCancel(a.own.Context), c.Result, c.Cost)
+	}
+}
+
+func (a *Admission) blockIfDueLocked(c *openCharge) {
+	if c.shouldBlock(false) {
+		_ = c.block(a.own.Context)
+	}
+}
+
+// ErrNotCharged is a [SetCost] for a limit that the request did not meet.
+var ErrNotCharged = errors.New("the request was not charged to a limit of that name")
+
+// SetCost sets what the request of ctx costs under a named limit, in whichever of its
+// admissions have one. It is settled when that admission ends, or at once if it has.
+func SetCost(ctx context.Context, limit string, actual int) error {
+	if actual < 0 {
+		return ratelimiter.ErrInvalidCost
+	}
+	err := ErrNotCharged
+	for {
+		c, ok := ctx.Value(carrierKey{}).(*carrier)
+		if !ok {
+			return err
+		}
+		if c.admission.setCost(limit, actual) {
+			err = nil
+		}
+		ctx = c.Context
+	}
+}
+
+func (a *Admission) setCost(limit string, actual int) (found bool) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for i := range a.charges {
+		if c := &a.charges[i]; c.Limit.Name == limit {
+			if c.Cost, found = actual, true; a.ended {
+				a.settleLocked(c)
+			}
+		}
+	}
+	return found
+}

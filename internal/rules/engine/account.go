@@ -1,0 +1,82 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/ratelimiter/ratelimiter"
+	"github.com/ratelimiter/ratelimiter/internal/enforce"
+	"github.com/ratelimiter/ratelimiter/internal/rules/rulefile"
+	"github.com/ratelimiter/ratelimiter/internal/web"
+)
+
+// An Account names one key's allowance under one rule, for a caller that has no request.
+type Account struct {
+	Rule    string `json:"rule"`
+	Key     string `json:"key"`
+	Address string `json:"address"` // of a client that is limited by it
+	Plan    string `json:"plan"`
+}
+
+// ErrNoRule is a name that no rule has.
+var ErrNoRule = errors.New("no such rule")
+
+// Charge returns what a request would owe the account, at the rule's usual cost.
+func (e *Engine) Charge(a Account) (c enforce.Charge, err error) {
+	set := e.set.Load()
+	r := set.byName[a.Rule]
+	client, isAddress := rulefile.ParseClient(a.Address, set.Clients)
+	switch {
+	case a.Address != "" && (!isAddress || a.Key != ""):
+		return c, errors.New(`give either a key, or an address such as "192.0.2.7"`)
+	case r == nil:
+		return c, fmt.Errorf("%w: %.80q; ratelimiter check lists their names", ErrNoRule, a.Rule)
+	case a.Key == "" && a.Address == "" && !r.Key.Is(rulefile.Global):
+		return c, errors.New("this rule needs a key, or the address of a client")
+	}
+	q := reader{Request: &Request{Caller: a.Key, Message: addressOnly(client)}, set: set, plan: a.Plan, planRead: true}
+	key := q.appendKeys(nil, r)[0]
+	if a.Key != "" && len(r.Key.Parts) > 1 {
+		if key, err = r.Key.Parse(a.Key, set.Clients); err != nil {
+			return c, err
+		}
+	}
+	q.charge(&c, r, key)
+	c.Cost = r.Cost
+	return c, nil
+}
+
+type addressOnly web.Address
+
+func (addressOnly) Lines(string) []string       { return nil }
+func (a addressOnly) Client(*Trust) web.Address { return web.Address(a) }
+func (addressOnly) Trusted(*Trust) bool         { return true }
+
+// TakeAll makes the charges as it would a request's, and reports whether they were allowed.
+func TakeAll(ctx context.Context, charges []enforce.Charge) (allowed bool, err error) {
+	strictest := enforce.Decide(ctx, charges, nil)
+	if allowed = strictest == nil || strictest.Allowed(); allowed {
+		enforce.Admit(ctx, charges).End() // there will be no response to go by
+	}
+	for i := range charges {
+		c := &charges[i]
+		if c.Result, c.Err = zeroLimitRefuses(c.Result, c.Err); c.Err != nil && !c.Limit.Shadow {
+			err = c.Err
+		}
+	}
+	return allowed, err
+}
+
+// Peek tells how a take of 1 would fare.
+func Peek(ctx context.Context, c *enforce.Charge) (ratelimiter.Result, error) {
+	return zeroLimitRefuses(c.Bucket.Peek(ctx))
+}
+
+// zeroLimitRefuses leaves any other cost that never fits as the caller's error.
+func zeroLimitRefuses(r ratelimiter.Result, err error) (ratelimiter.Result, error) {
+	if r.Limit == 0 {
+		return refusedForGood(r, err)
+	}
+	return r, err
+}

@@ -1,0 +1,109 @@
+package engine
+
+import (
+	"github.com/ratelimiter/ratelimiter/internal/rules/rulefile"
+	"github.com/ratelimiter/ratelimiter/internal/web"
+)
+
+// appendKeys appends each key, in normal form, that a backend might take the request to
+// have under r. A request that has none, or whose rule has none, gets the one key "".
+func (q *reader) appendKeys(keys []string, r *rule) []string {
+	parts := r.Key.Parts
+	if len(parts) == 1 {
+		keys = q.appendValues(keys, r, &parts[0])
+	} else {
+		keys = []string{""}
+		for i := range parts {
+			keys = web.JoinEach(keys, q.appendValues(make([]string, 0, 2), r, &parts[i]))
+		}
+	}
+	switch {
+	case len(keys) > 0:
+		return keys
+	case q.Caller == "" || parts[0].Source == rulefile.Global:
+		return append(keys, "")
+	}
+	return append(keys, parts[0].Normalize(q.Caller))
+}
+
+func (q *reader) appendValues(values []string, r *rule, part *rulefile.Part) []string {
+	found := make([]string, 0, 2)
+	switch part.Source {
+	case rulefile.Global:
+	case rulefile.Caller:
+		if q.Caller == "" {
+			return append(values, q.clientKey())
+		}
+	case rulefile.IP:
+		return append(values, q.address())
+	case rulefile.BasicAuth:
+		for _, line := range q.Message.Lines("Authorization") {
+			found = web.AppendNew(found, web.BasicUser(line))
+		}
+	case rulefile.Bearer:
+		for _, line := range q.Message.Lines("Authorization") {
+			found = web.AppendNew(found, web.BearerToken(line))
+		}
+	case rulefile.Path:
+		found = q.appendPathValues(found, r, part.Name)
+	case rulefile.Query:
+		found = web.AppendQueryValues(found, q.Query, part.Name)
+	case rulefile.Cookie:
+		found = web.AppendCookieValues(found, q.Message.Lines("Cookie"), part.Name)
+	case rulefile.Header, rulefile.User:
+		switch {
+		case part.Source == rulefile.User && q.User != nil:
+			found = append(found, q.User())
+		case part.Name == "Host":
+			found = append(found, web.Host(q.Host))
+		default:
+			for _, line := range q.Message.Lines(part.Name) {
+				found = web.AppendNew(found, line)
+			}
+		}
+	}
+	if len(found) > web.MaxValues { // the search stopped short, so these must not be merged into fewer
+		return append(values, found...)
+	}
+	for _, value := range found {
+		values = web.AppendNew(values, part.Normalize(value))
+	}
+	return values
+}
+
+func (q *reader) appendPathValues(values []string, r *rule, name string) []string {
+	if q.PathValue != nil {
+		if value := q.PathValue(name); value != "" {
+			return append(values, value)
+		}
+	}
+	for i := range r.Routes {
+		values = r.Routes[i].AppendValues(values, &q.path, name)
+	}
+	return values
+}
+
+func (q *reader) clientKey() string { return q.set.Clients.Key(q.Message.Client(&q.set.trust)) }
+
+// address falls back on the caller's key, which may itself be an address.
+func (q *reader) address() string {
+	client := q.Message.Client(&q.set.trust)
+	if !client.IP().IsValid() && q.Caller != "" {
+		var isAddress bool
+		if client, isAddress = rulefile.ParseClient(q.Caller, q.set.Clients); !isAddress {
+			return q.Caller
+		}
+	}
+	return q.set.Clients.Key(client)
+}
+
+// stored returns what follows the rule's prefix in the limiter's key.
+func (q *reader) stored(r *rule, key string) string {
+	switch {
+	case key != "":
+		return r.Key.Stored(key)
+	case r.Key.Is(rulefile.Global):
+		return ""
+	}
+	return web.Keyless(q.clientKey())
+}

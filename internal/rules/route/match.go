@@ -1,0 +1,147 @@
+package route
+
+import (
+	"cmp"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/ratelimiter/ratelimiter/internal/web"
+)
+
+// match reports whether a reading matches, in any letter case, and what it has for a parameter.
+func (p *Pattern) match(reading, parameter string) (value string, ok bool) {
+	for i := range p.segments {
+		if reading == "" {
+			return "", false
+		}
+		var text string
+		s := &p.segments[i]
+		text, reading = nextSegment(reading)
+		switch dotted := p.extension && i == len(p.segments)-1; {
+		case s.wild && dotted:
+			text, _, ok = strings.Cut(text, ".")
+		case s.wild:
+			ok = true
+		case dotted:
+			ok = strings.HasPrefix(strings.ToLower(text), s.text+".")
+		default:
+			ok = strings.ToLower(text) == s.text
+		}
+		if !ok {
+			return "", false
+		}
+		if s.wild && s.text == parameter {
+			value = text
+		}
+	}
+	return value, p.rest || reading == ""
+}
+
+// AppendValues appends what a parameter is under each reading of path that matches.
+func (p *Pattern) AppendValues(values []string, path *Path, parameter string) []string {
+	for reading := range path.readings {
+		if value, ok := p.match(reading, parameter); ok {
+			values = web.AppendNew(values, strings.ReplaceAll(value, innerSlash, "/"))
+		}
+	}
+	return values
+}
+
+// matchesAsSent reports whether the strictest of routers would match path: one that
+// heeds letter case, escapes and a trailing slash.
+func (p *Pattern) matchesAsSent(path *Path) bool {
+	if _, ok := p.match(path.first, ""); !ok {
+		return false
+	}
+	if !p.rest && len(p.segments) > 0 && strings.HasSuffix(path.sent, "/") != p.trailingSlash {
+		return false
+	}
+	sent := path.sent
+	for i := range p.segments {
+		var text string
+		s := &p.segments[i]
+		text, sent = nextSegment(sent)
+		spelled := func(as string) bool {
+			return text == as || p.extension && i == len(p.segments)-1 && strings.HasPrefix(text, as+".")
+		}
+		if !s.wild && !spelled(s.typed) && !spelled((&url.URL{Path: s.typed}).EscapedPath()) {
+			return false
+		}
+	}
+	return true
+}
+
+// Cover reports whether path is within patterns however it is read.
+func Cover(patterns []Pattern, path *Path) bool {
+	some := func(matches func(*Pattern) bool) bool {
+		for i := range patterns {
+			if matches(&patterns[i]) {
+				return true
+			}
+		}
+		return false
+	}
+	covered := some(func(p *Pattern) bool { return p.matchesAsSent(path) })
+	for _, reading := range path.others {
+		covered = covered && some(func(p *Pattern) bool {
+			_, ok := p.match(reading, "")
+			return ok
+		})
+	}
+	return covered
+}
+
+// HasParameter reports whether p has a segment {name}.
+func (p *Pattern) HasParameter(name string) bool {
+	return slices.ContainsFunc(p.segments, func(s segment) bool { return s.wild && s.text == name })
+}
+
+// Overlaps reports whether some path may match both p and q.
+func (p *Pattern) Overlaps(q *Pattern) bool {
+	if len(p.segments) > len(q.segments) {
+		p, q = q, p
+	}
+	for i, a := range p.segments {
+		b := q.segments[i]
+		dotted := p.extension && i == len(p.segments)-1 || q.extension && i == len(q.segments)-1
+		if !a.wild && !b.wild && a.text != b.text && (!dotted || stem(a.text) != stem(b.text)) {
+			return false
+		}
+	}
+	return p.rest || len(p.segments) == len(q.segments)
+}
+
+// stem is a segment up to its first dot.
+func stem(segment string) string {
+	before, _, _ := strings.Cut(segment, ".")
+	return before
+}
+
+// Compare puts the more specific pattern first: at the first segment in which they
+// differ, plain text comes before {name}, and that before *.
+func Compare(p, q *Pattern) int {
+	for i := 0; ; i++ {
+		if order := cmp.Compare(p.breadth(i), q.breadth(i)); order != 0 || i >= len(p.segments) {
+			return order
+		}
+	}
+}
+
+// breadth ranks how much p accepts as its segment i.
+func (p *Pattern) breadth(i int) int {
+	const text, textWithExtension, wildWithExtension, wild, end, rest = 0, 1, 2, 3, 4, 5
+	switch dotted := p.extension && i == len(p.segments)-1; {
+	case i >= len(p.segments) && p.rest:
+		return rest
+	case i >= len(p.segments):
+		return end
+	case p.segments[i].wild && dotted:
+		return wildWithExtension
+	case p.segments[i].wild:
+		return wild
+	case dotted:
+		return textWithExtension
+	}
+	return text
+}

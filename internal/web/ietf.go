@@ -1,0 +1,99 @@
+package web
+
+import (
+	"cmp"
+	"math"
+	"strconv"
+	"strings"
+
+	"github.com/ratelimiter/ratelimiter"
+	"github.com/ratelimiter/ratelimiter/algorithms"
+	"github.com/ratelimiter/ratelimiter/internal/enforce"
+)
+
+// The two fields of draft-ietf-httpapi-ratelimit-headers-10 are lists, with a member for each limit.
+
+const maxInteger = 999_999_999_999_999 // of a structured field
+
+type policy struct {
+	name   string
+	result ratelimiter.Result
+}
+
+func (l *layout) ietf(text []byte, a *Answer, all []enforce.Charge) []byte {
+	policies := appendPolicies(make([]policy, 0, enforce.UsualCharges), a, all)
+	if len(policies) == 0 {
+		return text
+	}
+	for i := range policies {
+		text = appendQuota(appendMember(text, policies, i), &policies[i].result)
+	}
+	text = l.end(ietfPolicy, text)
+	for i := range policies {
+		text = appendState(appendMember(text, policies, i), &policies[i].result)
+	}
+	return l.end(ietfState, text)
+}
+
+func appendPolicies(policies []policy, a *Answer, all []enforce.Charge) []policy {
+	if len(all) < 2 || !enforce.Decided(a.Err) {
+		if a.hasLimit() {
+			policies = append(policies, policy{cmp.Or(a.Policy, "default"), a.Result})
+		}
+		return policies
+	}
+	var last *enforce.Limit
+	for i := range all {
+		switch c := &all[i]; {
+		case c.Limit.Shadow || !hasLimit(&c.Result, c.Err):
+		case c.Limit != last:
+			policies, last = append(policies, policy{c.Limit.Name, c.Result}), c.Limit
+		default: // another of the request's keys under the same limit
+			p := &policies[len(policies)-1]
+			p.result = ratelimiter.Results{p.result, c.Result}.Strictest()
+		}
+	}
+	return policies
+}
+
+// appendMember begins a member with its name, and numbers a name that is already in the list.
+func appendMember(text []byte, policies []policy, i int) []byte {
+	if i > 0 {
+		text = append(text, ", "...)
+	}
+	name := appendPrintable(make([]byte, 0, 32), policies[i].name)
+	for _, earlier := range policies[:i] {
+		if strings.EqualFold(earlier.name, policies[i].name) {
+			name = strconv.AppendInt(append(name, '-'), int64(i+1), 10)
+			break
+		}
+	}
+	return strconv.AppendQuote(text, string(name)) // for printable ASCII, Go's quoting is a structured field's
+}
+
+// appendQuota restates a limit for a window of whole seconds, so 1 in 10 ms is 100 in 1 s.
+func appendQuota(text []byte, r *ratelimiter.Result) []byte {
+	if r.Per == algorithms.Never {
+		return appendParameter(text, 'q', int64(r.Limit))
+	}
+	window := seconds(r.Per)
+	quota := float64(r.Limit) * (float64(window) / r.Per.Seconds())
+	// Per was rounded to a nanosecond, so 1 in a third of a second falls just short of 3.
+	if nearest := math.Round(quota); math.Abs(nearest-quota) <= quota/float64(r.Per) {
+		quota = nearest
+	}
+	return appendParameter(appendParameter(text, 'q', int64(min(quota, maxInteger))), 'w', window)
+}
+
+func appendState(text []byte, r *ratelimiter.Result) []byte {
+	text = appendParameter(text, 'r', int64(r.Remaining))
+	// Retry-After must not be earlier than t.
+	if more := cmp.Or(r.RetryAfter, r.ResetAfter); more != algorithms.Never {
+		text = appendParameter(text, 't', seconds(more))
+	}
+	return text
+}
+
+func appendParameter(text []byte, name byte, n int64) []byte {
+	return strconv.AppendInt(append(text, ';', name, '='), min(n, maxInteger), 10)
+}

@@ -1,0 +1,149 @@
+package web
+
+import (
+	"encoding/base64"
+	"net/http"
+	"net/textproto"
+	"slices"
+	"strings"
+)
+
+// Backends differ on which of a repeated value counts, and on what separates values. So
+// these functions return every value that one might read, and a request is charged under each.
+
+// MaxValues is how many keys a request may have under one limit. Past it, see [ErrAmbiguous].
+const MaxValues = 16
+
+// AppendNew appends a value that is neither empty nor in values. It stops at one over [MaxValues].
+func AppendNew(values []string, value string) []string {
+	if value == "" || len(values) > MaxValues || slices.Contains(values, value) {
+		return values
+	}
+	return append(values, value)
+}
+
+// AppendQueryValues appends the decoded values of a parameter of a raw query.
+func AppendQueryValues(values []string, query, name string) []string {
+	if before, _, found := strings.Cut(query, "#"); found {
+		values = AppendQueryValues(values, before, name)
+	}
+	for field := range strings.SplitSeq(query, "&") {
+		values = appendParameterValue(values, field, name)
+		if strings.Contains(field, ";") {
+			for part := range strings.SplitSeq(field, ";") {
+				values = appendParameterValue(values, part, name)
+			}
+		}
+	}
+	return values
+}
+
+func appendParameterValue(values []string, field, name string) []string {
+	unescape := func(s string) string { return Unescape(strings.ReplaceAll(s, "+", " ")) }
+	if key, value, _ := strings.Cut(field, "="); strings.EqualFold(strings.TrimSpace(unescape(key)), name) {
+		return AppendNew(values, unescape(value))
+	}
+	return values
+}
+
+// AppendCookieValues appends the values of a cookie, as they were sent.
+func AppendCookieValues(values, lines []string, name string) []string {
+	for _, line := range lines {
+		for pair := range strings.SplitSeq(line, ";") {
+			if key, value, _ := strings.Cut(pair, "="); strings.EqualFold(Unescape(strings.TrimSpace(key)), name) {
+				values = AppendNew(values, value)
+			}
+		}
+	}
+	return values
+}
+
+// Cookie gives one form to a cookie's value, with or without quotes and escapes.
+func Cookie(value string) string {
+	return Unescape(strings.Trim(strings.TrimSpace(value), `"`))
+}
+
+func splitCredentials(authorization string) (scheme, credentials string) {
+	i := strings.IndexAny(authorization, " \t")
+	if i < 0 {
+		return "", authorization
+	}
+	return authorization[:i], strings.TrimSpace(authorization[i:])
+}
+
+// HeaderValue gives one form to the spellings of a header's value that mean the same. For
+// credentials that is as in "Bearer t": the scheme's case and the space after it mean nothing.
+func HeaderValue(canonicalName, value string) string {
+	if canonicalName != "Authorization" && canonicalName != "Proxy-Authorization" {
+		return value
+	}
+	scheme, credentials := splitCredentials(value)
+	canonical := textproto.CanonicalMIMEHeaderKey(scheme)
+	if scheme == "" || canonical == scheme && value[len(scheme)] == ' ' && len(value) == len(scheme)+1+len(credentials) {
+		return value
+	}
+	return canonical + " " + credentials
+}
+
+// BearerToken returns "" unless authorization has one.
+func BearerToken(authorization string) string {
+	if scheme, token := splitCredentials(authorization); strings.EqualFold(scheme, "Bearer") {
+		return token
+	}
+	return ""
+}
+
+// BasicUser returns the user name in authorization, or "". Like many backends, and unlike
+// net/http, it takes either alphabet of base64 and skips padding and whatever else is in it.
+func BasicUser(authorization string) string {
+	scheme, credentials := splitCredentials(authorization)
+	if !strings.EqualFold(scheme, "Basic") {
+		return ""
+	}
+	decoded, _ := base64.RawStdEncoding.DecodeString(strings.Map(base64Digit, credentials)) // what precedes an error counts
+	if user, _, found := strings.Cut(string(decoded), ":"); found {
+		return user
+	}
+	return ""
+}
+
+func base64Digit(c rune) rune {
+	switch {
+	case c == '-':
+		return '+'
+	case c == '_':
+		return '/'
+	case c == '+', c == '/', '0' <= c && c <= '9', 'A' <= c && c <= 'Z', 'a' <= c && c <= 'z':
+		return c
+	}
+	return -1
+}
+
+// A Lines function returns the lines of a request's header, given its canonical name.
+type Lines func(name string) []string
+
+// AppendOverrides appends the methods that a request asks to be served as, in place of its own.
+func AppendOverrides(methods []string, lines Lines, query string) []string {
+	var asked []string
+	for _, name := range [...]string{"X-Http-Method-Override", "X-Http-Method", "X-Method-Override"} {
+		asked = append(asked, lines(name)...)
+	}
+	if query != "" {
+		asked = append(asked, AppendQueryValues(nil, query, "_method")...)
+	}
+	for _, line := range asked {
+		for method := range strings.SplitSeq(line, ",") {
+			if method = strings.TrimSpace(method); method != "" {
+				methods = AppendNew(methods, Method(method))
+			}
+		}
+	}
+	return methods
+}
+
+// IsPreflight reports whether a request is a browser's question before a cross-origin call.
+// One with credentials is not, or guesses at them would have a second allowance.
+func IsPreflight(method string, lines Lines) bool {
+	return method == http.MethodOptions && len(lines("Origin")) > 0 && len(lines("Access-Control-Request-Method")) > 0 &&
+		len(lines("Authorization"))+len(lines("Cookie")) == 0
+}
