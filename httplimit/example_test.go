@@ -98,3 +98,26 @@ func Example_failedLogins() {
 	// 401
 	// 429
 }
+
+func ExampleSetCost() {
+	tokens, err := ratelimiter.New(algorithms.NewSlidingWindowLog(10_000, time.Hour), ratelimiter.Options{})
+	if err != nil {
+		panic(err)
+	}
+	stream := func(http.ResponseWriter, *http.Request) (used int) { return 1200 }
+
+	limit := httplimit.New(tokens, httplimit.Options{Name: "tokens", Cost: func(*http.Request) int { return 500 }})
+	handler := limit.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		used := stream(w, r)
+		httplimit.SetCost(r, "tokens", used)
+	}))
+
+	for range 2 {
+		w := httptest.NewRecorder()
+		handler.ServeHTTP(w, httptest.NewRequest(http.MethodPost, "/chat", nil))
+		fmt.Println(w.Header().Get("RateLimit-Remaining"))
+	}
+	// Output:
+	// 9500
+	// 8300
+}

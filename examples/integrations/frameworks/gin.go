@@ -17,6 +17,7 @@ func Gin(limit *httplimit.Middleware) http.Handler {
 			c.Abort()
 			return
 		}
+		c.Request = d.Attach(c.Request)
 		c.Next()
 		limit.Settle(c.Request, d, c.Writer.Status())
 	})

@@ -65,18 +65,19 @@ func serve(t *testing.T, handler http.Handler) string {
 	return server.Listener.Addr().String()
 }
 
-// goRoutes returns the route of each handler, in one router's syntax.
+// goRoutes returns the handler of each route, in one router's syntax. As in a rule
+// file, what is under /assets includes /assets itself.
 func goRoutes(id, rest string) map[string]string {
 	return map[string]string{
-		"login": "/login", "account": "/account/login", "posts": "/u/" + id + "/posts",
-		"api": "/api/" + rest, "healthz": "/healthz", "assets": "/assets/" + rest,
+		"/login": "login", "/account/login": "account", "/u/" + id + "/posts": "posts",
+		"/api/" + rest: "api", "/healthz": "healthz", "/assets": "assets", "/assets/" + rest: "assets",
 	}
 }
 
 func serveMux(t *testing.T) string {
 	mux, routes := http.NewServeMux(), goRoutes("{id}", "")
-	routes[catchAll] = "/"
-	for name, route := range routes {
+	routes["/"] = catchAll
+	for route, name := range routes {
 		mux.HandleFunc(route, func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, name, " ", r.PathValue("id")) })
 	}
 	return serve(t, mux)
@@ -85,9 +86,9 @@ func serveMux(t *testing.T) string {
 func chiWith(middlewares ...func(http.Handler) http.Handler) router {
 	return func(t *testing.T) string {
 		mux, routes := chi.NewRouter(), goRoutes("{id}", "*")
-		routes[catchAll] = "/*"
+		routes["/*"] = catchAll
 		mux.Use(middlewares...)
-		for name, route := range routes {
+		for route, name := range routes {
 			mux.Get(route, func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, name, " ", chiID(r)) })
 		}
 		return serve(t, mux)
@@ -111,7 +112,7 @@ func ginWith(configure func(*gin.Engine)) router {
 		gin.SetMode(gin.ReleaseMode)
 		engine := gin.New()
 		configure(engine)
-		for name, route := range goRoutes(":id", "*rest") {
+		for route, name := range goRoutes(":id", "*rest") {
 			engine.GET(route, answer(name))
 		}
 		engine.NoRoute(answer(catchAll))
@@ -139,6 +140,7 @@ func nginxLocations(t *testing.T) string {
 		location ~ ^/u/([^/]+)/posts$ { return 200 "posts $1"; }
 		location /api/ { return 200 "api "; }
 		location = /healthz { return 200 "healthz "; }
+		location = /assets { return 200 "assets "; }
 		location /assets/ { return 200 "assets "; }
 		location / { return 200 "other "; }`)
 }

@@ -107,9 +107,10 @@ func (x *Index) Match(buffer []int, host string, path *Path) []int {
 	}
 	ids := buffer[:0]
 	for reading := range path.readings {
-		s.reading = strings.ToLower(reading)
-		if ids = x.anyHost.match(ids, &s, s.reading); x.byHost != nil {
-			ids = hosted.match(ids, &s, s.reading)
+		lower := strings.ToLower(reading.decoded)
+		s.reading = reading
+		if ids = x.anyHost.match(ids, &s, lower); x.byHost != nil {
+			ids = hosted.match(ids, &s, lower)
 		}
 	}
 	if len(ids) > 1 {
@@ -124,7 +125,7 @@ func (x *Index) Match(buffer []int, host string, path *Path) []int {
 // none does. price reports false for an id that does not apply. It is for patterns without hosts.
 func (x *Index) Highest(path *Path, otherwise int, price func(id int) (int, bool)) int {
 	priceUnder := func(s search) int {
-		ids := x.anyHost.match(make([]int, 0, 8), &s, s.reading)
+		ids := x.anyHost.match(make([]int, 0, 8), &s, strings.ToLower(s.decoded))
 		slices.Sort(ids)
 		for _, id := range ids {
 			if n, applies := price(id); applies {
@@ -133,20 +134,21 @@ func (x *Index) Highest(path *Path, otherwise int, price func(id int) (int, bool
 		}
 		return otherwise
 	}
-	highest := priceUnder(search{reading: strings.ToLower(path.first), asSent: path})
+	highest := 0
 	for reading := range path.readings {
-		highest = max(highest, priceUnder(search{reading: strings.ToLower(reading)}))
+		highest = max(highest, priceUnder(search{reading: reading}), priceUnder(search{reading: reading, strict: true}))
 	}
 	return highest
 }
 
 // A search is for the patterns that match one reading.
 type search struct {
-	reading, port string
-	asSent        *Path // unless nil, they must also match this as it was sent
+	reading
+	port   string
+	strict bool // as the strictest of routers would
 }
 
-// match appends the matches for what is left of the reading.
+// match appends the matches for what is left of the reading, in lower case.
 func (n *node) match(ids []int, s *search, left string) []int {
 	if n == nil {
 		return ids
@@ -166,9 +168,9 @@ func (s *search) appendIDs(ids []int, entries []entry) []int {
 	for _, e := range entries {
 		ok := onPort(e.port, s.port)
 		if ok && e.extension {
-			_, ok = e.match(s.reading, "")
+			_, ok = e.match(s.decoded, "")
 		}
-		if ok && (s.asSent == nil || e.matchesAsSent(s.asSent)) {
+		if ok && (!s.strict || e.matchesStrictly(s.reading)) {
 			ids = append(ids, e.id)
 		}
 	}

@@ -9,15 +9,15 @@ import (
 	"github.com/ratelimiter/ratelimiter/internal/web"
 )
 
-// match reports whether a reading matches, in any letter case, and what it has for a parameter.
-func (p *Pattern) match(reading, parameter string) (value string, ok bool) {
+// match reports whether a decoded reading matches, in any letter case, and what it has for a parameter.
+func (p *Pattern) match(left, parameter string) (value string, ok bool) {
 	for i := range p.segments {
-		if reading == "" {
+		if left == "" {
 			return "", false
 		}
 		var text string
 		s := &p.segments[i]
-		text, reading = nextSegment(reading)
+		text, left = nextSegment(left)
 		switch dotted := p.extension && i == len(p.segments)-1; {
 		case s.wild && dotted:
 			text, _, ok = strings.Cut(text, ".")
@@ -35,37 +35,38 @@ func (p *Pattern) match(reading, parameter string) (value string, ok bool) {
 			value = text
 		}
 	}
-	return value, p.rest || reading == ""
+	return value, p.rest || left == ""
 }
 
 // AppendValues appends what a parameter is under each reading of path that matches.
 func (p *Pattern) AppendValues(values []string, path *Path, parameter string) []string {
 	for reading := range path.readings {
-		if value, ok := p.match(reading, parameter); ok {
+		if value, ok := p.match(reading.decoded, parameter); ok {
 			values = web.AppendNew(values, strings.ReplaceAll(value, innerSlash, "/"))
 		}
 	}
 	return values
 }
 
-// matchesAsSent reports whether the strictest of routers would match path: one that
-// heeds letter case, escapes and a trailing slash.
-func (p *Pattern) matchesAsSent(path *Path) bool {
-	if _, ok := p.match(path.first, ""); !ok {
+// matchesStrictly reports whether the strictest of routers would match a reading: one
+// that heeds letter case, escapes and a trailing slash.
+func (p *Pattern) matchesStrictly(r reading) bool {
+	if _, ok := p.match(r.decoded, ""); !ok {
 		return false
 	}
-	if !p.rest && len(p.segments) > 0 && strings.HasSuffix(path.sent, "/") != p.trailingSlash {
+	if !p.rest && len(p.segments) > 0 && strings.HasSuffix(r.spelling, "/") != p.trailingSlash {
 		return false
 	}
-	sent := path.sent
+	left := r.spelling
 	for i := range p.segments {
 		var text string
 		s := &p.segments[i]
-		text, sent = nextSegment(sent)
-		spelled := func(as string) bool {
-			return text == as || p.extension && i == len(p.segments)-1 && strings.HasPrefix(text, as+".")
+		text, left = nextSegment(left)
+		is := func(spelling string) bool {
+			return text == spelling || p.extension && i == len(p.segments)-1 && strings.HasPrefix(text, spelling+".")
 		}
-		if !s.wild && !spelled(s.typed) && !spelled((&url.URL{Path: s.typed}).EscapedPath()) {
+		// What must be escaped to be sent can be either way.
+		if plain := web.Unescape(s.typed); !s.wild && !is(s.typed) && !is(plain) && !is((&url.URL{Path: plain}).EscapedPath()) {
 			return false
 		}
 	}
@@ -74,22 +75,12 @@ func (p *Pattern) matchesAsSent(path *Path) bool {
 
 // Cover reports whether path is within patterns however it is read.
 func Cover(patterns []Pattern, path *Path) bool {
-	some := func(matches func(*Pattern) bool) bool {
-		for i := range patterns {
-			if matches(&patterns[i]) {
-				return true
-			}
+	for reading := range path.readings {
+		if !slices.ContainsFunc(patterns, func(p Pattern) bool { return p.matchesStrictly(reading) }) {
+			return false
 		}
-		return false
 	}
-	covered := some(func(p *Pattern) bool { return p.matchesAsSent(path) })
-	for _, reading := range path.others {
-		covered = covered && some(func(p *Pattern) bool {
-			_, ok := p.match(reading, "")
-			return ok
-		})
-	}
-	return covered
+	return true
 }
 
 // HasParameter reports whether p has a segment {name}.

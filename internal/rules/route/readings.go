@@ -12,12 +12,17 @@ import (
 
 // A Path is every way in which a request's path may be read.
 type Path struct {
-	sent string
+	sent   reading
+	others []reading
+}
 
-	// A reading is decoded segments, each behind a slash; the root has none. A slash
-	// within a segment is an innerSlash. The first reading has the segments that were sent.
-	first  string
-	others []string
+// A reading is one spelling of a path, and what a router sees that splits it into segments
+// and decodes each.
+type reading struct {
+	spelling string
+
+	// decoded has each segment behind a slash; the root has none. A slash within a segment is an innerSlash.
+	decoded string
 }
 
 const innerSlash = "\x00"
@@ -30,12 +35,11 @@ const (
 
 // Read takes a request target without its query. It reports false if there are too many readings.
 func Read(target string) (p Path, ok bool) {
-	p.sent = rooted(target)
-	if isPlain(p.sent) {
-		p.first = strings.TrimSuffix(p.sent, "/")
+	sent := rooted(target)
+	if p.sent = readingOf(sent); isPlain(sent) {
 		return p, true
 	}
-	spellings, room := firstSpellings(p.sent), 4*len(p.sent)+maxExtraBytes
+	spellings, room := firstSpellings(sent), 4*len(sent)+maxExtraBytes
 	for i := 0; i < len(spellings); i++ {
 		for _, rewrite := range rewrites {
 			if s := rewrite(spellings[i]); !slices.Contains(spellings, s) {
@@ -45,18 +49,14 @@ func Read(target string) (p Path, ok bool) {
 			}
 		}
 	}
-	p.first = reading(p.sent)
 	for _, s := range spellings[1:] {
-		if r := reading(s); r != p.first && !slices.Contains(p.others, r) {
-			p.others = append(p.others, r)
-		}
+		p.others = append(p.others, readingOf(s))
 	}
 	return p, true
 }
 
-// readings yields each reading, the first one first.
-func (p *Path) readings(yield func(string) bool) {
-	if !yield(p.first) {
+func (p *Path) readings(yield func(reading) bool) {
+	if !yield(p.sent) {
 		return
 	}
 	for _, r := range p.others {
@@ -136,7 +136,7 @@ func mergeSlashes(path string) string {
 	return path
 }
 
-// resolveDots differs from path.Clean in that ".." can undo an empty segment.
+// resolveDots differs from path.Clean in that ".." can undo an empty segment, and a trailing slash stays.
 func resolveDots(path string) string {
 	if !strings.Contains(path, "/.") {
 		return path
@@ -150,6 +150,9 @@ func resolveDots(path string) string {
 		default:
 			kept = append(kept, segment)
 		}
+	}
+	if strings.HasSuffix(path, "/.") || strings.HasSuffix(path, "/..") {
+		kept = append(kept, "")
 	}
 	return "/" + strings.Join(kept, "/")
 }
@@ -168,16 +171,16 @@ func dropParameters(path string) string {
 
 var hideSlashes = strings.NewReplacer("%2f", innerSlash, "%2F", innerSlash)
 
-// reading is what a router sees that splits a spelling into segments, and then decodes each.
-func reading(spelling string) string {
-	if spelling = strings.TrimSuffix(spelling, "/"); strings.Contains(spelling, "%") {
-		return web.Unescape(hideSlashes.Replace(spelling))
+func readingOf(spelling string) reading {
+	decoded := strings.TrimSuffix(spelling, "/")
+	if strings.Contains(decoded, "%") {
+		decoded = web.Unescape(hideSlashes.Replace(decoded))
 	}
-	return spelling
+	return reading{spelling, decoded}
 }
 
-// nextSegment splits what is left of a reading, which must not be empty.
-func nextSegment(reading string) (segment, rest string) {
-	segment, _, _ = strings.Cut(reading[1:], "/")
-	return segment, reading[1+len(segment):]
+// nextSegment splits what is left of a path, which must not be empty.
+func nextSegment(path string) (segment, rest string) {
+	segment, _, _ = strings.Cut(path[1:], "/")
+	return segment, path[1+len(segment):]
 }

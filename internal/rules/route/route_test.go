@@ -99,7 +99,8 @@ func TestAPathIsCoveredOnlyIfEveryReadingIs(t *testing.T) {
 		assert.True(t, route.Cover(patterns, read(target)), target)
 	}
 	for target := range strings.FieldsSeq(`/ /HEALTHZ /healthz/ //healthz /%68ealthz /healthz;a /healthz#/../x /x/../healthz /Ready /ready/ /Robots.txt
-		/assets/../login /assets/..%2Flogin /assets/%2e%2e/login /assets/..;/login /assets/..\login /assets/%252e%252e/login /assets%2Fa`) {
+		/assets/../login /assets/..%2Flogin /assets/%2e%2e/login /assets/..;/login /assets/..\login /assets/%252e%252e/login /assets%2Fa /assets/../Assets/a
+		/assets/../%68ealthz /assets/../healthz/.`) {
 		assert.False(t, route.Cover(patterns, read(target)), target)
 	}
 }
