@@ -37,7 +37,7 @@ func NewRateLimitedMultipleRP(rate float64, targets ...*url.URL) *RateLimitedMul
 	p := &RateLimitedMultipleRP{Router: http.NewServeMux(), backends: map[string]route{}}
 	p.queued = queue(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { p.Router.ServeHTTP(w, r) }))
 	for i, target := range targets {
-		server, err := upstream.New(target)
+		server, err := upstream.New(target, upstream.Options{})
 		if err != nil {
 			panic(fmt.Errorf("%s: targets[%d] %w", caller, i, err))
 		}

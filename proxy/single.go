@@ -24,7 +24,7 @@ type RateLimitedSingleRP struct {
 // not above zero or target is not an http or https URL.
 func NewRateLimitedSingleRP(rate float64, target *url.URL) *RateLimitedSingleRP {
 	const caller = "proxy.NewRateLimitedSingleRP"
-	server, err := upstream.New(target)
+	server, err := upstream.New(target, upstream.Options{})
 	if err != nil {
 		panic(fmt.Errorf("%s: target %w", caller, err))
 	}

@@ -9,16 +9,23 @@ import (
 	"net/http"
 	"net/http/httputil"
 	"net/url"
-	"path"
-	"slices"
 	"strings"
 	"sync"
 	"time"
 )
 
+// Options say what a backend learns of the way that a request came.
+type Options struct {
+	// KeepHost sends the client's Host rather than the target's.
+	KeepHost bool
+	// Trusts reports whether a request came from a proxy whose forwarding headers
+	// are to be passed on. If it is nil, none are.
+	Trusts func(*http.Request) bool
+}
+
 // New returns a reverse proxy to target with a connection pool of its own. A
 // dead backend is a 502. An error reads well after the argument's name.
-func New(target *url.URL) (*httputil.ReverseProxy, error) {
+func New(target *url.URL, opts Options) (*httputil.ReverseProxy, error) {
 	if target == nil {
 		return nil, errors.New("must not be nil")
 	}
@@ -30,48 +37,31 @@ func New(target *url.URL) (*httputil.ReverseProxy, error) {
 		base.Path, base.RawPath = "/"+base.Path, "/"+base.EscapedPath()
 	}
 	return &httputil.ReverseProxy{
-		Rewrite:       func(r *httputil.ProxyRequest) { rewrite(r, &base) },
+		Rewrite:       func(r *httputil.ProxyRequest) { rewrite(r, &base, opts) },
 		Transport:     newTransport(),
 		BufferPool:    buffers{},
 		FlushInterval: 100 * time.Millisecond, // for a slow body of known length; other streams flush at once
 	}, nil
 }
 
-func rewrite(r *httputil.ProxyRequest, target *url.URL) {
-	r.Out.URL.Opaque = "" // it would be sent in place of the path that was limited
-	if len(target.Path) > 1 {
-		confine(r.Out.URL)
+func rewrite(r *httputil.ProxyRequest, target *url.URL, opts Options) {
+	setURL(r, target)
+	if opts.KeepHost && !viaForwardProxy(r.Out) {
+		r.Out.Host = r.In.Host
 	}
-	r.SetURL(target)
-	for name := range r.Out.Header {
-		if isForwarding(name) {
-			delete(r.Out.Header, name)
-		}
-	}
-	r.SetXForwarded()
+	setForwarding(r, opts.Trusts != nil && opts.Trusts(r.In))
 	if user := target.User; user != nil && r.Out.Header.Get("Authorization") == "" {
 		password, _ := user.Password()
 		r.Out.SetBasicAuth(user.Username(), password)
 	}
 }
 
-// confine resolves dot segments, which would otherwise climb out of the target's path.
-func confine(u *url.URL) {
-	if strings.Contains(u.Path, "..") && slices.Contains(strings.Split(u.Path, "/"), "..") {
-		u.Path, u.RawPath = path.Clean("/"+u.Path), ""
-	}
-}
-
-// isForwarding reports whether a backend would take a header for a proxy's word.
-func isForwarding(name string) bool {
-	if strings.Contains(name, "_") { // CGI and its heirs read it as a dash
-		name = http.CanonicalHeaderKey(strings.ReplaceAll(name, "_", "-"))
-	}
-	switch name {
-	case "X-Real-Ip", "X-Client-Ip", "True-Client-Ip", "Cf-Connecting-Ip":
-		return true
-	}
-	return strings.HasPrefix(name, "X-Forwarded-")
+// viaForwardProxy reports whether $HTTP_PROXY will be asked to fetch out. The
+// transport then builds a whole URL from out.Host and the path, so a client's
+// Host would choose the server.
+func viaForwardProxy(out *http.Request) bool {
+	proxy, _ := http.ProxyFromEnvironment(out) // the transport reports an error
+	return proxy != nil && out.URL.Scheme == "http"
 }
 
 func newTransport() *http.Transport {

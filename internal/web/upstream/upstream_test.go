@@ -26,7 +26,7 @@ func serve(t *testing.T, h http.HandlerFunc) *url.URL {
 
 // front serves a proxy to target, behind a limiter that sets the headers limits.
 func front(t *testing.T, target *url.URL, limits http.Header) string {
-	proxy, err := upstream.New(target)
+	proxy, err := upstream.New(target, upstream.Options{})
 	require.NoError(t, err)
 	proxy.ErrorLog = log.New(t.Output(), "", 0)
 	return serve(t, func(w http.ResponseWriter, r *http.Request) {
@@ -54,12 +54,12 @@ func get(t *testing.T, address string, header http.Header) reply {
 }
 
 func TestBadTargets(t *testing.T) {
-	_, err := upstream.New(nil)
+	_, err := upstream.New(nil, upstream.Options{})
 	assert.ErrorContains(t, err, "nil")
 	for _, raw := range []string{"", "localhost:8080", "/path", "http://", "http://:80", "ftp://user:secret@host"} {
 		target, err := url.Parse(raw)
 		require.NoError(t, err)
-		_, err = upstream.New(target)
+		_, err = upstream.New(target, upstream.Options{})
 		require.ErrorContains(t, err, "http://host:port", raw)
 		assert.NotContains(t, err.Error(), "secret")
 	}
@@ -141,7 +141,7 @@ func TestDeadBackendIsABadGateway(t *testing.T) {
 
 func TestAnOpaqueTargetIsNotPassedOn(t *testing.T) {
 	backend := serve(t, func(w http.ResponseWriter, r *http.Request) { _, _ = io.WriteString(w, r.RequestURI) })
-	proxy, err := upstream.New(backend.JoinPath("public"))
+	proxy, err := upstream.New(backend.JoinPath("public"), upstream.Options{})
 	require.NoError(t, err)
 	w := httptest.NewRecorder()
 	proxy.ServeHTTP(w, httptest.NewRequest(http.MethodGet, "x:"+backend.String()+"/admin", nil))

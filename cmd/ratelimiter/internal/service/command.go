@@ -50,6 +50,7 @@ const (
 
 type config struct {
 	file, listen, mode, upstream string
+	upstreamHost                 hostSource
 	storage, name                string
 	tls                          tlsFiles
 	maxKeys                      int
@@ -65,6 +66,7 @@ func (c *config) flags() *flag.FlagSet {
 	f.StringVar(&c.listen, "p", "127.0.0.1:4000", "the `address` to listen on; :4000 is every interface, and a bare port is loopback")
 	f.StringVar(&c.mode, "mode", defaultMode, "`who` asks: default (a backend), traefik, caddy or nginx")
 	f.StringVar(&c.upstream, "upstream", "", "be a reverse proxy, and pass allowed requests to this `URL`")
+	f.Func("upstream-host", "`whose` Host header the backend gets: client or upstream (default: client for http://, upstream for https://)", c.upstreamHost.set)
 	f.StringVar(&c.storage, "storage", "", "`where` use is kept (default $"+storageEnv+", or memory):\n"+storageForms)
 	f.StringVar(&c.tls.ca, "storage-ca", "", "a PEM `file` of the authorities to trust for a rediss:// storage (default: the system's)")
 	f.StringVar(&c.tls.cert, "storage-cert", "", "a PEM `file` with the client certificate for a rediss:// storage")
@@ -150,6 +152,8 @@ func (c *config) validate() error {
 		return fmt.Errorf("unknown -mode %q; use default, traefik, caddy or nginx", c.mode)
 	case c.upstream != "" && c.mode != defaultMode:
 		return errors.New("-upstream serves clients itself, so it takes no -mode; leave one out")
+	case c.upstreamHost != "" && c.upstream == "":
+		return errors.New("-upstream-host needs -upstream")
 	case c.admin != "" && c.token == "" && !isLoopback(c.admin):
 		return fmt.Errorf("-admin %s is beyond loopback, so it needs a token; set $%s, or use 127.0.0.1", c.admin, tokenEnv)
 	case c.maxKeys < 0:

@@ -5,30 +5,40 @@ import (
 	"net/http"
 	"net/http/httputil"
 	"net/url"
-	"slices"
-	"strings"
 	"time"
 
 	"golang.org/x/time/rate"
 
-	"github.com/ratelimiter/ratelimiter/internal/web"
 	"github.com/ratelimiter/ratelimiter/internal/web/upstream"
 )
+
+// A hostSource says whose Host header the backend gets. If it is empty, the
+// upstream's scheme decides.
+type hostSource string
+
+const (
+	clientsHost   hostSource = "client"
+	upstreamsHost hostSource = "upstream"
+)
+
+func (h *hostSource) set(value string) error {
+	*h = hostSource(value)
+	if *h != clientsHost && *h != upstreamsHost {
+		return errors.New("use client or upstream")
+	}
+	return nil
+}
 
 func (s *service) reverseProxy() (*httputil.ReverseProxy, error) {
 	target, err := url.Parse(s.upstream)
 	if err != nil { // which would quote any password
 		return nil, errors.New("must be a URL like http://host:port")
 	}
-	proxy, err := upstream.New(target)
+	// A server with TLS is usually somebody's virtual host, and answers only to its own name.
+	keepHost := s.upstreamHost == clientsHost || s.upstreamHost == "" && target.Scheme == "http"
+	proxy, err := upstream.New(target, upstream.Options{KeepHost: keepHost, Trusts: s.engine.Trusts})
 	if err != nil {
 		return nil, err
-	}
-	rewrite := proxy.Rewrite
-	proxy.Rewrite = func(r *httputil.ProxyRequest) {
-		if rewrite(r); s.engine.Trusts(r.In) {
-			relayForwarding(r.Out.Header, r.In.Header)
-		}
 	}
 	sparingly := rate.Sometimes{Interval: time.Second}
 	proxy.ErrorHandler = func(w http.ResponseWriter, r *http.Request, err error) {
@@ -38,14 +48,4 @@ func (s *service) reverseProxy() (*httputil.ReverseProxy, error) {
 		w.WriteHeader(http.StatusBadGateway)
 	}
 	return proxy, nil
-}
-
-// relayForwarding passes on what a trusted proxy said of the client.
-func relayForwarding(out, in http.Header) {
-	out.Set(web.ForwardedFor, strings.Join(slices.Concat(in[web.ForwardedFor], out[web.ForwardedFor]), ", "))
-	for _, name := range [...]string{"X-Forwarded-Host", "X-Forwarded-Proto"} {
-		if value := in.Get(name); value != "" {
-			out.Set(name, value)
-		}
-	}
 }
