@@ -5,20 +5,10 @@ import (
 	"time"
 )
 
-// fasthttp moves a connection's deadlines three times a request, and the timers
-// cost about half as much as the decision. A lazyConn moves one only when a read or
-// write is about to depend on it, and it is out by more than this.
+// A connection's deadlines move three times a request, and the timers would cost
+// about half as much as the decision. A lazyConn sets the one that is wanted only
+// when a read or write is about to depend on it, and it is out by more than this.
 const deadlineSlack = time.Second
-
-type lazyListener struct{ net.Listener }
-
-func (l lazyListener) Accept() (net.Conn, error) {
-	conn, err := l.Listener.Accept()
-	if err != nil {
-		return nil, err
-	}
-	return &lazyConn{Conn: conn}, nil
-}
 
 // A lazyConn is for one goroutine, though another may close it.
 type lazyConn struct {
@@ -43,19 +33,4 @@ func (c *lazyConn) Read(p []byte) (int, error) {
 func (c *lazyConn) Write(p []byte) (int, error) {
 	c.write.apply(c.Conn.SetWriteDeadline)
 	return c.Conn.Write(p)
-}
-
-func (c *lazyConn) SetReadDeadline(t time.Time) error {
-	c.read.wanted = t
-	return nil
-}
-
-func (c *lazyConn) SetWriteDeadline(t time.Time) error {
-	c.write.wanted = t
-	return nil
-}
-
-func (c *lazyConn) SetDeadline(t time.Time) error {
-	c.read.wanted, c.write.wanted = t, t
-	return nil
 }

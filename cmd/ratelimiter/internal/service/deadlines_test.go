@@ -22,7 +22,7 @@ func (p pipes) Accept() (net.Conn, error) {
 	if conn, ok := <-p; ok {
 		return conn, nil
 	}
-	return nil, io.EOF
+	return nil, net.ErrClosed
 }
 
 func (p pipes) Close() error { return nil }
@@ -46,7 +46,7 @@ func TestSlowAndIdleConnectionsAreClosed(t *testing.T) {
 			require.NoError(t, err)
 			listener := make(pipes)
 			var wg sync.WaitGroup
-			wg.Go(func() { assert.NoError(t, server.serve(listener)) })
+			wg.Go(func() { assert.ErrorIs(t, server.serve(listener), net.ErrClosed) })
 			client, accepted := net.Pipe()
 			listener <- accepted
 
@@ -66,7 +66,6 @@ func TestSlowAndIdleConnectionsAreClosed(t *testing.T) {
 
 			close(listener)
 			wg.Wait()
-			time.Sleep(time.Minute) // for fasthttp's cleaner to see that
 		})
 	}
 }

@@ -2,14 +2,11 @@ package service
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"net"
 	"net/http"
 	"time"
-
-	"github.com/valyala/fasthttp"
 
 	"github.com/ratelimiter/ratelimiter/internal/web/upstream"
 )
@@ -52,23 +49,8 @@ func (s *service) open() ([]server, error) {
 
 func (s *service) mainServer() (server, error) {
 	if s.upstream == "" {
-		f := &fasthttp.Server{
-			Handler:                      s.answerer(),
-			ErrorHandler:                 unreadable,
-			ReadBufferSize:               maxHeaderSize,
-			MaxRequestBodySize:           maxBodySize,
-			ReadTimeout:                  readTimeout,
-			WriteTimeout:                 writeTimeout,
-			IdleTimeout:                  idleTimeout,
-			CloseOnShutdown:              true,
-			NoDefaultServerHeader:        true,
-			NoDefaultContentType:         true,
-			DisablePreParseMultipartForm: true,
-			SecureErrorLogMessage:        true,
-			Logger:                       slog.NewLogLogger(s.log.Handler(), slog.LevelDebug), // it quotes what clients send
-		}
-		serve := func(l net.Listener) error { return f.Serve(lazyListener{l}) }
-		return server{serve: serve, shutdown: f.ShutdownWithContext}, nil
+		f := newFastServer(s.answerer(), slog.NewLogLogger(s.log.Handler(), slog.LevelDebug))
+		return server{serve: f.serve, shutdown: f.shutdown}, nil
 	}
 	proxy, err := s.reverseProxy()
 	if err != nil {
@@ -78,17 +60,6 @@ func (s *service) mainServer() (server, error) {
 	h := s.httpServer(s.limit(upstream.MergeLimits(proxy)))
 	proxy.ErrorLog = h.ErrorLog
 	return server{serve: h.Serve, shutdown: h.Shutdown}, nil
-}
-
-func unreadable(c *fasthttp.RequestCtx, err error) {
-	switch {
-	case errors.Is(err, fasthttp.ErrBodyTooLarge):
-		say(c, http.StatusRequestEntityTooLarge, "The body is over 1 MB; leave it out, since it is ignored\n")
-	case errors.As(err, new(*fasthttp.ErrSmallBuffer)):
-		say(c, http.StatusRequestHeaderFieldsTooLarge, "The headers are over 64 KB\n")
-	default:
-		say(c, http.StatusBadRequest, "Bad Request: it is not valid HTTP, or came too slowly\n")
-	}
 }
 
 func (s *service) httpServer(handler http.Handler) *http.Server {
