@@ -1,7 +1,7 @@
 #!/bin/sh
 # Runs every test of every module, with the race detector. It installs the servers
-# that are missing, with apt or Homebrew; the tests start their own, on free
-# loopback ports. Arguments go to go test.
+# that are missing, with apt, Homebrew or micromamba; the tests start their own, on
+# free loopback ports. Arguments go to go test.
 set -eu
 cd "$(dirname "$0")/.."
 PATH=$PATH:/usr/sbin
@@ -38,6 +38,23 @@ else
 	echo "test.sh: found neither apt-get nor brew; please install:$missing" >&2
 	exit 1
 fi
+
+# Debian has no Traefik. If there is no other way to get it, its test is skipped.
+traefik=${XDG_CACHE_HOME:-$HOME/.cache}/ratelimiter/traefik
+if command -v traefik >/dev/null; then
+	:
+elif [ -x "$traefik/bin/traefik" ]; then
+	PATH=$PATH:$traefik/bin
+elif command -v brew >/dev/null; then
+	brew install traefik
+elif command -v micromamba >/dev/null; then
+	micromamba create -y -p "$traefik" --override-channels -c conda-forge traefik
+	PATH=$PATH:$traefik/bin
+else
+	echo "test.sh: Traefik cannot be tested: it is not on PATH, and neither is brew or micromamba to install it" >&2
+	[ "${RATELIMITER_REQUIRE_TRAEFIK:-}" != 1 ] || exit 1
+fi
+
 [ -d examples/express/node_modules/express ] || (cd examples/express && npm install --no-audit --no-fund --no-package-lock --ignore-scripts)
 
 export RATELIMITER_REQUIRE_SERVERS=1
