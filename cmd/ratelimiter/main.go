@@ -19,9 +19,23 @@ var version string
 func main() {
 	hangups := make(chan os.Signal, 1)
 	signal.Notify(hangups, syscall.SIGHUP)
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	context.AfterFunc(ctx, stop) // a second signal does not wait for the drain
 
 	command := service.Command{Version: version, Getenv: os.Getenv, Stdout: os.Stdout, Stderr: os.Stderr, Reload: hangups}
-	os.Exit(command.Run(ctx, os.Args[1:]))
+	os.Exit(command.Run(untilSignal(), os.Args[1:]))
+}
+
+// untilSignal returns a context that ends on SIGINT or SIGTERM, and tells which.
+func untilSignal() context.Context {
+	signals := make(chan os.Signal, 1)
+	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
+	ctx, cancel := context.WithCancelCause(context.Background())
+	go func() {
+		var cause error
+		if <-signals == syscall.SIGTERM {
+			cause = service.ErrTerminated
+		}
+		signal.Stop(signals) // a second signal does not wait for the drain
+		cancel(cause)
+	}()
+	return ctx
 }

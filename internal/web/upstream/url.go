@@ -2,6 +2,7 @@ package upstream
 
 import (
 	"fmt"
+	"net/http"
 	"net/http/httputil"
 	"net/url"
 	"path"
@@ -21,18 +22,19 @@ func setURL(r *httputil.ProxyRequest, target *url.URL) {
 	if len(target.Path) > 1 {
 		confine(u)
 	}
-	sent := u.RawPath
-	if !needsEscaping(u) {
-		r.SetURL(target)
-		return
+	var verbatim string // the whole path, if net/url would spell it otherwise
+	switch {
+	case r.In.Method == http.MethodOptions && u.Path == "*" && target.Path == "/":
+		verbatim = "*"
+	case strings.HasPrefix(u.RawPath, "/") && needsEscaping(u):
+		verbatim = strings.TrimSuffix(target.EscapedPath(), "/") + escape(u.RawPath, isHarmless)
+		u.RawPath = escape(u.RawPath, isLegal)
 	}
-	u.RawPath = escape(sent, isLegal)
 	r.SetURL(target)
 	// Only Opaque is sent without escaping. It is taken for a host if it starts
 	// with two slashes, and a forward proxy would get it without one.
-	whole := strings.TrimSuffix(target.EscapedPath(), "/") + escape(sent, isHarmless)
-	if strings.HasPrefix(sent, "/") && !strings.HasPrefix(whole, "//") && !viaForwardProxy(r.Out) {
-		u.Opaque = whole
+	if verbatim != "" && !strings.HasPrefix(verbatim, "//") && !viaForwardProxy(r.Out) {
+		u.Opaque = verbatim
 	}
 }
 
@@ -46,7 +48,7 @@ func confine(u *url.URL) {
 // needsEscaping reports whether the path was sent with a character that URLs do
 // not allow. net/url then forgets its spelling, and turns /a%2Fb|c into /a/b%7Cc.
 func needsEscaping(u *url.URL) bool {
-	if u.RawPath == "" || u.RawPath == u.EscapedPath() {
+	if u.RawPath == u.EscapedPath() {
 		return false
 	}
 	decoded, err := url.PathUnescape(u.RawPath)

@@ -3,7 +3,6 @@ package service
 import (
 	"crypto/sha256"
 	"crypto/subtle"
-	"fmt"
 	"net/http"
 	"net/netip"
 	"strings"
@@ -18,9 +17,8 @@ func (s *service) adminHandler() http.Handler {
 	guarded.Handle("GET /metrics", promhttp.HandlerFor(s.metrics.registry, promhttp.HandlerOpts{}))
 	s.handleCalls(guarded)
 
-	mux := http.NewServeMux()
+	mux := s.probeHandler()
 	mux.Handle("/", s.guard(guarded))
-	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
 	return mux
 }
 

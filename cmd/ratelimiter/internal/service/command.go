@@ -56,6 +56,8 @@ type config struct {
 	maxKeys                      int
 	timeout                      time.Duration
 	admin, token                 string
+	probes                       string
+	shutdownDelay                time.Duration
 	logDecisions, logJSON        bool
 	version                      bool
 }
@@ -76,6 +78,8 @@ func (c *config) flags() *flag.FlagSet {
 	f.DurationVar(&c.timeout, "storage-timeout", 250*time.Millisecond, "how long the storage may be silent before the file's onFailure decides")
 	f.StringVar(&c.admin, "admin", "", "serve health, metrics and the JSON API on this `address`; beyond loopback it needs a token")
 	f.StringVar(&c.token, "admin-token", "", "the bearer `token` that -admin asks for (default $"+tokenEnv+")")
+	f.StringVar(&c.probes, "probes", "", "serve /healthz and /readyz, and nothing else, on this `address`; it needs no token")
+	f.DurationVar(&c.shutdownDelay, "shutdown-delay", 0, "how long to go on serving after SIGTERM, while /readyz fails")
 	f.BoolVar(&c.logDecisions, "log-decisions", false, "log each decision, with its latency")
 	f.BoolVar(&c.logJSON, "log-json", false, "log in JSON")
 	f.BoolVar(&c.version, "version", false, "print the version")
@@ -143,7 +147,7 @@ func (c Command) run(ctx context.Context, args []string) error {
 }
 
 func (c *config) validate() error {
-	c.listen, c.admin = address(c.listen), address(c.admin)
+	c.listen, c.admin, c.probes = address(c.listen), address(c.admin), address(c.probes)
 	_, known := modes[c.mode]
 	switch {
 	case c.listen == "":
@@ -155,7 +159,9 @@ func (c *config) validate() error {
 	case c.upstreamHost != "" && c.upstream == "":
 		return errors.New("-upstream-host needs -upstream")
 	case c.admin != "" && c.token == "" && !isLoopback(c.admin):
-		return fmt.Errorf("-admin %s is beyond loopback, so it needs a token; set $%s, or use 127.0.0.1", c.admin, tokenEnv)
+		return fmt.Errorf("-admin %s is beyond loopback, so it needs a token; set $%s, or use 127.0.0.1 (health checks can use -probes)", c.admin, tokenEnv)
+	case c.shutdownDelay < 0 || c.shutdownDelay > maxShutdownDelay:
+		return fmt.Errorf("-shutdown-delay must be from 0s to %v, got %v", maxShutdownDelay, c.shutdownDelay)
 	case c.maxKeys < 0:
 		return fmt.Errorf("-max-keys must not be negative, got %d", c.maxKeys)
 	case c.timeout <= 0:

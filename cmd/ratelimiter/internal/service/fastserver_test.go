@@ -72,7 +72,7 @@ func TestQuestionsThatEndTheConnection(t *testing.T) {
 		inChunks + "zz\r\n":                                                                400,
 		"nonsense\r\n\r\n":                                                                 400,
 		head("POST", "/", "Content-Length: 1048577", "Expect: 100-continue"):               413,
-		inChunks + "100001\r\n" + strings.Repeat("b", megabyte+1) + "\r\n":                 413,
+		inChunks + "100001\r\n" + strings.Repeat("b", megabyte+1):                          413,
 		head("GET", "/", cookie(64<<10))[:64<<10]:                                          431,
 	} {
 		c := dial(t, s.URL).send(question)

@@ -192,6 +192,14 @@ func TestQueriesThatGoCannotParse(t *testing.T) {
 	}
 }
 
+func TestOptionsForTheWholeServerIsForwarded(t *testing.T) {
+	backend := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, r.RequestURI) }))
+	backend.Config.DisableGeneralOptionsHandler = true
+	backend.Start()
+	defer backend.Close()
+	assert.Equal(t, "*", dial(t, start(t, "{}", "-upstream", backend.URL).URL).send(head("OPTIONS", "*")).receive("OPTIONS").body)
+}
+
 func TestATrustedProxysHeadersAreKept(t *testing.T) {
 	backend := serveHTTP(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { _ = r.Header.Write(w) }))
 	var kept []string

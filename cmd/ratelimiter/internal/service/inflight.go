@@ -2,6 +2,7 @@ package service
 
 import (
 	"context"
+	"net/http"
 	"sync/atomic"
 	"time"
 )
@@ -12,6 +13,15 @@ type inFlight struct{ n atomic.Int64 }
 
 func (f *inFlight) begin() { f.n.Add(1) }
 func (f *inFlight) end()   { f.n.Add(-1) }
+
+// count counts the requests that next is serving.
+func (f *inFlight) count(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		f.begin()
+		defer f.end()
+		next.ServeHTTP(w, r)
+	})
+}
 
 func (f *inFlight) wait(ctx context.Context) error {
 	for f.n.Load() > 0 {

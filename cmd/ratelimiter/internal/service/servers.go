@@ -20,31 +20,41 @@ const (
 )
 
 type server struct {
-	listener net.Listener
-	serve    func(net.Listener) error
-	shutdown func(context.Context) error
+	flag, address string // where it is to listen, and which flag said so
+	listener      net.Listener
+	serve         func(net.Listener) error
+	shutdown      func(context.Context) error
 }
 
-// open returns the main server, then the admin's if there is one.
+// open returns the main server, then the others that were asked for.
 func (s *service) open() ([]server, error) {
 	main, err := s.mainServer()
 	if err != nil {
 		return nil, err
 	}
-	if main.listener, err = net.Listen("tcp", s.listen); err != nil {
-		return nil, fmt.Errorf("-p: %w", err)
+	main.flag, main.address = "p", s.listen
+	servers := []server{main}
+	if s.probes != "" {
+		servers = append(servers, s.sideServer("probes", s.probes, s.probeHandler()))
 	}
-	if s.admin == "" {
-		return []server{main}, nil
+	if s.admin != "" {
+		servers = append(servers, s.sideServer("admin", s.admin, s.adminHandler()))
 	}
-	h := s.httpServer(s.adminHandler())
+	for i, server := range servers {
+		if servers[i].listener, err = listen(server.address, s.log); err != nil {
+			for _, opened := range servers[:i] {
+				opened.listener.Close()
+			}
+			return nil, fmt.Errorf("-%s: %w", server.flag, err)
+		}
+	}
+	return servers, nil
+}
+
+func (s *service) sideServer(flag, address string, handler http.Handler) server {
+	h := s.httpServer(handler)
 	h.ReadTimeout, h.WriteTimeout = readTimeout, writeTimeout
-	listener, err := net.Listen("tcp", s.admin)
-	if err != nil {
-		main.listener.Close()
-		return nil, fmt.Errorf("-admin: %w", err)
-	}
-	return []server{main, {listener, h.Serve, h.Shutdown}}, nil
+	return server{flag: flag, address: address, serve: h.Serve, shutdown: h.Shutdown}
 }
 
 func (s *service) mainServer() (server, error) {
@@ -57,7 +67,8 @@ func (s *service) mainServer() (server, error) {
 		return server{}, misuse{fmt.Errorf("-upstream %w", err)}
 	}
 	// Bodies and responses have no time limit here, or streams would be cut.
-	h := s.httpServer(s.limit(upstream.MergeLimits(proxy)))
+	h := s.httpServer(s.proxied.count(answerEarly(s.limit(readsBody(upstream.MergeLimits(proxy))))))
+	h.DisableGeneralOptionsHandler = true // which would answer OPTIONS * itself, past the rules and answerEarly
 	proxy.ErrorLog = h.ErrorLog
 	return server{serve: h.Serve, shutdown: h.Shutdown}, nil
 }

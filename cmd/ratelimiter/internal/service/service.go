@@ -8,13 +8,11 @@ import (
 	"log/slog"
 	"net"
 	"sync"
-	"time"
+	"sync/atomic"
 
 	"github.com/ratelimiter/ratelimiter"
 	"github.com/ratelimiter/ratelimiter/internal/rules/engine"
 )
-
-const drainTimeout = 20 * time.Second // Kubernetes allows 30
 
 type service struct {
 	Command
@@ -22,6 +20,9 @@ type service struct {
 	log     *slog.Logger
 	engine  *engine.Engine
 	metrics *metrics
+
+	stopping atomic.Bool
+	proxied  inFlight // requests, since Server.Shutdown does not wait for one that became a WebSocket
 
 	seen  fs.FileInfo // of the file, when it was last read
 	names []string    // of the rules in force
@@ -68,14 +69,14 @@ func (s *service) run(ctx context.Context) error {
 	case err = <-failed:
 	case <-ctx.Done():
 	}
-	return errors.Join(err, s.drain(servers))
+	return errors.Join(err, s.shutdown(servers, errors.Is(context.Cause(ctx), ErrTerminated)))
 }
 
 func (s *service) announce(servers []server, storage string, sampled bool) {
 	address := servers[0].listener.Addr().(*net.TCPAddr)
 	attrs := []slog.Attr{slog.String("address", address.String()), slog.String("storage", storage), slog.Int("rules", len(s.names))}
-	if len(servers) > 1 {
-		attrs = append(attrs, slog.String("admin", servers[1].listener.Addr().String()))
+	for _, server := range servers[1:] {
+		attrs = append(attrs, slog.String(server.flag, server.listener.Addr().String()))
 	}
 	if sampled {
 		fmt.Fprintf(s.Stdout, "There is no %s, so sample rules apply; -f names a file of your own.\n", defaultFile)
@@ -87,23 +88,4 @@ func (s *service) announce(servers []server, storage string, sampled bool) {
 		fmt.Fprintf(s.Stdout, "Try this four times:\n\n  curl -i -H '%s: alice' http://%s/hello\n\n", keyHeader, address)
 	}
 	s.log.LogAttrs(context.Background(), slog.LevelInfo, "listening", attrs...)
-}
-
-func (s *service) drain(servers []server) error {
-	ctx, cancel := context.WithTimeout(context.Background(), drainTimeout)
-	defer cancel()
-	s.log.Info("draining")
-	var wg sync.WaitGroup
-	errs := make([]error, len(servers))
-	for i, server := range servers {
-		wg.Go(func() {
-			errs[i] = server.shutdown(ctx)
-			server.listener.Close() // in case serve has yet to begin
-		})
-	}
-	wg.Wait()
-	if ctx.Err() != nil {
-		return fmt.Errorf("some requests were still under way after %v", drainTimeout)
-	}
-	return errors.Join(errs...)
 }
