@@ -26,11 +26,11 @@ func (d *deadline) apply(set func(time.Time) error) {
 }
 
 func (c *lazyConn) Read(p []byte) (int, error) {
-	c.read.apply(c.Conn.SetReadDeadline)
+	c.read.apply(c.SetReadDeadline)
 	return c.Conn.Read(p)
 }
 
 func (c *lazyConn) Write(p []byte) (int, error) {
-	c.write.apply(c.Conn.SetWriteDeadline)
+	c.write.apply(c.SetWriteDeadline)
 	return c.Conn.Write(p)
 }

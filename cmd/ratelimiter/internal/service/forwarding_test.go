@@ -171,7 +171,8 @@ func TestRequestsArriveAsSent(t *testing.T) {
 		} {
 			t.Run(name+base, rapid.MakeCheck(func(t *rapid.T) {
 				m := drawMessage(t)
-				if front.prefix != "" && strings.Contains(m.target, "/..") {
+				sent, _, _ := strings.Cut(m.target, "?")
+				if decoded, _ := url.PathUnescape(sent); front.prefix != "" && strings.Contains(decoded, "/..") {
 					t.Skip("the path may lead out of the prefix, and so to another backend")
 				}
 				got := dial(t, front.url).send(m.wire(front.prefix, rapid.Bool().Draw(t, "chunked"))).receive(m.method)
