@@ -41,11 +41,10 @@ func (m *Middleware) respond(w http.ResponseWriter, r *http.Request, v verdict, 
 		return
 	}
 
-	web.IgnoreBody(w, r)
 	if m.opts.Refuse != nil {
 		// A forgotten WriteHeader must not turn a refusal into a 200.
 		d := v.decision(c, all)
-		web.WithStatus(w, d.Status, func(w http.ResponseWriter) { m.opts.Refuse(w, r, d) })
+		web.RefuseWith(w, r, d.Status, func(w http.ResponseWriter) { m.opts.Refuse(w, r, d) })
 		return
 	}
 	message := m.opts.Message
@@ -54,6 +53,7 @@ func (m *Middleware) respond(w http.ResponseWriter, r *http.Request, v verdict, 
 		contentType[0], message = web.PlainText, web.FailureText(v.status)
 	}
 	h["Content-Type"] = contentType
+	web.DiscardBody(w, r)
 	w.WriteHeader(v.status)
 	_, _ = io.WriteString(w, message) // a client that has left needs no answer
 }

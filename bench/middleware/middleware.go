@@ -21,6 +21,7 @@ const (
 	byForwardedFor
 	byPeerAndPath
 	byToken
+	byNothing
 )
 
 const (
@@ -29,6 +30,7 @@ const (
 
 	generous = 5_000 // an hour
 	spent    = 1
+	forAll   = 100_000_000
 
 	clients  = 10_000
 	requests = 100_000 // in one sample
@@ -43,6 +45,7 @@ type workload struct {
 	newcomers bool // every request is from a client not seen before
 	freshMap  bool // every response has a new header map, as under net/http
 	cores     int  // 0 means 1
+	twoLimits bool // a limit for all clients together applies too
 }
 
 func ipv4(i int) string     { return fmt.Sprintf("198.%d.%d.%d", 18+i>>16, i>>8&255, i&255) }
@@ -61,6 +64,7 @@ var workloads = []workload{
 	{name: "address and path", perHour: generous, key: byPeerAndPath, client: ipv4Peer},
 	{name: "200-byte API key", perHour: generous, key: byToken, client: token},
 	{name: "a new client every time", perHour: generous, client: ipv4Peer, newcomers: true},
+	{name: "two limits", perHour: generous, client: ipv4Peer, twoLimits: true},
 }
 
 // Run returns the time and the allocations that each library adds to a request.
@@ -104,6 +108,10 @@ func (w workload) added(lib library, stream []string) (ns, allocations float64) 
 	bare := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusOK) })
 	limited, stop := lib.wrap(w, bare)
 	defer stop()
+	if w.twoLimits && !lib.combines {
+		limited, stop = lib.wrap(workload{perHour: forAll, key: byNothing}, limited)
+		defer stop()
+	}
 	want := http.StatusOK
 	for c, i := w.newCaller(), 0; i < clients; i++ {
 		c.send(limited, w.client(i), want)

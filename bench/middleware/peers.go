@@ -28,10 +28,12 @@ import (
 type library struct {
 	name string
 	wrap func(w workload, next http.Handler) (h http.Handler, stop func())
+
+	combines bool // wrap applies both of two limits; the others are wrapped twice
 }
 
 var libraries = []library{
-	{"ratelimiter", func(w workload, next http.Handler) (http.Handler, func()) {
+	{name: "ratelimiter", combines: true, wrap: func(w workload, next http.Handler) (http.Handler, func()) {
 		l := measure.Must(ratelimiter.New(algorithms.NewTokenBucket(w.perHour, time.Hour, 0), ratelimiter.Options{}))
 		var opts httplimit.Options
 		switch w.key {
@@ -42,27 +44,32 @@ var libraries = []library{
 		case byToken:
 			opts.Key = httplimit.Header(tokenHeader)
 		}
+		if w.twoLimits {
+			all := measure.Must(ratelimiter.New(algorithms.NewTokenBucket(forAll, time.Hour, 0), ratelimiter.Options{}))
+			opts.Also = []httplimit.Limit{{Limiter: all, Key: httplimit.Global}}
+			return httplimit.New(l, opts).Handler(next), func() { l.Close(); all.Close() }
+		}
 		return httplimit.New(l, opts).Handler(next), func() { l.Close() }
 	}},
-	{"httprate", func(w workload, next http.Handler) (http.Handler, func()) {
+	{name: "httprate", wrap: func(w workload, next http.Handler) (http.Handler, func()) {
 		key := w.plainKey()
 		if w.key == byPeer {
 			key = func(r *http.Request) (string, error) { return httprate.CanonicalizeIP(peerHost(r)), nil }
 		}
 		return httprate.LimitBy(w.perHour, time.Hour, key)(next), func() {}
 	}},
-	{"sethvargo", func(w workload, next http.Handler) (http.Handler, func()) {
+	{name: "sethvargo", wrap: func(w workload, next http.Handler) (http.Handler, func()) {
 		s := measure.Must(memorystore.New(&memorystore.Config{Tokens: uint64(w.perHour), Interval: time.Hour}))
 		return measure.Must(sethvargohttp.NewMiddleware(s, w.plainKey())).Handle(next), func() { s.Close(context.Background()) }
 	}},
-	{"ulule", func(w workload, next http.Handler) (http.Handler, func()) {
+	{name: "ulule", wrap: func(w workload, next http.Handler) (http.Handler, func()) {
 		s := ululememory.NewStoreWithOptions(ulule.StoreOptions{CleanUpInterval: time.Hour})
 		l, key := ulule.New(s, ulule.Rate{Period: time.Hour, Limit: int64(w.perHour)}), w.plainKey()
 		return ululehttp.NewMiddleware(l, ululehttp.WithKeyGetter(func(r *http.Request) string {
 			return measure.Must(key(r))
 		})).Handler(next), func() {}
 	}},
-	{"tollbooth", func(w workload, next http.Handler) (http.Handler, func()) {
+	{name: "tollbooth", wrap: func(w workload, next http.Handler) (http.Handler, func()) {
 		l := tollbooth.NewLimiter(float64(w.perHour)/3600, nil).SetBurst(w.perHour).SetIgnoreURL(w.key != byPeerAndPath)
 		switch w.key {
 		case byForwardedFor:
@@ -80,6 +87,7 @@ func (w workload) plainKey() func(*http.Request) (string, error) {
 		byPeer:         func(r *http.Request) (string, error) { return peerHost(r), nil },
 		byForwardedFor: func(r *http.Request) (string, error) { return r.Header[forwardedFor][0], nil },
 		byPeerAndPath:  func(r *http.Request) (string, error) { return peerHost(r) + " " + r.URL.Path, nil },
+		byNothing:      func(*http.Request) (string, error) { return "all", nil },
 		byToken:        func(r *http.Request) (string, error) { return r.Header[tokenHeader][0], nil },
 	}[w.key]
 }

@@ -17,7 +17,7 @@ import (
 func Run() []measure.Table {
 	r := newRig()
 	defer r.Close()
-	return append(r.headline(), r.inputs(), r.setups(), loading())
+	return append(r.headline(), r.inputs(), r.setups(), r.features(), loading())
 }
 
 const (
@@ -103,11 +103,40 @@ func (r *rig) setups() measure.Table {
 	)}}
 }
 
+// overridden returns a file whose one rule has n overrides.
+func overridden(n int) string {
+	each := make([]string, n)
+	for i := range each {
+		each[i] = fmt.Sprintf(`"user-%d": {"limit": %d}`, i, 1_000_000+i)
+	}
+	return routes(1, plenty+`, "overrides": {`+strings.Join(each, ",\n")+"}")
+}
+
+func (r *rig) features() measure.Table {
+	keyed := func(name, key string, l load) measure.Contender {
+		return r.contender(name, r.ours(routes(1, plenty+`, "key": `+key)), l)
+	}
+	in := func(header, prefix string) load {
+		return load{header: `X-Rate-Limit-Key: k\r\n` + header, key: fmt.Sprintf(`%q .. i`, prefix)}
+	}
+	const costs = `, "costs": {"POST": 5, "GET /r0/export": 50, "/r0/status": 0}`
+	return measure.Table{Title: "service by feature, requests a second", Rows: []measure.Row{measure.Compare("10,000 keys",
+		r.contender("none", r.ours(routes(1, plenty)), usual(1)),
+		keyed("path", `"path:id"`, in("X-Original-Path", "/r0/user-")),
+		keyed("query", `"query:user"`, in("X-Original-Path", "/r0/7?page=2&user=user-")),
+		keyed("cookie", `"cookie:session"`, in("Cookie", "theme=dark; session=user-")),
+		keyed("bearer", `"bearer"`, in("Authorization", "Bearer user-")),
+		keyed("a list", `["path:id", "bearer"]`, in("Authorization", "Bearer user-")),
+		r.contender("costs", r.ours(routes(1, plenty+costs)), load{header: `X-Original-Method: GET\r\nX-Rate-Limit-Key`, key: usual(1).key}),
+		r.contender("100,000 overrides", r.ours(overridden(100_000)), usual(1)),
+	)}}
+}
+
 func loading() measure.Table {
 	table := measure.Table{Title: "loading a rule file, ms"}
-	for _, n := range []int{10_000, 100_000} {
-		file := []byte(routes(n, plenty))
-		table.Rows = append(table.Rows, measure.Compare(fmt.Sprint(n, " rules"), measure.Contender{Name: "ratelimiter", Sample: func() float64 {
+	for _, c := range [][2]string{{"10,000 rules", routes(10_000, plenty)}, {"100,000 rules", routes(100_000, plenty)}, {"100,000 overrides", overridden(100_000)}} {
+		file := []byte(c[1])
+		table.Rows = append(table.Rows, measure.Compare(c[0], measure.Contender{Name: "ratelimiter", Sample: func() float64 {
 			began := time.Now()
 			measure.Check(measure.Must(rules.New(measure.Must(rules.Parse("bench", file)), rules.Options{})).Close())
 			return time.Since(began).Seconds() * 1000

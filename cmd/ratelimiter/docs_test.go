@@ -44,7 +44,8 @@ func TestRuleFilesInTheDocs(t *testing.T) {
 	}
 }
 
-const siteRules = `{"algorithm": "SlidingWindowLog", "routes": [
+const siteRules = `{"algorithm": "SlidingWindowLog", "cors": "https://shop.example", "planFrom": "header:X-Plan", "routes": [
+	{"route": "/paid", "limit": 0, "interval": "1h", "plans": {"gold": {"limit": 9}}, "message": "Pay first."},
 	{"route": "/hello", "methods": ["GET"], "host": "site.example", "limit": 2, "interval": "1h"},
 	{"route": "/keyed", "key": "header:X-Api-Key", "limit": 1, "interval": "1h"},
 	{"route": "/plan", "key": "header:X-Plan", "limit": 1, "interval": "1h"},
@@ -79,6 +80,10 @@ func limits(t *testing.T, url string) servicetest.Reply {
 	assert.Regexp(t, `^3[56]\d\d$`, refusal.Header.Get("Retry-After"))
 	assert.Equal(t, "2", refusal.Header.Get("RateLimit-Limit"))
 	assert.Contains(t, refusal.Body, "Too Many Requests")
+
+	refusal = servicetest.Ask(t, "GET", url+"/paid", "", "X-Plan: gold", "Origin: https://shop.example")
+	assert.Equal(t, "Pay first.\n", refusal.Body)
+	assert.Equal(t, "https://shop.example", refusal.Header.Get("Access-Control-Allow-Origin"))
 	return first
 }
 
@@ -125,7 +130,7 @@ func (u setUp) check(t *testing.T) (string, servicetest.Reply) {
 	const alice, bob = "; X-Forwarded-For: 203.0.113.1", "; X-Forwarded-For: 203.0.113.2"
 	hello := " GET /hello" + site
 	servicetest.Expect(t, u.start(t, true), "200"+hello+alice, "200"+hello+alice, "429"+hello+alice, "429"+hello+alice+lies,
-		"429"+hello+"; X-Forwarded-For: 192.0.2.1, 203.0.113.1", "200"+hello+bob)
+		"429"+hello+"; X-Forwarded-For: 192.0.2.1, 203.0.113.1", "200"+hello+bob, "429 GET /paid; X-Plan: gold"+bob)
 
 	url := u.start(t, false)
 	servicetest.Expect(t, url, "200 GET /keyed; X-Api-Key: a", "429 GET /keyed; X-Api-Key: a", "200 GET /keyed; X-Api-Key: b",

@@ -85,18 +85,10 @@ const PlainText = "text/plain; charset=utf-8"
 
 // Refuse writes a plain refusal, but for the limit headers. message is the body of a 429; "" means its name.
 func Refuse(w http.ResponseWriter, r *http.Request, a *Answer, message string) {
-	IgnoreBody(w, r)
+	DiscardBody(w, r)
 	status := a.Status()
 	if status != http.StatusTooManyRequests {
 		message = strings.TrimSpace(FailureText(status))
 	}
 	http.Error(w, cmp.Or(message, http.StatusText(status)), status)
-}
-
-// IgnoreBody lets a refusal out at once. To keep an HTTP/1 connection, net/http would
-// first read the request's body, which the client need never send.
-func IgnoreBody(w http.ResponseWriter, r *http.Request) {
-	if r.ContentLength != 0 && r.ProtoMajor == 1 {
-		w.Header().Set("Connection", "close")
-	}
 }

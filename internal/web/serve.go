@@ -38,9 +38,9 @@ func handBack(outer, inner *http.Request) {
 	}
 }
 
-// WithStatus runs write, and sends status unless that writes one of its own.
-func WithStatus(w http.ResponseWriter, status int, write func(http.ResponseWriter)) {
-	watched := &statusWatcher{ResponseWriter: w, implied: status}
+// RefuseWith runs write, which may read the body, and sends status unless that writes one of its own.
+func RefuseWith(w http.ResponseWriter, r *http.Request, status int, write func(http.ResponseWriter)) {
+	watched := &statusWatcher{ResponseWriter: w, implied: status, onStatus: func(int) { DiscardBody(w, r) }}
 	write(watched)
 	watched.begin()
 }
@@ -48,22 +48,22 @@ func WithStatus(w http.ResponseWriter, status int, write func(http.ResponseWrite
 // A statusWatcher sees the final status of a response just before it is sent.
 type statusWatcher struct {
 	http.ResponseWriter
-	implied  int              // the status of a body that comes without one
-	onStatus func(status int) // may be nil
+	implied  int // the status of a body that comes without one
+	onStatus func(status int)
 	seen     bool
 }
 
 func (w *statusWatcher) note(status int) {
-	if !w.seen && w.onStatus != nil {
+	if !w.seen {
+		w.seen = true
 		w.onStatus(status)
 	}
-	w.seen = true
 }
 
 // begin leaves a 200 to the server, which then still detects the content type.
 func (w *statusWatcher) begin() {
 	if !w.seen && w.implied != http.StatusOK {
-		w.ResponseWriter.WriteHeader(w.implied)
+		w.WriteHeader(w.implied)
 	}
 	w.note(w.implied)
 }

@@ -9,6 +9,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/ratelimiter/ratelimiter/internal/rules/rulefile"
@@ -38,6 +39,9 @@ func (s *service) firstRules() (file *rulefile.File, sampled bool, err error) {
 func (s *service) read() (*rulefile.File, error) {
 	s.seen = s.stat()
 	file, err := rulefile.Load(s.file)
+	if errors.Is(err, syscall.EMFILE) {
+		s.seen = nil // it is not the file's fault, so try again
+	}
 	if err != nil {
 		return nil, err
 	}

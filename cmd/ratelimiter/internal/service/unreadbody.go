@@ -6,28 +6,19 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
-)
 
-const (
-	// A refusal waits this long for a small body, so as to keep the connection.
-	bodyGrace    = 10 * time.Millisecond
-	maxSmallBody = 256 << 10
-	// The rest of a body is read for this long after the answer. To close on a
-	// client that is still sending resets the connection, which can lose the answer.
-	lingerTimeout = 2 * time.Second
+	"github.com/ratelimiter/ratelimiter/internal/web"
 )
 
 // answerEarly lets a response go out before the request's body has come. By itself
 // net/http first reads up to 256 KB of it, for as long as the client cares to take.
-// A handler inside that reads the body must be wrapped in [readsBody].
 func answerEarly(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.ContentLength == 0 {
 			next.ServeHTTP(w, r)
 			return
 		}
-		// To read the body of a client that expects a 100 would ask it to send one.
-		body := &trackedBody{ReadCloser: r.Body, discardable: r.Header["Expect"] == nil && r.ContentLength <= maxSmallBody}
+		body := &trackedBody{ReadCloser: r.Body}
 		early := &earlyWriter{ResponseWriter: w, body: body}
 		defer early.finish()
 		inner := *r // the server goes by the type of r.Body
@@ -36,21 +27,10 @@ func answerEarly(next http.Handler) http.Handler {
 	})
 }
 
-// readsBody keeps [answerEarly] from discarding a body that next may still be reading.
-func readsBody(next http.Handler) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if body, ok := r.Body.(*trackedBody); ok {
-			body.discardable = false
-		}
-		next.ServeHTTP(w, r)
-	})
-}
-
 // A trackedBody knows whether it has been read to its end.
 type trackedBody struct {
 	io.ReadCloser
-	discardable bool
-	ended       atomic.Bool
+	ended atomic.Bool
 
 	mu        sync.Mutex // held during a read, which the proxy's transport makes on its own goroutine
 	abandoned bool
@@ -104,10 +84,6 @@ func (w *earlyWriter) beforeAnswer() {
 		return
 	}
 	w.answered = true
-	if w.body.discardable {
-		w.readFor(bodyGrace)
-		_, _ = io.CopyN(io.Discard, w.body, maxSmallBody+1) // ended tells how that went
-	}
 	if !w.body.ended.Load() {
 		w.Header().Set("Connection", "close")
 	}
@@ -122,7 +98,7 @@ func (w *earlyWriter) finish() {
 	// If the server found a read under way, it would end that and clear the deadline.
 	w.readFor(-time.Second)
 	w.body.abandon()
-	w.readFor(lingerTimeout)
+	w.readFor(web.Linger)
 }
 
 func (w *earlyWriter) readFor(d time.Duration) {
