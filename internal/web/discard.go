@@ -1,6 +1,7 @@
 package web
 
 import (
+	"errors"
 	"io"
 	"net/http"
 	"time"
@@ -25,7 +26,7 @@ func DiscardBody(w http.ResponseWriter, r *http.Request) {
 	control := http.NewResponseController(w)
 	// To read the body of a client that expects a 100 would ask it to send one.
 	if r.Header["Expect"] == nil && r.ContentLength <= maxSmallBody && control.SetReadDeadline(time.Now().Add(bodyGrace)) == nil {
-		if _, err := io.CopyN(io.Discard, r.Body, maxSmallBody+1); err == io.EOF && control.SetReadDeadline(time.Time{}) == nil {
+		if _, err := io.CopyN(io.Discard, r.Body, maxSmallBody+1); errors.Is(err, io.EOF) && control.SetReadDeadline(time.Time{}) == nil {
 			return
 		}
 	}

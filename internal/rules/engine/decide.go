@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"errors"
+	"net/http"
 	"slices"
 
 	"github.com/ratelimiter/ratelimiter"
@@ -70,7 +71,7 @@ func (s *ruleSet) appendCharges(charges []enforce.Charge, req *Request) ([]enfor
 	if q.path, readable = route.Read(req.Path); !readable && s.refuses {
 		return nil, web.ErrAmbiguous
 	}
-	q.preflight = req.Method == "OPTIONS" && !req.HasBody && web.IsPreflight(req.Method, req.Message.Lines)
+	q.preflight = req.Method == http.MethodOptions && !req.HasBody && web.IsPreflight(req.Method, req.Message.Lines)
 	for _, i := range q.match(make([]int, 0, 2*enforce.UsualCharges)) {
 		r := &s.rules[i]
 		if req.Section != "" && req.Section != r.Section || !q.hasMethodOf(r) || r.Except != nil && route.Cover(r.Except, &q.path) {
