@@ -29,8 +29,7 @@ type Client struct {
 // Key returns the key function for the client's address: "203.0.113.7",
 // "2001:db8::/64", or "local" on a Unix socket. It panics if c is not valid.
 func (c Client) Key() KeyFunc {
-	clients := c.finder()
-	return func(r *http.Request) string { return clients.Key(clients.Of(r)) }
+	return c.finder().KeyOf
 }
 
 func (c Client) finder() *web.Clients {

@@ -18,8 +18,6 @@ func (m *Middleware) decide(r *http.Request, charges []enforce.Charge, ownsBody 
 	switch {
 	case len(charges) == 0:
 		return v, nil
-	case charges[0].Err != nil:
-		strictest = &charges[0]
 	case ownsBody && m.opts.MaxWait > 0 && r.ContentLength != 0:
 		strictest = enforce.Decide(r.Context(), charges, func() { web.WatchHangUp(r) })
 	default:
@@ -44,7 +42,7 @@ func (m *Middleware) decide(r *http.Request, charges []enforce.Charge, ownsBody 
 	return v, strictest
 }
 
-// appendCharges finds what r owes. If a key has too many values, that is one charge with an error.
+// appendCharges finds what r owes.
 func (m *Middleware) appendCharges(charges []enforce.Charge, r *http.Request) []enforce.Charge {
 	for _, passes := range m.filters {
 		if passes(r) {
@@ -52,56 +50,43 @@ func (m *Middleware) appendCharges(charges []enforce.Charge, r *http.Request) []
 		}
 	}
 	for i := range m.limits {
-		l, before := &m.limits[i], len(charges)
-		if l.Skip != nil && l.Skip(r) {
-			continue
-		}
-		if charges = m.appendForEachKey(charges, l, r); len(charges)-before > web.MaxValues {
-			if !l.Shadow {
-				return append(charges[:0], enforce.Charge{Limit: l.policy, Err: web.ErrAmbiguous})
+		l := &m.limits[i]
+		switch {
+		case l.Skip != nil && l.Skip(r):
+		case l.Key == nil:
+			charges = l.appendCharge(charges, m.clients.KeyOf(r), r)
+		default:
+			key := m.key(l, r)
+			charges = l.appendCharge(charges, key, r)
+			if last := withLastLines(r); last != nil && m.key(l, last) != key {
+				charges = l.appendCharge(charges, m.key(l, last), last)
 			}
-			charges = charges[:before]
 		}
 	}
 	return charges
 }
 
-func (m *Middleware) appendForEachKey(charges []enforce.Charge, l *limit, r *http.Request) []enforce.Charge {
-	var key string
-	if l.Key != nil {
-		key = l.Key(r)
+func (m *Middleware) key(l *limit, r *http.Request) string {
+	if key := l.Key(r); key != "" {
+		return web.Keyed(key)
 	}
-	switch {
-	case l.Key == nil:
-		key = m.clients.Key(m.clients.Of(r))
-	case key == "":
-		key = web.Keyless(m.clients.Key(m.clients.Of(r)))
-	case !isSeveral(key):
-		key = web.Keyed(key)
-	default:
-		for _, value := range valuesOf(key) {
-			charges = l.appendCharge(charges, web.Keyed(value), r)
-		}
-		return charges
-	}
-	return l.appendCharge(charges, key, r)
+	return web.Keyless(m.clients.KeyOf(r))
 }
 
 func (l *limit) appendCharge(charges []enforce.Charge, key string, r *http.Request) []enforce.Charge {
-	preflight := r.Method == http.MethodOptions && r.ContentLength == 0 && web.IsPreflight(r.Method, r.Header.Values)
-	if preflight {
-		key = web.Preflight(key)
-	}
 	charges = append(charges, enforce.Charge{})
 	c := &charges[len(charges)-1]
-	c.Limit, c.Key, c.Bucket, c.Cost = l.policy, key, l.Limiter.GetOrAdd(key), 1
+	c.Limit, c.Key, c.Cost = l.policy, key, 1
+	if r.Method == http.MethodOptions && r.ContentLength == 0 && web.IsPreflight(r.Header.Values, r.URL.RawQuery) {
+		c.Limit, c.Key = l.policy.Plain(), web.Preflight(key)
+	} else if l.Cost != nil {
+		c.Cost = l.Cost(r)
+	}
+	c.Bucket = l.Limiter.GetOrAdd(c.Key)
 	if l.Quota != nil {
 		if q := l.Quota(r); q != (algorithms.Quota{}) {
 			c.Bucket = c.Bucket.WithQuota(q)
 		}
-	}
-	if l.Cost != nil && !preflight {
-		c.Cost = l.Cost(r)
 	}
 	return charges
 }

@@ -15,8 +15,8 @@ type Decision struct {
 	// is, and Result and Err tell what would have happened.
 	Allowed bool
 
-	// Status is 200 if Allowed, [Options.Status] if over the limit, 400 if the request
-	// has too many values for a key, and 503 if the limiter could not decide.
+	// Status is 200 if Allowed, [Options.Status] if over the limit, and 503 if
+	// the limiter could not decide.
 	Status int
 
 	// Name, Key and Result are those of the strictest limit. They are zero for a

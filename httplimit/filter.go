@@ -50,8 +50,8 @@ func otherMethods(methods *List) filter {
 		if listed(Method(r)) {
 			return false
 		}
-		asked := web.AppendOverrides(nil, r.Header.Values, r.URL.RawQuery)
-		return len(asked) <= web.MaxValues && !slices.ContainsFunc(asked, listed)
+		asked, couldBeAny := web.AskedMethods(r.Header.Values, r.URL.RawQuery)
+		return !couldBeAny && !slices.ContainsFunc(asked, listed)
 	}
 }
 

@@ -35,22 +35,11 @@ func Host(r *http.Request) string { return web.Host(r.Host) }
 // BasicAuthUser is the user name that the request claims, unverified. It is in
 // lower case, since many backends ignore the case of a name.
 func BasicAuthUser(r *http.Request) string {
-	return keyOfLines(r.Header["Authorization"], basicAuthUser)
+	return basicAuthUser(r.Header.Get("Authorization"))
 }
 
 func basicAuthUser(authorization string) string {
 	return web.Fold(strings.TrimSpace(web.BasicUser(authorization)))
-}
-
-func keyOfLines(lines []string, keyOf func(line string) string) string {
-	if len(lines) == 1 {
-		return keyOf(lines[0])
-	}
-	var values []string
-	for _, line := range lines {
-		values = web.AppendNew(values, keyOf(line))
-	}
-	return several(values)
 }
 
 // Pattern keys by the pattern of mux that matches, such as "GET /users/{id}". If
@@ -65,16 +54,20 @@ func Pattern(mux *http.ServeMux) KeyFunc {
 	}
 }
 
-// Header keys by the value of a header. In Authorization, "bearer t" is "Bearer t".
-// A request that sends several values is charged under each, since backends differ on
-// which counts; the function's result then means something only to this package.
-// It panics if name cannot be a header's.
+// Header keys by the first value of a header. In Authorization, "bearer t" is "Bearer t".
+// Backends differ on which of several lines counts, so the middleware charges the key
+// of the last one too. It panics if name cannot be a header's.
 func Header(name string) KeyFunc {
 	if name = headerName(name); name == "Host" {
 		return Host
 	}
-	keyOf := func(line string) string { return web.HeaderValue(name, line) }
-	return func(r *http.Request) string { return keyOfLines(r.Header[name], keyOf) }
+	addKeyHeader(name)
+	return func(r *http.Request) string {
+		if values := r.Header[name]; len(values) > 0 {
+			return web.HeaderValue(name, values[0])
+		}
+		return ""
+	}
 }
 
 func headerName(name string) string {
@@ -119,25 +112,10 @@ func Combine(keys ...KeyFunc) KeyFunc {
 			if part == "" {
 				return ""
 			}
-			if isSeveral(part) {
-				return combineSeveral(keys, r)
-			}
 			joined = web.AppendPart(joined, part)
 		}
 		return string(joined)
 	}
-}
-
-func combineSeveral(keys []KeyFunc, r *http.Request) string {
-	combined := []string{""}
-	for _, key := range keys {
-		part := key(r)
-		if part == "" {
-			return ""
-		}
-		combined = web.JoinEach(combined, valuesOf(part))
-	}
-	return several(combined)
 }
 
 // Join makes one key of several parts. Different lists never give the same key.

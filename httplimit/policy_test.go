@@ -2,6 +2,8 @@ package httplimit_test
 
 import (
 	"context"
+	"fmt"
+	"hash/crc32"
 	"io"
 	"net"
 	"net/http"
@@ -146,16 +148,15 @@ func TestOwnHeaderNames(t *testing.T) {
 
 func TestNoSpellingGetsANewAllowance(t *testing.T) {
 	auth, key := func(lines ...string) edit { return header("Authorization", lines...) }, func(lines ...string) edit { return header("X-Key", lines...) }
-	var decoys []string
-	for i := range 20 {
-		decoys = append(decoys, strconv.Itoa(i))
+	hashed := func(r *http.Request) string {
+		return fmt.Sprint(crc32.ChecksumIEEE([]byte(httplimit.Header("X-Key")(r))))
 	}
-	assert.Equal(t, []int{200, 429, 429}, limited(t, 1, httplimit.Options{Key: httplimit.Header("Authorization")}).statuses(auth("Bearer t"), auth("bearer t"), auth("BEARER  t")))
+	assert.Equal(t, []int{200, 429, 429}, limited(t, 1, httplimit.Options{Key: httplimit.Header("Authorization")}).statuses(auth("Bearer t"), auth("bearer t"), auth("BEARER  t more")))
 	assert.Equal(t, []int{200, 429, 200, 200}, limited(t, 1, httplimit.Options{Key: httplimit.BasicAuthUser, BasicAuthUsers: httplimit.NewList("Sam")}).
 		statuses(user("sam"), user("SAM"), user("other"), user("other")))
-	for _, keyFunc := range []httplimit.KeyFunc{httplimit.Header("X-Key"), httplimit.Combine(httplimit.Path, httplimit.Header("X-Key"))} {
-		assert.Equal(t, []int{200, 429, 429, 200, 429, 400}, limited(t, 1, httplimit.Options{Key: keyFunc}).
-			statuses(key("k"), key("a", "k"), key("k", "b"), key("a", "b", "a"), key("b"), key(decoys...)))
+	for _, keyFunc := range []httplimit.KeyFunc{httplimit.Header("X-Key"), httplimit.Combine(httplimit.Path, httplimit.Header("X-Key")), hashed} {
+		assert.Equal(t, []int{200, 429, 429, 200, 429}, limited(t, 1, httplimit.Options{Key: keyFunc}).
+			statuses(key("k"), key("a", "k"), key("k", "b"), key("a", "b"), key("b")))
 	}
 	assert.Equal(t, []int{200, 429, 200}, limited(t, 1, httplimit.Options{Methods: httplimit.NewList("DELETE")}).
 		statuses(method("DELETE"), all(method("POST"), header("X-HTTP-Method-Override", "delete")), method("POST")))
@@ -184,4 +185,14 @@ func TestARefusalDoesNotWaitForTheBody(t *testing.T) {
 	_, err = io.ReadFull(conn, start)
 	require.NoError(t, err)
 	assert.Equal(t, "HTTP/1.1 429", string(start))
+}
+
+func TestAnUncountedStatusIsFreeWhateverItsCost(t *testing.T) {
+	h := httplimit.New(window(t, 1, time.Hour), httplimit.Options{Name: "a", Cost: func(*http.Request) int { return 0 }, Count: failedLogin}).
+		Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			w.WriteHeader(http.StatusInternalServerError)
+			httplimit.SetCost(r, "a", 1)
+		}))
+	record(h)
+	assert.Equal(t, "1", record(h).header.Get("RateLimit-Remaining"))
 }

@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"strconv"
+	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -29,9 +30,13 @@ func TestExceptions(t *testing.T) {
 }
 
 func TestAMethodOverrideCounts(t *testing.T) {
+	var padding string
+	for i := range 20 {
+		padding += "_method=POST" + strings.Repeat("+", i) + "&"
+	}
 	_, h := start(t, routes(hourly+`"route": "/", "methods": ["DELETE"], "limit": 0`, hourly+`"route": "/a", "methods": ["POST"], "limit": 0`), rules.Options{})
 	expect(t, h, "200 POST /", "429 POST /; X-HTTP-Method-Override=delete", "429 POST /; X-HTTP-Method=PUT, DELETE", "429 POST /?_method=DELETE",
-		"200 POST /; X-Method-Override=PUT", "429 POST /a; X-HTTP-Method-Override=GET")
+		"429 POST /?"+padding+"_method=DELETE", "200 POST /; X-Method-Override=PUT", "429 POST /a; X-HTTP-Method-Override=GET")
 }
 
 func TestCosts(t *testing.T) {
@@ -226,4 +231,36 @@ func TestTheStepsDoWhatHandlerDoes(t *testing.T) {
 			assert.NotEmpty(t, refusal.Header().Get("Retry-After"), name)
 		})
 	}
+}
+
+func TestGoodLoginsNeverBlock(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		file := routes(hourly + `"route": "/*", "algorithm": "SlidingWindowLog", "limit": 5, "countStatus": 401, "block": "1h"`)
+		limiter, _ := start(t, file, rules.Options{})
+		h := limiter.Handler(login)
+		var wg sync.WaitGroup
+		for i := range 12 {
+			wg.Go(func() {
+				for range 200 {
+					time.Sleep(time.Duration(i+1) * 7 * time.Millisecond)
+					send(h, "GET /200")
+				}
+			})
+		}
+		time.Sleep(1500 * time.Millisecond)
+		require.NoError(t, limiter.Update(parse(t, file)))
+		wg.Wait()
+		expect(t, h, "200 GET /200")
+	})
+}
+
+func TestPreflightsFitTheLargestPlanAndAreNeitherBlockedNorRefunded(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		_, h := start(t, with(`"planFrom": "header:X-Plan"`,
+			routes(`"route": "/", "key": "bearer", "limit": 1, "interval": "3m", "plans": {"paid": {"limit": 3}}, "block": "1h", "countStatus": 401`)), rules.Options{})
+		const preflight = " OPTIONS /; Origin=https://shop.example; Access-Control-Request-Method=PUT"
+		expect(t, h, "200"+preflight, "200"+preflight, "200"+preflight)
+		assert.Equal(t, "60", send(h, preflight[1:]).Header().Get("Retry-After"))
+		assert.Equal(t, "1", send(h, preflight[1:]+"; X-HTTP-Method-Override=POST").Header().Get("RateLimit-Limit"), "that is no preflight")
+	})
 }

@@ -76,11 +76,13 @@ func (a *Admission) Answer(status int) {
 	a.answered = true
 	for i := range a.charges {
 		c := &a.charges[i]
-		if c.Limit.Counts != nil && c.Allowed() && !c.Limit.Counts(status) {
+		refund := c.Limit.Counts != nil && c.Allowed() && !c.Limit.Counts(status)
+		if refund {
 			c.Cost = 0
 			a.settleLocked(c)
-			c.noteRefund()
+			c.settled = true // even if there was nothing to give back
 		}
+		c.noteOutcome(refund)
 		a.blockIfDueLocked(c)
 	}
 }

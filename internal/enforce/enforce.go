@@ -15,7 +15,7 @@ import (
 	"github.com/ratelimiter/ratelimiter/internal/waitqueue"
 )
 
-// A Limit says how one limit treats requests. It must not be copied or changed once in use.
+// A Limit says how one limit treats requests. It must not change once in use.
 type Limit struct {
 	Name string
 
@@ -33,8 +33,12 @@ type Limit struct {
 
 	// Observe, unless nil, hears whenever the limit is charged or refuses.
 	Observe func(ratelimiter.Result, error)
+}
 
-	undecided undecidedKeys
+// Plain returns l for requests that should neither be blocked nor refunded.
+func (l Limit) Plain() *Limit {
+	l.Block, l.Counts = 0, nil
+	return &l
 }
 
 // MaxWaiting is how many requests a limit holds at once, unless the user says otherwise.

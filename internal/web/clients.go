@@ -73,6 +73,18 @@ func (c *Clients) Of(r *http.Request) Address {
 	return peer
 }
 
+// KeyOf is Key(Of(r)), with a short cut for an IPv4 peer that cannot be a proxy.
+func (c *Clients) KeyOf(r *http.Request) string {
+	if s := r.RemoteAddr; len(c.opts.Trusted) == 0 {
+		// Of has to see a private peer only until it has warned of one.
+		ip, end := leadingIPv4(s)
+		if end > 0 && end < len(s) && s[end] == ':' && (ip[0] != 10 && ip[0] != 127 && ip[0] != 172 && ip[0] != 192 || c.warned.Load()) {
+			return s[:end]
+		}
+	}
+	return c.Key(c.Of(r))
+}
+
 // Find returns the client of a request that came from peer with these lines of
 // the forwarding header. If they do not name one, it is the last proxy to be believed.
 func Find[T string | []byte](c *Clients, peer Address, lines []T) Address {

@@ -1,23 +1,26 @@
 package web
 
 import (
+	"math"
 	"net/http"
 	"strconv"
 	"sync"
-	"time"
 
 	"github.com/ratelimiter/ratelimiter"
+	"github.com/ratelimiter/ratelimiter/algorithms"
 )
 
 // SetUsual is a short cut for [Style.Set] in the usual case: a result that came
-// without an error, in the Standard style, with small numbers, from the only
+// without an error, in the Standard style, from the only
 // limiter on the route. Otherwise it does nothing and reports false.
 func (s *Style) SetUsual(h http.Header, r *ratelimiter.Result, room []string) bool {
-	if s.Families != Standard || r.Per == 0 || r.Limit > maxSmall || max(r.ResetAfter, r.RetryAfter) > maxSmall*time.Second ||
+	if s.Families != Standard || r.Per == 0 || r.Limit == math.MaxInt || max(r.ResetAfter, r.RetryAfter) == algorithms.Never ||
 		len(h) > 0 && h[names[standardRemaining]] != nil {
 		return false
 	}
-	if len(room) < 4 {
+	if len(room) < 4 && r.Allowed {
+		room = make([]string, 3)
+	} else if len(room) < 4 {
 		room = make([]string, 4)
 	}
 	numbers := smallNumbers()
@@ -44,6 +47,9 @@ var smallNumbers = sync.OnceValue(func() numerals {
 })
 
 func (all numerals) text(n int64) string {
+	if n > maxSmall {
+		return strconv.FormatInt(n, 10)
+	}
 	end, digits := (n+1)*smallWidth, int64(1)
 	for bound := int64(10); n >= bound; bound *= 10 {
 		digits++

@@ -2,7 +2,6 @@ package web
 
 import (
 	"encoding/base64"
-	"net/http"
 	"net/textproto"
 	"slices"
 	"strings"
@@ -68,7 +67,11 @@ func splitCredentials(authorization string) (scheme, credentials string) {
 	if i < 0 {
 		return "", authorization
 	}
-	return authorization[:i], strings.TrimSpace(authorization[i:])
+	scheme, credentials = authorization[:i], strings.TrimSpace(authorization[i:])
+	if end := strings.IndexAny(credentials, " \t"); end > 0 && strings.EqualFold(scheme, "Bearer") {
+		credentials = credentials[:end] // many backends take the second word, whatever follows it
+	}
+	return scheme, credentials
 }
 
 // HeaderValue gives one form to the spellings of a header's value that mean the same. For
@@ -122,14 +125,15 @@ func base64Digit(c rune) rune {
 // A Lines function returns the lines of a request's header, given its canonical name.
 type Lines func(name string) []string
 
-// AppendOverrides appends the methods that a request asks to be served as, in place of its own.
-func AppendOverrides(methods []string, lines Lines, query string) []string {
+// AskedMethods returns the methods that a request asks to be served as, in place of its
+// own. If it asks for too many to list, it could be served as any.
+func AskedMethods(lines Lines, query string) (methods []string, couldBeAny bool) {
 	var asked []string
+	if query != "" {
+		asked = AppendQueryValues(nil, query, "_method")
+	}
 	for _, name := range [...]string{"X-Http-Method-Override", "X-Http-Method", "X-Method-Override"} {
 		asked = append(asked, lines(name)...)
-	}
-	if query != "" {
-		asked = append(asked, AppendQueryValues(nil, query, "_method")...)
 	}
 	for _, line := range asked {
 		for method := range strings.SplitSeq(line, ",") {
@@ -138,12 +142,15 @@ func AppendOverrides(methods []string, lines Lines, query string) []string {
 			}
 		}
 	}
-	return methods
+	return methods, len(asked) > MaxValues || len(methods) > MaxValues
 }
 
-// IsPreflight reports whether a request is a browser's question before a cross-origin call.
-// One with credentials is not, or guesses at them would have a second allowance.
-func IsPreflight(method string, lines Lines) bool {
-	return method == http.MethodOptions && len(lines("Origin")) > 0 && len(lines("Access-Control-Request-Method")) > 0 &&
-		len(lines("Authorization"))+len(lines("Cookie")) == 0
+// IsPreflight reports whether an OPTIONS request without a body is a browser's question before
+// a cross-origin call. One that could do the call's work is not, or that would have a second allowance.
+func IsPreflight(lines Lines, query string) bool {
+	if len(lines("Origin")) == 0 || len(lines("Access-Control-Request-Method")) == 0 || len(lines("Authorization"))+len(lines("Cookie")) > 0 {
+		return false
+	}
+	asked, couldBeAny := AskedMethods(lines, query)
+	return asked == nil && !couldBeAny
 }

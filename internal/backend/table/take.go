@@ -236,10 +236,14 @@ func TakeAll(takes []Charge) (done bool) {
 }
 
 func takeAllLocked(takes []Charge, now int64) (done bool) {
+	for i := range takes { // in a loop of their own, the lookups miss the cache together
+		t := &takes[i]
+		t.slot = t.View.t.shard(t.digest).find(t.digest)
+	}
 	allowed := true
 	for i := range takes {
 		t := &takes[i]
-		if t.slot = t.View.t.shard(t.digest).find(t.digest); !t.View.holdsInSlot(t.slot, t.custom()) {
+		if !t.View.holdsInSlot(t.slot, t.custom()) {
 			return false
 		}
 		for j := range i {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/ratelimiter/ratelimiter"
 	"github.com/ratelimiter/ratelimiter/internal/enforce"
@@ -37,8 +38,9 @@ func (e *Engine) Charge(a Account) (c enforce.Charge, err error) {
 	}
 	q := reader{Request: &Request{Caller: a.Key, Message: addressOnly(client)}, set: set, plan: a.Plan, planRead: true}
 	key := q.appendKeys(nil, r)[0]
-	if a.Key != "" && len(r.Key.Parts) > 1 {
-		if key, err = r.Key.Parse(a.Key, set.Clients); err != nil {
+	// A single value for a list is the caller's key that stands in when a request lacks a part.
+	if len(r.Key.Parts) > 1 && strings.Contains(a.Key, ",") {
+		if key, err = r.Key.Parse(a.Key, set.Clients); err != nil && !errors.Is(err, rulefile.ErrNoAddress) {
 			return c, err
 		}
 	}

@@ -58,7 +58,8 @@ type reader struct {
 	path      route.Path
 	preflight bool
 
-	methods []string // that it may be served as
+	methods     []string // that it may be served as
+	methodsRead bool
 
 	plan     string
 	planRead bool
@@ -71,7 +72,7 @@ func (s *ruleSet) appendCharges(charges []enforce.Charge, req *Request) ([]enfor
 	if q.path, readable = route.Read(req.Path); !readable && s.refuses {
 		return nil, web.ErrAmbiguous
 	}
-	q.preflight = req.Method == http.MethodOptions && !req.HasBody && web.IsPreflight(req.Method, req.Message.Lines)
+	q.preflight = req.Method == http.MethodOptions && !req.HasBody && web.IsPreflight(req.Message.Lines, req.Query)
 	for _, i := range q.match(make([]int, 0, 2*enforce.UsualCharges)) {
 		r := &s.rules[i]
 		if req.Section != "" && req.Section != r.Section || !q.hasMethodOf(r) || r.Except != nil && route.Cover(r.Except, &q.path) {
@@ -106,12 +107,12 @@ func (q *reader) match(buffer []int) []int {
 
 // servedAs returns nil if the method could be any.
 func (q *reader) servedAs() []string {
-	if q.methods == nil && q.Method != "" {
-		q.methods = web.AppendOverrides([]string{web.Method(q.Method)}, q.Message.Lines, q.Query)
+	if !q.methodsRead && q.Method != "" {
+		if asked, couldBeAny := web.AskedMethods(q.Message.Lines, q.Query); !couldBeAny {
+			q.methods = web.AppendNew(asked, web.Method(q.Method))
+		}
 	}
-	if len(q.methods) > web.MaxValues {
-		return nil
-	}
+	q.methodsRead = true
 	return q.methods
 }
 
@@ -122,23 +123,37 @@ func (q *reader) hasMethodOf(r *rule) bool {
 
 // charge fills in what the request owes r under a key in normal form; "" means that it has none.
 func (q *reader) charge(c *enforce.Charge, r *rule, key string) {
-	stored, quota := q.stored(r, key), r.Quota
-	if override, ok := r.Overrides[key]; ok {
-		quota = override
-	} else if r.Plans != nil {
+	stored := q.stored(r, key)
+	quota, overridden := r.Overrides[key]
+	if !overridden {
+		quota = r.Quota
+	}
+	if !overridden && r.Plans != nil {
 		if planned, ok := r.Plans[q.readPlan()]; ok {
 			quota = planned
 		}
 	}
-	if c.Cost = q.cost(r); q.preflight {
-		stored, c.Cost = web.Preflight(stored), min(c.Cost, 1)
-		// If preflights ran out with the requests, a page would never get to read a refusal.
-		if q.set.Origins.Allow(q.Message.Lines("Origin")) {
-			quota.Limit, quota.Burst = max(2*quota.Limit, quota.Limit), max(2*quota.Burst, quota.Burst) // unless that overflows
-		}
+	if c.Limit, c.Cost = &r.limit, q.cost(r); q.preflight {
+		stored, c.Limit, c.Cost = web.Preflight(stored), r.limit.Plain(), min(c.Cost, 1)
+		quota = q.preflightQuota(r, quota, key, overridden)
 	}
-	c.Limit, c.Key = &r.limit, r.prefix+stored
+	c.Key = r.prefix + stored
 	c.Bucket = r.limiter.GetOrAdd(c.Key).WithQuota(quota)
+}
+
+// preflightQuota is the largest that the call to follow may have. A preflight carries no
+// credentials, so it shows no plan, and often no key.
+func (q *reader) preflightQuota(r *rule, quota algorithms.Quota, key string, overridden bool) algorithms.Quota {
+	if key == "" {
+		quota = r.largestQuota
+	} else if !overridden {
+		quota = r.largestPlan
+	}
+	// If preflights ran out with the requests, a page would never get to read a refusal.
+	if q.set.Origins.Allow(q.Message.Lines("Origin")) {
+		quota.Limit, quota.Burst = max(2*quota.Limit, quota.Limit), max(2*quota.Burst, quota.Burst) // unless that overflows
+	}
+	return quota
 }
 
 // readPlan takes a header that was sent twice for none, since one of its lines may be the client's.

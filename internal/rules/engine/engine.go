@@ -7,6 +7,7 @@
 package engine
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/base64"
 	"errors"
@@ -66,6 +67,8 @@ type rule struct {
 	limiter *ratelimiter.BucketLimiter
 	prefix  string // of its keys
 	limit   enforce.Limit
+
+	largestPlan, largestQuota algorithms.Quota // by rate; the first leaves out the overrides
 
 	costs       *route.Index // of Costs, if it has any
 	costMethods []string     // those that they name, and "" for all others
@@ -135,6 +138,8 @@ func (r *rule) prepare(observer Observer) {
 		observe := observer(r.Rule)
 		r.limit.Observe = func(result ratelimiter.Result, err error) { observe(refusedForGood(result, err)) }
 	}
+	r.largestPlan = fastest(r.Quota, r.Plans)
+	r.largestQuota = fastest(r.largestPlan, r.Overrides)
 	if r.Costs != nil {
 		r.costs, r.costMethods = new(route.Index), []string{""}
 	}
@@ -143,6 +148,16 @@ func (r *rule) prepare(observer Observer) {
 			r.costMethods = append(r.costMethods, r.Costs[i].Method)
 		}
 	}
+}
+
+func fastest(q algorithms.Quota, others map[string]algorithms.Quota) algorithms.Quota {
+	rate := func(q algorithms.Quota) float64 { return float64(q.Limit) / float64(q.Per) }
+	for _, other := range others {
+		if cmp.Or(cmp.Compare(rate(other), rate(q)), cmp.Compare(other.Per, q.Per), cmp.Compare(other.Burst, q.Burst)) > 0 {
+			q = other
+		}
+	}
+	return q
 }
 
 func (s *ruleSet) warnOfUntrustedPlan() {

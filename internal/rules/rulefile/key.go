@@ -145,29 +145,33 @@ func (k *Key) Stored(key string) string {
 	return base64.RawURLEncoding.EncodeToString(sum[:18])
 }
 
+// ErrNoAddress comes with a key that has other text for its address, as a backend's may.
+var ErrNoAddress = errors.New(`the key "ip" must be for one address, such as "192.0.2.7"`)
+
 // Parse returns the normal form of a key as a person writes it, with commas between the
 // values of a list. Its errors do not quote the key, which may be a secret.
-func (k *Key) Parse(text string, clients *web.Clients) (string, error) {
+func (k *Key) Parse(text string, clients *web.Clients) (key string, err error) {
 	values := strings.SplitN(text, ",", len(k.Parts))
 	if len(values) < len(k.Parts) {
 		return "", fmt.Errorf("this rule's key has %d parts; give a value for each, with commas between them", len(k.Parts))
 	}
 	for i := range values {
-		if values[i] = k.Parts[i].Normalize(strings.TrimSpace(values[i])); values[i] == "" {
-			return "", errors.New("the key, or a part of it, is empty; fill it in")
-		}
-		if k.Parts[i].Source == IP {
-			client, ok := ParseClient(values[i], clients)
-			if !ok {
-				return "", errors.New(`the key "ip" must be for one address, such as "192.0.2.7"`)
-			}
+		values[i] = strings.TrimSpace(values[i])
+		if k.Parts[i].Source != IP {
+			values[i] = k.Parts[i].Normalize(values[i])
+		} else if client, ok := ParseClient(values[i], clients); ok {
 			values[i] = clients.Key(client)
+		} else {
+			err = ErrNoAddress
+		}
+		if values[i] == "" {
+			return "", errors.New("the key, or a part of it, is empty; fill it in")
 		}
 	}
 	if len(values) == 1 {
-		return values[0], nil
+		return values[0], err
 	}
-	return web.Join(values...), nil
+	return web.Join(values...), err
 }
 
 // ParseClient reads an address, or the IPv6 prefix that clients make of one.

@@ -34,3 +34,9 @@ func (c *lazyConn) Write(p []byte) (int, error) {
 	c.write.apply(c.SetWriteDeadline)
 	return c.Conn.Write(p)
 }
+
+// setReadDeadlineNow leaves a later Read nothing to set.
+func (c *lazyConn) setReadDeadlineNow(t time.Time) {
+	c.read = deadline{t, t}
+	_ = c.SetReadDeadline(t) // as in apply
+}

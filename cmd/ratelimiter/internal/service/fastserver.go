@@ -22,7 +22,7 @@ const idleGrace = 250 * time.Millisecond
 // parses and writes the messages, but its Server is not used: that gives every
 // connection a buffer for the largest headers, and one for the body it announces.
 type fastServer struct {
-	handler fasthttp.RequestHandler
+	handler func(*fasthttp.RequestCtx, *asker)
 	log     *log.Logger
 	open    inFlight // connections
 
@@ -30,7 +30,7 @@ type fastServer struct {
 	stop     context.CancelFunc
 }
 
-func newFastServer(handler fasthttp.RequestHandler, log *log.Logger) *fastServer {
+func newFastServer(handler func(*fasthttp.RequestCtx, *asker), log *log.Logger) *fastServer {
 	s := &fastServer{handler: handler, log: log}
 	s.stopping, s.stop = context.WithCancel(context.Background())
 	return s
@@ -70,8 +70,10 @@ func (s *fastServer) serveConn(conn *lazyConn) {
 	})()
 
 	in := newRequestReader(conn)
+	asker := newAsker(conn, in)
+	defer asker.leave()
 	conn.read.wanted = time.Now().Add(readTimeout)
-	for in.await() && idle.Swap(false) && s.serveRequest(conn, in) {
+	for in.await() && idle.Swap(false) && s.serveRequest(conn, in, asker) {
 		idle.Store(true)
 		if s.stopping.Err() != nil { // the shutdown may have looked too early
 			return
@@ -94,7 +96,7 @@ func (e *exchange) release() {
 }
 
 // serveRequest reports whether the connection can take another.
-func (s *fastServer) serveRequest(conn *lazyConn, in *requestReader) bool {
+func (s *fastServer) serveRequest(conn *lazyConn, in *requestReader, asker *asker) bool {
 	e := exchanges.Get().(*exchange)
 	defer e.release()
 	e.Init2(conn, s.log, false)
@@ -105,7 +107,8 @@ func (s *fastServer) serveRequest(conn *lazyConn, in *requestReader) bool {
 	conn.write.wanted = conn.read.wanted // for a 100 Continue
 	err := in.read(request)
 	if err == nil {
-		s.handler(&e.RequestCtx)
+		s.handler(&e.RequestCtx, asker)
+		asker.stopWatching()
 	} else {
 		unreadable(&e.RequestCtx, err)
 	}

@@ -1,6 +1,8 @@
 package service
 
 import (
+	"context"
+	"errors"
 	"sync"
 	"sync/atomic"
 
@@ -72,7 +74,7 @@ var outcomeLabels = [...]string{"allowed", "denied", "blocked", "shadow_denied",
 
 func outcomeOf(r *ratelimiter.Result, err error, shadow bool) outcome {
 	switch {
-	case err != nil:
+	case err != nil && !errors.Is(err, context.Canceled): // a client that left while it was held was over the limit
 		return undecided
 	case r.Allowed:
 		return allowed

@@ -2,7 +2,6 @@ package service
 
 import (
 	"bytes"
-	"context"
 	"net/http"
 	"net/netip"
 	"strconv"
@@ -43,9 +42,9 @@ func forwardAuth(target, method, host string, onlyHeaders bool) mode {
 }
 
 // answerer answers questions about requests that are served elsewhere.
-func (s *service) answerer() fasthttp.RequestHandler {
+func (s *service) answerer() func(*fasthttp.RequestCtx, *asker) {
 	m, byBackend := modes[s.mode], s.mode == defaultMode
-	return func(c *fasthttp.RequestCtx) {
+	return func(c *fasthttp.RequestCtx, asker *asker) {
 		q := question{c}
 		for _, name := range m.required {
 			if len(q.peek(name)) == 0 {
@@ -54,7 +53,7 @@ func (s *service) answerer() fasthttp.RequestHandler {
 				return
 			}
 		}
-		req := engine.Request{Method: q.text(m.method), Host: q.text(m.host), Message: fromProxy{q}}
+		req := engine.Request{Method: q.text(m.method), Host: q.text(m.host), Message: fromProxy{q}, OnWait: asker.watch}
 		target := q.text(m.target)
 		if byBackend {
 			req.Caller, req.Message = q.text(keyHeader), fromBackend{q}
@@ -64,8 +63,7 @@ func (s *service) answerer() fasthttp.RequestHandler {
 		}
 		req.Path, req.Query, _ = strings.Cut(target, "?")
 
-		// c is a context too, but one that ends when the drain begins.
-		verdict, charges := s.decide(context.Background(), &req, make([]enforce.Charge, 0, enforce.UsualCharges))
+		verdict, charges := s.decide(asker.present, &req, make([]enforce.Charge, 0, enforce.UsualCharges))
 		verdict.EachHeader(&req, charges, func(name string, value []byte) { c.Response.Header.SetCanonical([]byte(name), value) })
 		if !verdict.Allowed() {
 			m.refuse(c, &verdict)

@@ -3,6 +3,9 @@ package service_test
 import (
 	"context"
 	"encoding/json"
+	"errors"
+	"io"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -51,7 +54,9 @@ func TestKeysOfAQuestion(t *testing.T) {
 	for rule, key := range map[string]string{"query": "a", "cookie": "a", "header": "a", "pair": "A, t"} {
 		assert.False(t, succeed(t, s, "peek", `"rule": "`+rule+`", "key": "`+key+`"`).Allowed, rule)
 	}
-	assert.Contains(t, call(t, s, "peek", `"rule": "pair", "key": "a"`).Body, "has 2 parts")
+	expect(t, s.URL, "200 GET /p/a"+bob, "429 GET /p/b"+bob)
+	succeed(t, s, "reset", `"rule": "pair", "key": "bob"`)
+	expect(t, s.URL, "200 GET /p/a"+bob)
 }
 
 func TestFieldsThatTheModeCannotHonour(t *testing.T) {
@@ -116,4 +121,17 @@ func TestTakingFromSeveralRulesIsAllOrNone(t *testing.T) {
 	assert.Equal(t, http.StatusNotFound, call(t, s, "take-all", `"charges": [{"rule": "calls", "key": "k"}, {"rule": "none", "key": "k"}]`).Status)
 	assert.Equal(t, http.StatusBadRequest, call(t, s, "take-all", ``).Status)
 	assert.True(t, takeAll().Allowed)
+}
+
+func TestAHeldQuestionEndsWhenItsAskerHangsUp(t *testing.T) {
+	s := start(t, routes(`"name": "a", "route": "/*", "limit": 1, "wait": "2h"`))
+	expect(t, s.URL, "200 GET /"+alice)
+	conn, err := net.Dial("tcp", strings.TrimPrefix(s.URL, "http://"))
+	require.NoError(t, err)
+	_, err = io.WriteString(conn, "GET / HTTP/1.1\r\nHost: a\r\nX-Rate-Limit-Key: alice\r\n\r\n")
+	require.NoError(t, errors.Join(err, conn.Close()))
+	assert.True(t, servicetest.Eventually(func() bool { return s.Metric(`ratelimiter_decisions_total{outcome="denied",rule="a"}`) == 1 }))
+
+	// A connection goes on working after its question was held.
+	expect(t, start(t, routes(`"route": "/*", "algorithm": "TokenBucket", "limit": 36000, "burst": 1, "wait": "1m"`)).URL, "200 GET /"+bob, "200 GET /"+bob, "200 GET /"+bob)
 }
