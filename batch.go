@@ -44,7 +44,8 @@ func (b *Bucket) change(ctx context.Context, verb backend.Verb, cost int64, take
 // address says whose key an op is about, and under which quota.
 func (b *Bucket) address(op *backend.Op) {
 	op.Namespace, op.Key = b.l.ns, b.key
-	op.Quota.Quota, op.Quota.FromRate = *b.quota(), b.custom.Per == 0 && b.l.ns.Quota.FromRate
+	op.Quota, op.Anchor = backend.QuotaOf(b.quota()), b.quota().Anchor
+	op.Quota.FromRate = b.custom.Per == 0 && b.l.ns.Quota.FromRate
 }
 
 // A batch is one call's charges on their way through the backends. Its slices run
@@ -149,7 +150,7 @@ func (b *batch) prepare(ctx context.Context, charges []Charge, i int) error {
 	switch cost := int64(c.Cost); {
 	case cost < 0:
 		return fmt.Errorf("%w, got %d", ErrInvalidCost, cost)
-	case op.Quota.Quota == unlimited:
+	case *c.Bucket.quota() == unlimited:
 	case cost > int64(p.capacity)-p.earlier:
 		return fmt.Errorf("%w: %d is more than %d", ErrCostTooLarge, backend.SaturatingAdd(p.earlier, cost), p.capacity)
 	default:

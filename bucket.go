@@ -38,17 +38,25 @@ func (b *Bucket) setQuota(q algorithms.Quota) {
 	if q.Burst > 0 {
 		q = backend.Normalize(b.l.ns.Algorithm, q)
 	}
-	switch template := &b.l.ns.Quota; {
+	template := &b.l.quota
+	if !b.l.calendar || !backend.HasAnchor(&q) {
+		q.Anchor = template.Anchor
+	}
+	switch {
 	case q.Per == 0:
 		q.Per = missingPer
-	case q.Per == template.Per && q.Limit == template.Limit && q.Burst == template.Burst:
+	case q.Per == template.Per && q.Limit == template.Limit && q.Burst == template.Burst && q.Anchor == template.Anchor: //nolint:staticcheck // the zone counts too
 		q = algorithms.Quota{}
 	}
 	b.custom = q
 }
 
-// Allow takes 1 and reports whether that was allowed. Any error is a no.
+// Allow takes 1 and reports whether that was allowed. Any error is a no. An in-flight
+// limit refuses it and tells OnError why: its place could never be released.
 func (b Bucket) Allow() bool {
+	if b.l != nil && b.l.inFlight {
+		return b.refuseWithoutReceipt() == nil
+	}
 	if l := b.l; l.canTakeDirectly() && l.onDecision == nil {
 		if b.custom.Per == 0 {
 			return l.template.capacity > 0 && l.table.Allow(b.key)
@@ -106,7 +114,7 @@ func (b Bucket) Reset(ctx context.Context) error {
 
 func (b *Bucket) quota() *algorithms.Quota {
 	if b.custom.Per == 0 {
-		return &b.l.ns.Quota.Quota
+		return &b.l.quota
 	}
 	return &b.custom
 }

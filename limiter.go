@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/ratelimiter/ratelimiter/algorithms"
 	"github.com/ratelimiter/ratelimiter/internal/backend"
 	"github.com/ratelimiter/ratelimiter/internal/backend/remote"
 	"github.com/ratelimiter/ratelimiter/internal/backend/table"
@@ -51,9 +52,11 @@ type Options struct {
 
 // A BucketLimiter gives each key its own limiter. It is safe for concurrent use.
 type BucketLimiter struct {
-	ns         *backend.Namespace
-	template   size
-	onDecision func(key string, r Result, err error)
+	ns                 *backend.Namespace
+	quota              algorithms.Quota // the template's
+	template           size
+	calendar, inFlight bool // whether its algorithm is
+	onDecision         func(key string, r Result, err error)
 
 	// table is the backend again if takes may use the short cut, and nil if not.
 	table *table.View
@@ -89,7 +92,11 @@ func New(template Limiter, opts Options) (*BucketLimiter, error) {
 	if err = cmp.Or(err, opts.validate()); err != nil {
 		return nil, err
 	}
-	l := &BucketLimiter{ns: ns, template: sizeOf(ns.Algorithm, ns.Quota.Quota), onDecision: opts.OnDecision, settled: new(receipts)}
+	l := &BucketLimiter{
+		ns: ns, quota: ns.Quota.Plain(), template: sizeOf(ns.Algorithm, ns.Quota.Plain()), onDecision: opts.OnDecision,
+		calendar: backend.IsCalendar(ns.Algorithm), inFlight: backend.IsInFlight(ns.Algorithm), settled: new(receipts),
+	}
+	l.quota.Anchor = ns.Anchor
 	ns.Storage, ns.Report, ns.Unsettled = opts.Storage, opts.OnError, l.settled.remove
 	ns.Timeout, ns.OnFailure = cmp.Or(opts.Timeout, 250*time.Millisecond), backend.FailurePolicy(opts.OnFailure)
 	if ns.Storage == nil {
@@ -101,7 +108,7 @@ func New(template Limiter, opts Options) (*BucketLimiter, error) {
 	if err := backend.Open(ns, remote.OpenAny); err != nil {
 		return nil, err
 	}
-	if ns.Cloner == nil && ns.Quota.Quota != unlimited {
+	if ns.Cloner == nil && l.quota != unlimited {
 		l.table, _ = ns.Backend.(*table.View)
 	}
 	l.life, l.endLife = context.WithCancel(context.Background())
@@ -129,10 +136,15 @@ func (l *BucketLimiter) GetOrAdd(key string) Bucket {
 	return Bucket{l: l, key: key}
 }
 
+// Algorithm returns the template's, or nil for a [Cloner]. Middleware can tell by it
+// whether takes must be released.
+func (l *BucketLimiter) Algorithm() algorithms.Algorithm { return l.ns.Algorithm }
+
 // Close stops the janitor and ends all waits. Later calls get [ErrClosed]. The
 // storage stays open and keeps its keys. Closing twice does no harm, and a
 // limiter that is dropped without it is still collected. If it admitted anything
-// during an outage, Close first tries to write that back.
+// during an outage, Close first tries to write that back. Places that it still
+// holds in flight are no longer renewed, and can still be released.
 func (l *BucketLimiter) Close() error {
 	l.closed.Store(true)
 	l.endLife()

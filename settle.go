@@ -21,7 +21,8 @@ func (r *Result) receipt() backend.Receipt {
 // taken is charged now, even into debt. It uses the take's own quota, whatever
 // b's is, and refuses a take of another key or limiter with [ErrWrongReceipt].
 // A result that was not charged settles nothing, and a refund for use that no
-// longer counts changes nothing.
+// longer counts changes nothing. Under an in-flight limit it changes how many
+// places the take holds, and 0 releases it.
 //
 // One limiter settles a take at most once, so after an error it is safe to call
 // again. The retry is ignored if the storage may have got the first try. A limiter
@@ -29,7 +30,7 @@ func (r *Result) receipt() backend.Receipt {
 func (b Bucket) Settle(ctx context.Context, taken Result, actual int) error {
 	// A receipt from an older release has neither quota nor owner.
 	if taken.Quota.Per != 0 {
-		b.setQuota(taken.Quota)
+		b.useQuotaOf(&taken)
 	}
 	switch err := b.check(ctx); {
 	case err != nil:
@@ -40,6 +41,9 @@ func (b Bucket) Settle(ctx context.Context, taken Result, actual int) error {
 		return nil
 	case taken.Owner != 0 && taken.Owner != b.l.ns.Backend.Owner(b.key):
 		return ErrWrongReceipt
+	case b.l.inFlight && actual == 0:
+		b.Release(taken)
+		return nil
 	}
 
 	first, err := b.l.settled.add(taken.receipt())
@@ -60,4 +64,13 @@ func (b Bucket) Settle(ctx context.Context, taken Result, actual int) error {
 		b.l.settled.remove(taken.receipt())
 	}
 	return err
+}
+
+// useQuotaOf keeps b's own anchor if that is the take's. JSON keeps an anchor's offset but not its zone.
+func (b *Bucket) useQuotaOf(taken *Result) {
+	q := taken.Quota
+	if b.l != nil && b.l.calendar && q.Anchor.Equal(b.quota().Anchor) {
+		q.Anchor = b.quota().Anchor
+	}
+	b.setQuota(q)
 }

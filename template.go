@@ -59,7 +59,10 @@ func namespaceOf(template Limiter, opts *Options) (*backend.Namespace, error) {
 			return nil, errors.New("ratelimiter: template is an empty algorithms.Limiter; make it with algorithms.New")
 		}
 		ns.Algorithm, identity.Per = t.Algorithm(), t.Quota().Per
-		quota = backend.Normalize(t.Algorithm(), t.Quota())
+		if quota = backend.Normalize(t.Algorithm(), t.Quota()); backend.IsCalendar(ns.Algorithm) {
+			ns.Anchor = quota.Anchor
+		}
+		quota.Anchor = ns.Anchor
 	case Cloner:
 		kind = fmt.Sprintf("%T", t)
 		ns.Cloner = &backend.Cloner{Idle: cmp.Or(opts.DeleteAfter, time.Hour), Clone: func() (backend.Clone, error) {

@@ -11,8 +11,11 @@ import (
 	"github.com/ratelimiter/ratelimiter/internal/waitqueue"
 )
 
-// Wait is [Bucket.WaitN] for a cost of 1.
+// Wait is [Bucket.WaitN] for a cost of 1. An in-flight limit refuses it, as it does [Bucket.Allow].
 func (b Bucket) Wait(ctx context.Context) error {
+	if b.l != nil && b.l.inFlight {
+		return b.refuseWithoutReceipt()
+	}
 	_, err := b.WaitN(ctx, 1)
 	return err
 }
@@ -76,6 +79,9 @@ func refuseCloners(charges []Charge, results Results) error {
 // that a late timer costs no rate. Without a bound, all that fell due during a
 // long stall would go at once.
 const longestLag = 25 * time.Millisecond
+
+// inFlightPoll is how often the first waiter of a key looks for a place that another limiter has freed.
+const inFlightPoll = 25 * time.Millisecond
 
 // A wait is a batch that has been denied and is trying again. Its times are backend.Now's.
 type wait struct {
@@ -208,8 +214,11 @@ func (w *wait) sumUp() {
 		}
 		c.remaining = min(c.remaining, out.Remaining)
 		if !out.Allowed {
-			op := &w.ops[i]
-			c.short, c.held, c.fitsAt = true, true, max(c.fitsAt, after(out, out.RetryAfter))
+			op, pause := &w.ops[i], out.RetryAfter
+			if w.charges[i].Bucket.l.inFlight && !out.Blocked {
+				pause = min(pause, inFlightPoll)
+			}
+			c.short, c.held, c.fitsAt = true, true, max(c.fitsAt, after(out, pause))
 			c.behind = c.behind || op.Cost > 0 && op.Reserved > int64(p.capacity)-op.Cost
 		}
 	}
@@ -230,7 +239,7 @@ func (w *wait) queueUp(asOf int64) (due int64) {
 		// A key is held only from when it must be, to have room by the time that the
 		// slowest has. Or a client far over its own limit would stall a shared one.
 		if op := &w.ops[i]; c.fitsAt < allFitAt {
-			lead := backend.SaturatingAdd(longestLag, backend.TimeToRegain(op.Namespace.Algorithm, op.Quota.Quota, c.cost))
+			lead := backend.SaturatingAdd(longestLag, backend.TimeToRegain(op.Namespace.Algorithm, op.Quota.Plain(), c.cost))
 			if holdFrom := allFitAt - int64(lead); holdFrom > backend.Now() {
 				c.Leave(c.remaining, asOf)
 				due = min(due, holdFrom)
@@ -291,6 +300,9 @@ func (w *wait) withinBounds(bounds *waitqueue.Bounds, waiting int) bool {
 			continue
 		}
 		backlog := waitqueue.Backlog{Ahead: c.Ahead(), Cost: c.cost, Capacity: w.parts[i].capacity, Refill: w.parts[i].refill, ResetAfter: w.out[i].ResetAfter}
+		if w.charges[i].Bucket.l.inFlight {
+			backlog.Refill = 0
+		}
 		if !bounds.Admits(backlog, waiting) {
 			return false
 		}
@@ -302,7 +314,7 @@ func (w *wait) withinBounds(bounds *waitqueue.Bounds, waiting int) bool {
 // queue, so it should come when the queue has moved, not when it is empty.
 func (w *wait) reportOwnWaits() {
 	for i := range w.out {
-		if out := &w.out[i]; out.RetryAfter > 0 {
+		if out := &w.out[i]; out.RetryAfter > 0 && !w.charges[i].Bucket.l.inFlight {
 			out.RetryAfter = max(out.OwnWait, time.Nanosecond)
 		}
 	}

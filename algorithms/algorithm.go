@@ -1,10 +1,12 @@
-// Package algorithms holds the arithmetic of rate limiting: four algorithms,
+// Package algorithms holds the arithmetic of rate limiting: six algorithms,
 // and the [Algorithm] interface for your own.
 //
 //   - [TokenBucket] refills steadily and allows bursts.
 //   - [FixedWindow] gives the whole allowance back at once.
 //   - [SlidingWindowLog] is the hard cap: no span of time holds more than the limit.
 //   - [SlidingWindowCounter] estimates that cap from two counters.
+//   - [CalendarWindow] gives it back at midnight, or on a billing day.
+//   - [InFlight] limits work that is under way, rather than a rate.
 //
 // A [Limiter] pairs an algorithm with a [Quota]. It works by itself, and as the
 // template of a keyed limiter. All arithmetic is in integers, so nothing drifts.
@@ -24,6 +26,10 @@ type Quota struct {
 	Limit int           // how much comes back in each Per; 0 never refills
 	Per   time.Duration // must be positive
 	Burst int           // the algorithm's to interpret: a token bucket's size, where 0 means Limit. The windows ignore it
+
+	// Anchor is where a [CalendarWindow]'s windows start, and gives their zone. For a
+	// key, zero means the template's. A keyed limiter shows it to no other algorithm.
+	Anchor time.Time `json:",omitzero"`
 }
 
 // Validate says what is wrong with q, if anything.

@@ -34,7 +34,7 @@ func New(a Algorithm, q Quota) (*Limiter, error) {
 
 // NewTokenBucket returns a [TokenBucket]. It panics on a bad argument.
 func NewTokenBucket(limit int, per time.Duration, burst int) *Limiter {
-	return must(New(TokenBucket{}, Quota{limit, per, burst}))
+	return must(New(TokenBucket{}, Quota{Limit: limit, Per: per, Burst: burst}))
 }
 
 // NewFixedWindow returns a [FixedWindow]. It panics on a bad argument.
@@ -52,6 +52,16 @@ func NewSlidingWindowCounter(limit int, per time.Duration) *Limiter {
 	return must(New(SlidingWindowCounter{}, Quota{Limit: limit, Per: per}))
 }
 
+// NewCalendarWindow returns a [CalendarWindow]. It panics on a bad argument.
+func NewCalendarWindow(limit int, per time.Duration, anchor time.Time) *Limiter {
+	return must(New(CalendarWindow{}, Quota{Limit: limit, Per: per, Anchor: anchor}))
+}
+
+// NewInFlight returns an [InFlight] limit. It panics on a bad argument.
+func NewInFlight(limit int, lease time.Duration) *Limiter {
+	return must(New(InFlight{}, Quota{Limit: limit, Per: lease}))
+}
+
 func must(l *Limiter, err error) *Limiter {
 	if err != nil {
 		panic(err)
@@ -65,8 +75,12 @@ func (l *Limiter) Algorithm() Algorithm { return l.algorithm }
 // Quota returns the limiter's quota.
 func (l *Limiter) Quota() Quota { return l.quota }
 
-// Allow takes 1 if it fits, and reports whether it did.
+// Allow takes 1 if it fits, and reports whether it did. An [InFlight] limit
+// refuses, since that place could never be released.
 func (l *Limiter) Allow() bool {
+	if _, inFlight := l.algorithm.(InFlight); inFlight {
+		return false
+	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.epoch.IsZero() {

@@ -28,7 +28,7 @@ type Decision struct {
 	// Err is why the limiter could not decide, or [ratelimiter.ErrCostTooLarge].
 	Err error
 
-	charges   []enforce.Charge // nil unless there are several
+	charges   []enforce.Charge // nil unless the headers need them
 	admission *enforce.Admission
 }
 
@@ -56,8 +56,9 @@ func (d Decision) Attach(r *http.Request) *http.Request {
 }
 
 // Settle ends a request that [Middleware.Admit] or [Middleware.Check] allowed, given the
-// status of its response: it makes the refunds of [Options.Count], and charges what
-// [SetCost] was told. [Middleware.Handler] does so itself.
+// status of its response: it makes the refunds of [Options.Count], charges what [SetCost]
+// was told, and releases its places in flight. Defer it, or a panic keeps those for ever.
+// [Middleware.Handler] does all that itself.
 func (m *Middleware) Settle(_ *http.Request, d Decision, status int) {
 	if d.admission != nil {
 		d.admission.Answer(status)
@@ -96,7 +97,7 @@ func (v verdict) decision(strictest *enforce.Charge, all []enforce.Charge) Decis
 	if c := strictest; c != nil {
 		d.Name, d.Key, d.Result, d.Err = c.Limit.Name, c.Key, c.Result, c.Err
 	}
-	if len(all) > 1 {
+	if len(all) > 1 || len(all) == 1 && all[0].Limit.InFlight {
 		d.charges = make([]enforce.Charge, len(all))
 		copy(d.charges, all)
 	}

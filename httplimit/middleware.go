@@ -8,6 +8,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/ratelimiter/ratelimiter"
+	"github.com/ratelimiter/ratelimiter/algorithms"
 	"github.com/ratelimiter/ratelimiter/internal/enforce"
 	"github.com/ratelimiter/ratelimiter/internal/waitqueue"
 	"github.com/ratelimiter/ratelimiter/internal/web"
@@ -51,12 +52,15 @@ func New(limiter *ratelimiter.BucketLimiter, opts Options) *Middleware {
 		bounds = &waitqueue.Bounds{MaxWait: opts.MaxWait, MaxWaiting: cmp.Or(opts.MaxWaiting, enforce.MaxWaiting)}
 	}
 	for _, l := range limits {
-		if l.Count == nil {
+		_, inFlight := l.Limiter.Algorithm().(algorithms.InFlight)
+		if inFlight { // a place is held to the end, whatever the status
+			l.Count = nil
+		} else if l.Count == nil {
 			l.Count = opts.Count
 		}
-		policy := &enforce.Limit{Name: cmp.Or(l.Name, "default"), Block: l.Block, Shadow: l.Shadow, Wait: bounds, Counts: l.Count}
+		policy := &enforce.Limit{Name: cmp.Or(l.Name, "default"), Block: l.Block, Shadow: l.Shadow, InFlight: inFlight, Wait: bounds, Counts: l.Count}
 		m.limits = append(m.limits, limit{l, policy})
-		m.settles = m.settles || l.Count != nil || l.Cost != nil || l.Name != ""
+		m.settles = m.settles || inFlight || l.Count != nil || l.Cost != nil || l.Name != ""
 	}
 	return m
 }

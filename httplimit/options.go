@@ -2,7 +2,6 @@ package httplimit
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"net/http"
@@ -179,14 +178,9 @@ func (o *Options) validateLimits(limits []Limit) error {
 			return fmt.Errorf("the Limiter of Also[%d] is already in use; each limit needs its own, or their keys would mix", i-1)
 		case l.Block < 0:
 			return fmt.Errorf("the Block must not be negative, got %v", l.Block)
-		case isCloner(l.Limiter) && (len(limits) > 1 || cmp.Or(o.Cost != nil, o.Quota != nil, o.Count != nil, o.MaxWait > 0, o.Block > 0)):
+		case l.Limiter.Algorithm() == nil && (len(limits) > 1 || cmp.Or(o.Cost != nil, o.Quota != nil, o.Count != nil, o.MaxWait > 0, o.Block > 0)):
 			return errors.New("a Cloner template cannot do Cost, Quota, Also, Count, Block or MaxWait; use a *rate.Limiter or an *algorithms.Limiter")
 		}
 	}
 	return nil
-}
-
-// isCloner asks by settling nothing, which never reaches the storage.
-func isCloner(l *ratelimiter.BucketLimiter) bool {
-	return errors.Is(l.GetOrAdd("").Settle(context.Background(), ratelimiter.Result{}, 0), errors.ErrUnsupported)
 }

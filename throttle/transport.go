@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/ratelimiter/ratelimiter"
+	"github.com/ratelimiter/ratelimiter/algorithms"
 	"github.com/ratelimiter/ratelimiter/internal/web"
 )
 
@@ -25,7 +26,8 @@ import (
 // It is safe for concurrent use. Do not change its fields once it is in use.
 type Transport struct {
 	// Limiter is required. Its template must not be a [ratelimiter.Cloner],
-	// which cannot wait.
+	// which cannot wait. Under an in-flight limit, a request holds its place until the
+	// response's body is closed or has been read to its end.
 	Limiter *ratelimiter.BucketLimiter
 
 	// Base sends the requests; nil means [http.DefaultTransport].
@@ -57,12 +59,15 @@ func Global(*http.Request) string { return "global" }
 
 // RoundTrip implements [http.RoundTripper].
 func (t *Transport) RoundTrip(r *http.Request) (*http.Response, error) {
-	bucket, err := t.wait(r)
+	bucket, taken, err := t.wait(r)
 	if err != nil {
 		if r.Body != nil {
 			_ = r.Body.Close() // err is what the caller must hear of
 		}
 		return nil, err
+	}
+	if _, inFlight := t.Limiter.Algorithm().(algorithms.InFlight); inFlight {
+		return releaseAfter(func() { bucket.Release(taken) }, func() (*http.Response, error) { return t.send(r, bucket) })
 	}
 	return t.send(r, bucket)
 }
@@ -92,14 +97,14 @@ func (t *Transport) base() http.RoundTripper {
 }
 
 // wait returns the bucket that it charged.
-func (t *Transport) wait(r *http.Request) (bucket ratelimiter.Bucket, err error) {
+func (t *Transport) wait(r *http.Request) (bucket ratelimiter.Bucket, taken ratelimiter.Result, err error) {
 	switch {
 	case t.Limiter == nil:
-		return bucket, errors.New("throttle: no Limiter; set Transport.Limiter, or use NewHTTPClient")
+		return bucket, taken, errors.New("throttle: no Limiter; set Transport.Limiter, or use NewHTTPClient")
 	case t.MaxBlock < 0:
-		return bucket, fmt.Errorf("throttle: Transport.MaxBlock must not be negative, got %v", t.MaxBlock)
+		return bucket, taken, fmt.Errorf("throttle: Transport.MaxBlock must not be negative, got %v", t.MaxBlock)
 	case r.URL == nil:
-		return bucket, errors.New("throttle: Request.URL must not be nil")
+		return bucket, taken, errors.New("throttle: Request.URL must not be nil")
 	}
 	key, cost := t.Key, 1
 	if key == nil {
@@ -109,10 +114,10 @@ func (t *Transport) wait(r *http.Request) (bucket ratelimiter.Bucket, err error)
 		cost = t.Cost(r)
 	}
 	bucket = t.Limiter.GetOrAdd(key(r))
-	if _, err = bucket.WaitN(r.Context(), cost); errors.Is(err, context.DeadlineExceeded) {
+	if taken, err = bucket.WaitN(r.Context(), cost); errors.Is(err, context.DeadlineExceeded) {
 		err = timeoutError{err}
 	}
-	return bucket, err
+	return bucket, taken, err
 }
 
 // A timeoutError is a missed deadline in the form that url.Error.Timeout knows,

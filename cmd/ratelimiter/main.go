@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
+	_ "time/tzdata" // the image has no zone data, and a rule may name any zone
 
 	"github.com/ratelimiter/ratelimiter/cmd/ratelimiter/internal/service"
 )

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/ratelimiter/ratelimiter/algorithms"
+	"github.com/ratelimiter/ratelimiter/internal/calendar"
 	"github.com/ratelimiter/ratelimiter/storage"
 )
 
@@ -59,13 +60,22 @@ func Apply(ctx context.Context, now int64, ops []Op, out []Outcome) {
 // A Verb is what an [Op] does. The numbers are stored.
 type Verb uint8
 
-// Peek is a Take that charges nothing.
+// Peek is a Take that charges nothing. Release and Renew are for the leases of an in-flight limit.
 const (
 	Take Verb = iota + 1
 	Settle
 	Block
 	Peek
 	Reset
+	Release
+	Renew
+)
+
+// The Cost of a Release says whether a renewal of the take could still follow it. If
+// so the take is remembered until its lease ends, so that the renewal does not restore it.
+const (
+	Unrenewed    = -1
+	MaybeRenewed = 1
 )
 
 // An Op is one request about one key.
@@ -78,8 +88,17 @@ type Op struct {
 	// Reserved is how much of the allowance a Take or Peek must leave for others.
 	Reserved int64
 
-	Receipt Receipt // for Settle, of the take
-	Verb    Verb
+	// For a calendar window: its anchor, unless it has Ends.
+	Anchor time.Time
+	Ends   *calendar.Ends
+
+	Receipt Receipt // of the take: for Settle, and for every op on a lease
+
+	// Holder, unless 0, is a limiter whose storage is in its own process. Neither can outlive
+	// the other, so its leases need no renewal: they last until it closes.
+	Holder uint32
+
+	Verb Verb
 
 	// Degraded marks the settlement of a take that the failure policy made.
 	Degraded bool
@@ -98,7 +117,7 @@ var NoTake = Receipt{At: 1}
 // Refund returns the op that gives back a take, which had the given outcome.
 func (op *Op) Refund(taken *Outcome) Op {
 	return Op{
-		Namespace: op.Namespace, Key: op.Key, Quota: op.Quota,
+		Namespace: op.Namespace, Key: op.Key, Quota: op.Quota, Anchor: op.Anchor,
 		Verb: Settle, Cost: -op.Cost, Receipt: taken.Receipt, Degraded: taken.Degraded,
 	}
 }

@@ -19,6 +19,7 @@ type Entry struct {
 	Usage                // of the first period; nearly always the only one
 	More         []Usage // of the others
 	BlockedUntil int64
+	Leases       *Leases // nil unless it is of an in-flight limit
 
 	// Source says which stored value the entry was read from. Any change clears it.
 	Source Source
@@ -34,7 +35,7 @@ type Source struct {
 // Clone returns an entry that shares nothing with e.
 func (e *Entry) Clone() Entry {
 	clone := *e
-	clone.More = slices.Clone(e.More)
+	clone.More, clone.Leases = slices.Clone(e.More), e.Leases.clone()
 	for u := range clone.Usages {
 		u.State = u.State.Clone()
 	}
@@ -65,6 +66,10 @@ func (e *Entry) Apply(a algorithms.Algorithm, op *Op, now int64, out *Outcome) (
 		return true
 	}
 
+	if IsInFlight(a) {
+		return e.applyToLeases(op, now, out)
+	}
+
 	usage := e.Find(op.Quota)
 	if usage == nil && op.Cost > 0 && !e.hasRoomForPeriod(a, now) {
 		out.Err = errTooManyPeriods
@@ -73,10 +78,14 @@ func (e *Entry) Apply(a algorithms.Algorithm, op *Op, now int64, out *Outcome) (
 	if op.Verb == Settle && usage != nil && usage.Quota != op.Quota && usage.Life(a, now) > 0 {
 		op = new(op.under(a, usage.Quota, now))
 	}
+	quota, decider := op.Quota.Plain(), a
+	if quota.Anchor = op.Anchor; op.Ends != nil {
+		decider = calendarWithEnds{op.Ends}
+	}
 	state, expiry := algorithms.State{}, algorithms.Never
 	if usage != nil {
-		if state = usage.State; usage.Quota.Quota != op.Quota.Quota {
-			state, expiry = usage.carryOver(a, op.Quota.Quota, now)
+		if state = usage.State; !usage.Quota.sameLimit(op.Quota) {
+			state, expiry = usage.carryOver(a, op.Quota, now)
 		}
 	}
 	blocked := time.Duration(max(e.BlockedUntil-now, 0))
@@ -85,13 +94,13 @@ func (e *Entry) Apply(a algorithms.Algorithm, op *Op, now int64, out *Outcome) (
 	var v algorithms.Verdict
 	var behindOthers time.Duration
 	if op.Verb == Peek || op.Verb == Take && (blocked > 0 || op.Reserved > 0) {
-		v = peek(a, state, op.Quota.Quota, request)
+		v = peek(decider, state, quota, request)
 		if total := SaturatingAdd(op.Cost, op.Reserved); op.Cost > 0 && op.Reserved > 0 && total > v.Remaining {
-			behindOthers = timeUntilFits(a, state, op.Quota.Quota, now, total, expiry)
+			behindOthers = timeUntilFits(decider, state, quota, now, total, expiry)
 		}
 	}
 	if op.Verb == Settle || op.Verb == Take && blocked == 0 && behindOthers == 0 {
-		state, v = a.Decide(state, op.Quota.Quota, request)
+		state, v = decider.Decide(state, quota, request)
 		if v.RetryAfter <= 0 && (op.Cost > 0 || op.Cost < 0 && usage != nil) {
 			if usage == nil {
 				usage = e.addPeriod()
@@ -119,9 +128,9 @@ func (e *Entry) Apply(a algorithms.Algorithm, op *Op, now int64, out *Outcome) (
 // under restates a settlement for the quota that its period has had since the take.
 // Going back to the take's own would judge the time in between at the wrong rate.
 func (op *Op) under(a algorithms.Algorithm, q Quota, now int64) Op {
-	restated := Op{Verb: Settle, Quota: q, Cost: op.Cost, Receipt: op.Receipt}
+	restated := Op{Verb: Settle, Quota: q, Cost: op.Cost, Receipt: op.Receipt, Anchor: op.Anchor, Ends: op.Ends}
 	if _, refills := a.(converter); refills && op.Cost < 0 {
-		if refill := Refill(a, op.Quota.Quota, Capacity(a, op.Quota.Quota)); now-op.Receipt.At >= int64(refill) && op.Quota.Limit > 0 {
+		if refill := Refill(a, op.Quota.Plain(), Capacity(a, op.Quota.Plain())); now-op.Receipt.At >= int64(refill) && op.Quota.Limit > 0 {
 			restated.Cost = 0 // under its own quota, the refund is void
 		}
 	}
@@ -182,7 +191,7 @@ func (e *Entry) Usages(yield func(*Usage) bool) {
 
 // HasLog reports whether the first period's state is more than three numbers.
 func (e *Entry) HasLog() bool {
-	return e.State != algorithms.State{At: e.State.At, Used: e.State.Used, Aux: e.State.Aux}
+	return e.Leases != nil || e.State != algorithms.State{At: e.State.At, Used: e.State.Used, Aux: e.State.Aux}
 }
 
 // LastCharged is the time of the latest charge. No decision is made as of an earlier one.
@@ -229,7 +238,7 @@ func (e *Entry) Life(a algorithms.Algorithm, now int64) time.Duration {
 // Life is how long from now u counts.
 func (u *Usage) Life(a algorithms.Algorithm, now int64) time.Duration {
 	at := max(now, u.State.At)
-	if _, v := a.Decide(u.State, u.Quota.Quota, algorithms.Request{Now: at}); v.ResetAfter > 0 {
+	if _, v := a.Decide(u.State, u.Quota.Plain(), algorithms.Request{Now: at}); v.ResetAfter > 0 {
 		return SaturatingAdd(v.ResetAfter, at-now)
 	}
 	return 0
@@ -241,13 +250,13 @@ type converter interface {
 
 // carryOver returns the state as it stands for another quota, and for how long: until
 // the old one would have forgotten it, which is when a storage may drop it.
-func (u *Usage) carryOver(a algorithms.Algorithm, q algorithms.Quota, now int64) (_ algorithms.State, expiry time.Duration) {
+func (u *Usage) carryOver(a algorithms.Algorithm, q Quota, now int64) (_ algorithms.State, expiry time.Duration) {
 	life := u.Life(a, now)
 	if life == 0 {
 		return algorithms.State{}, algorithms.Never
 	}
 	if c, ok := a.(converter); ok {
-		return c.Convert(u.State, u.Quota.Quota, q), life
+		return c.Convert(u.State, u.Quota.Plain(), q.Plain()), life
 	}
 	return u.State, life
 }

@@ -21,6 +21,8 @@ const (
 	FormatPeriods
 	formatClone
 	formatTombstone
+	FormatLeases
+	newestFormat = FormatLeases
 
 	// Blank is how a value starts when its key had none.
 	Blank = "\x01\x00"
@@ -40,6 +42,9 @@ func (e *Entry) AppendEncoded(value []byte) []byte {
 	b := appendQuota(make([]byte, 0, 96), e.Quota)
 	b = binary.AppendVarint(b, e.BlockedUntil)
 	b, _ = e.State.AppendBinary(b) // never fails
+	if e.Leases != nil && len(e.Leases.list) > e.Leases.dropped {
+		return AppendFrame(append(value, FormatLeases), e.Leases.appendEncoded(appendPart(nil, b), e.State.At))
+	}
 	if len(e.More) == 0 {
 		return AppendFrame(append(value, FormatOnePeriod), b)
 	}
@@ -51,12 +56,52 @@ func (e *Entry) AppendEncoded(value []byte) []byte {
 	return AppendFrame(append(value, FormatPeriods), parts)
 }
 
+// appendEncoded writes each take's time from that of the one before, and its end from at.
+func (l *Leases) appendEncoded(b []byte, at int64) []byte {
+	var previous int64
+	for _, each := range l.list {
+		if each.ends > 0 {
+			b = binary.AppendVarint(binary.AppendVarint(b, each.at-previous), int64(int32(each.id)))
+			b = binary.AppendVarint(binary.AppendVarint(b, each.cost), each.ends-at)
+			previous = each.at
+		}
+	}
+	return b
+}
+
+// These are added to a stored verb to say what follows the op's quota. The first
+// release has neither algorithm, so it never reads a key that has them.
+const (
+	withLease = 16 << iota
+	withEnds
+)
+
 // AppendOp appends op to the ops of a journal's frame.
 func AppendOp(b []byte, op *Op) []byte {
-	b = binary.AppendVarint(b, int64(op.Verb))
+	verb := int64(op.Verb)
+	if op.Ends != nil {
+		verb += withEnds
+	} else if op.Namespace != nil && IsInFlight(op.Namespace.Algorithm) {
+		verb += withLease
+	}
+	b = binary.AppendVarint(b, verb)
 	b = binary.AppendVarint(b, op.Cost)
 	b = binary.AppendVarint(b, op.Receipt.At)
-	return appendQuota(b, op.Quota)
+	b = appendQuota(b, op.Quota)
+	if verb&withLease != 0 {
+		b = binary.AppendVarint(b, int64(int32(op.Receipt.ID)))
+	}
+	if op.Ends != nil {
+		var zoned int64
+		if op.Ends.Zoned {
+			zoned = 1
+		}
+		at := &op.Ends.At
+		for _, n := range [...]int64{zoned, at[0], at[1] - at[0], at[2] - at[1]} {
+			b = binary.AppendVarint(b, n)
+		}
+	}
+	return b
 }
 
 // AppendFrame appends payload, which is not empty, with its length and checksum.
@@ -76,7 +121,7 @@ func appendQuota(b []byte, q Quota) []byte {
 	b = binary.AppendVarint(b, int64(q.Limit))
 	b = binary.AppendVarint(b, int64(q.Per))
 	b = binary.AppendVarint(b, int64(q.Burst))
-	if !q.FromRate && hasFormOfRate(q.Quota) && q.Burst < math.MaxInt>>1 { // a larger one has no byte to spare
+	if !q.FromRate && hasFormOfRate(q.Plain()) && q.Burst < math.MaxInt>>1 { // a larger one has no byte to spare
 		b[len(b)-1] |= 0x80
 		b = append(b, 0)
 	}
@@ -108,6 +153,9 @@ func Decode(a algorithms.Algorithm, value []byte) (e Entry, err error) {
 	case FormatPeriods:
 		e = snapshot.entryWithPeriods(a)
 		r.require(!snapshot.bad)
+	case FormatLeases:
+		e = snapshot.entryWithLeases(a)
+		r.require(!snapshot.bad)
 	default:
 		return e, unreadable(value)
 	}
@@ -135,7 +183,7 @@ func (e *Entry) Replay(a algorithms.Algorithm, journal []byte) error {
 			op := ops.op(a)
 			r.bad, source.LastStamp = ops.bad, StampTime(stamp)
 			// An older release took Burst for the capacity, whatever the algorithm made of it.
-			if !r.bad && (op.Verb != Take || op.Cost == 1 || op.Cost <= int64(Capacity(a, op.Quota.Quota))) {
+			if !r.bad && (op.Verb != Take || op.Cost == 1 || op.Cost <= int64(Capacity(a, op.Quota.Plain()))) {
 				e.Apply(a, &op, source.LastStamp, new(Outcome))
 			}
 		}
@@ -149,10 +197,10 @@ func (e *Entry) Replay(a algorithms.Algorithm, journal []byte) error {
 }
 
 func unreadable(value []byte) error {
-	if value[0] >= FormatOnePeriod && value[0] <= formatTombstone {
+	if value[0] >= FormatOnePeriod && value[0] <= newestFormat {
 		return ErrDamaged
 	}
-	return fmt.Errorf("%w: it has format %d and this release reads up to %d; upgrade, or Reset the key", ErrCorrupt, value[0], formatTombstone)
+	return fmt.Errorf("%w: it has format %d and this release reads up to %d; upgrade, or Reset the key", ErrCorrupt, value[0], newestFormat)
 }
 
 // EncodeClone returns the value of a clone, which starts afresh at the given time.

@@ -14,7 +14,7 @@ import (
 const start = 1_800_000_000e9
 
 func perMinute(limit int) Quota {
-	return Quota{Quota: algorithms.Quota{Limit: limit, Per: time.Minute}}
+	return Quota{Limit: limit, Per: time.Minute}
 }
 
 var quota = perMinute(10)
@@ -83,7 +83,7 @@ const (
 func TestLaterFormats(t *testing.T) {
 	a, rate := algorithms.TokenBucket{}, algorithms.Quota{Limit: 1, Per: time.Hour, Burst: 9}
 	var e Entry
-	for _, q := range []Quota{quota, TemplateQuota(rate), {Quota: algorithms.Quota{Limit: 1, Per: 24 * time.Hour, Burst: 9}}} {
+	for _, q := range []Quota{quota, TemplateQuota(rate), {Limit: 1, Per: 24 * time.Hour, Burst: 9}} {
 		e.Apply(a, &Op{Verb: Take, Cost: 2, Quota: q}, start, new(Outcome))
 	}
 	assert.Equal(t, goldenPeriods, hex.EncodeToString(e.Encode()))
@@ -143,7 +143,7 @@ func TestTimeNeverRunsBack(t *testing.T) {
 		var e Entry
 		allowed := 0
 		for i := range int64(100) {
-			if e.Apply(a, &Op{Verb: Take, Cost: 1, Quota: Quota{Quota: algorithms.Quota{Limit: 1, Per: time.Second}}}, start-i%2*10e9, new(Outcome)) {
+			if e.Apply(a, &Op{Verb: Take, Cost: 1, Quota: Quota{Limit: 1, Per: time.Second}}, start-i%2*10e9, new(Outcome)) {
 				allowed++
 			}
 		}

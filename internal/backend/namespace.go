@@ -18,6 +18,7 @@ import (
 type Namespace struct {
 	Algorithm algorithms.Algorithm // nil for a Cloner
 	Quota     Quota                // the template's
+	Anchor    time.Time            // likewise
 	Cloner    *Cloner              // nil unless the template is one
 
 	Storage storage.Storage
@@ -83,7 +84,11 @@ type Grouped struct {
 // Prefix names a limiter's keys in a storage. The hash tells limiters apart;
 // the words before it are for people, and for [BuiltIn].
 func Prefix(algorithm, name string, identity algorithms.Quota) string {
-	sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %d %d %d", algorithm, name, identity.Limit, identity.Per, identity.Burst))
+	text := fmt.Appendf(nil, "%q %q %d %d %d", algorithm, name, identity.Limit, identity.Per, identity.Burst)
+	if anchor := identity.Anchor; HasAnchor(&identity) { // by its wall clock, which no change of zone data moves
+		text = fmt.Appendf(text, " %s %q", anchor.Format("2006-01-02T15:04:05.999999999"), anchor.Location())
+	}
+	sum := sha256.Sum256(text)
 	return label(algorithm) + "." + label(name) + "." + base64.RawURLEncoding.EncodeToString(sum[:12]) + ":"
 }
 
@@ -99,6 +104,7 @@ func label(s string) string {
 
 var builtIn = []algorithms.Algorithm{
 	algorithms.TokenBucket{}, algorithms.FixedWindow{}, algorithms.SlidingWindowLog{}, algorithms.SlidingWindowCounter{},
+	algorithms.CalendarWindow{}, algorithms.InFlight{},
 }
 
 // BuiltIn returns the algorithm of a stored key, or nil if it is a user's.

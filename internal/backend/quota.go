@@ -6,9 +6,12 @@ import (
 	"github.com/ratelimiter/ratelimiter/algorithms"
 )
 
-// A Quota is an op's limit. A key's use is kept for each Per.
+// A Quota is an op's limit, as it is stored. A key's use is kept for each Per. It has no
+// anchor, so any number of keys with anchors of their own have one Quota.
 type Quota struct {
-	algorithms.Quota
+	Limit int
+	Per   time.Duration
+	Burst int
 
 	// FromRate marks a template's quota that may have come from a rate.Limiter. Its
 	// Per is then only the denominator of a fraction, and changes with the rate.
@@ -16,8 +19,20 @@ type Quota struct {
 	FromRate bool
 }
 
+// QuotaOf returns q as the quota of one op.
+func QuotaOf(q *algorithms.Quota) Quota { return Quota{Limit: q.Limit, Per: q.Per, Burst: q.Burst} }
+
 // TemplateQuota returns q as the quota of a limiter's template.
-func TemplateQuota(q algorithms.Quota) Quota { return Quota{q, hasFormOfRate(q)} }
+func TemplateQuota(q algorithms.Quota) Quota { return Quota{q.Limit, q.Per, q.Burst, hasFormOfRate(q)} }
+
+// Plain returns q as an algorithm takes it.
+func (q Quota) Plain() algorithms.Quota {
+	return algorithms.Quota{Limit: q.Limit, Per: q.Per, Burst: q.Burst}
+}
+
+func (q Quota) sameLimit(other Quota) bool {
+	return q.Limit == other.Limit && q.Per == other.Per && q.Burst == other.Burst
+}
 
 // hasFormOfRate reports whether q has a burst and is a fraction in lowest terms.
 func hasFormOfRate(q algorithms.Quota) bool {
@@ -38,7 +53,8 @@ func Normalize(a algorithms.Algorithm, q algorithms.Quota) algorithms.Quota {
 		return q
 	}
 	switch a.Name() {
-	case algorithms.FixedWindow{}.Name(), algorithms.SlidingWindowLog{}.Name(), algorithms.SlidingWindowCounter{}.Name():
+	case algorithms.FixedWindow{}.Name(), algorithms.SlidingWindowLog{}.Name(), algorithms.SlidingWindowCounter{}.Name(),
+		algorithms.CalendarWindow{}.Name(), algorithms.InFlight{}.Name():
 		q.Burst = 0
 	}
 	return q

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/ratelimiter/ratelimiter/algorithms"
+	"github.com/ratelimiter/ratelimiter/internal/calendar"
 )
 
 // A reader parses a stored value. Once it has met anything wrong it stays bad,
@@ -63,10 +64,10 @@ func (r *reader) quota(a algorithms.Algorithm) Quota {
 	r.require(q == algorithms.Quota{} || q.Validate() == nil && q == Normalize(a, q))
 	r.require(int64(q.Limit) == limit && int64(q.Burst) == burst)
 	if r.bad || burst == 0 {
-		return Quota{Quota: q}
+		return QuotaOf(&q)
 	}
 	padded := last[len(last)-len(r.rest)-1] == 0 // see appendQuota
-	return Quota{q, !padded && hasFormOfRate(q)}
+	return Quota{q.Limit, q.Per, q.Burst, !padded && hasFormOfRate(q)}
 }
 
 // state reads all that is left.
@@ -96,20 +97,54 @@ func (r *reader) entryWithPeriods(a algorithms.Algorithm) Entry {
 	return e
 }
 
+func (r *reader) entryWithLeases(a algorithms.Algorithm) Entry {
+	part := r.part()
+	e := part.entry(a)
+	r.require(!part.bad && IsInFlight(a) && e.Quota.Per != 0 && len(r.rest) > 0)
+	e.Leases = new(Leases)
+	for at := int64(0); !r.bad && len(r.rest) > 0; {
+		gap, id, cost, life := r.number(), uint32(r.number()), r.number(), r.number()
+		r.require(gap >= 0 && gap <= math.MaxInt64-at && cost >= 0 && life > 0)
+		at += gap
+		e.Leases.list = append(e.Leases.list, lease{at: at, id: id, cost: cost, ends: SaturatingAdd(e.State.At, max(life, 0))})
+	}
+	e.dropEndedLeases(e.State.At) // which sums them up
+	return e
+}
+
 func (r *reader) op(a algorithms.Algorithm) Op {
 	verb, cost, at := r.number(), r.number(), r.number()
-	op := Op{Verb: Verb(verb), Cost: cost, Quota: r.quota(a)}
-	switch verb {
+	op := Op{Cost: cost, Receipt: Receipt{At: at}, Quota: r.quota(a)}
+	switch {
+	case verb&withLease != 0 && IsInFlight(a):
+		verb, op.Receipt.ID = verb-withLease, uint32(r.number())
+		r.require(at >= 0)
+	case verb&withEnds != 0 && IsCalendar(a):
+		verb, op.Ends = verb-withEnds, r.ends()
+	case verb != int64(Settle):
+		op.Receipt.At = 0
+	}
+	switch op.Verb = Verb(verb); verb {
 	case int64(Take):
 		r.require(cost > 0 && (op.Quota.Burst > 0 || cost <= int64(op.Quota.Limit)))
 	case int64(Settle):
-		op.Receipt.At = at
 		r.require(at > 0 && cost > math.MinInt64)
 	case int64(Block):
 		r.require(cost > 0)
+	case int64(Release):
+		r.require(IsInFlight(a))
+	case int64(Renew):
+		r.require(IsInFlight(a) && cost > 0)
 	default:
 		r.bad = true
 	}
 	r.require(op.Quota.Per != 0)
 	return op
+}
+
+func (r *reader) ends() *calendar.Ends {
+	zoned, start, length, next := r.number(), r.number(), r.number(), r.number()
+	r.require(length > 0 && next >= 0)
+	end := SaturatingAdd(start, max(length, 0))
+	return &calendar.Ends{At: [3]int64{start, end, SaturatingAdd(end, max(next, 0))}, Zoned: zoned != 0}
 }

@@ -87,14 +87,22 @@ func (a *Admission) Answer(status int) {
 	}
 }
 
-// End settles the costs that the handler has set. A request with no outcome stays charged.
+// End settles the costs that the handler has set, and releases the places in flight. A request with no outcome stays charged.
 func (a *Admission) End() {
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	if a.ended {
+		return
+	}
 	a.ended = true
 	for i := range a.charges {
-		a.settleLocked(&a.charges[i])
-		a.blockIfDueLocked(&a.charges[i])
+		c := &a.charges[i]
+		if c.Limit.InFlight {
+			c.Bucket.Release(c.Result)
+			c.settled = true
+		}
+		a.settleLocked(c)
+		a.blockIfDueLocked(c)
 	}
 }
 

@@ -25,6 +25,9 @@ type Limit struct {
 	// Shadow limits count the requests that the others allow, and refuse nobody.
 	Shadow bool
 
+	// InFlight means that its takes hold their places until the request ends.
+	InFlight bool
+
 	// Wait, unless nil, bounds how a request that is over this limit is held.
 	Wait *waitqueue.Bounds
 
@@ -72,7 +75,7 @@ const UsualCharges = 4
 // request's. That is nil if only shadow limits apply, and Degraded if any is. onWait,
 // unless nil, is called if the request is held.
 //
-// If the request is allowed and any limit has Counts, the caller must [Admit] it.
+// If the request is allowed and any limit has Counts or is InFlight, the caller must [Admit] it.
 func Decide(ctx context.Context, charges []Charge, onWait func()) (strictest *Charge) {
 	enforced := make([]int, 0, UsualCharges)
 	for i := range charges {

@@ -44,7 +44,7 @@ func (b *Bounds) Exit() { b.waiting.Add(-1) }
 type Backlog struct {
 	Ahead, Cost int64
 	Capacity    int
-	Refill      time.Duration
+	Refill      time.Duration // 0 if room comes back at no known rate
 	ResetAfter  time.Duration
 }
 
@@ -52,6 +52,9 @@ type Backlog struct {
 // Beyond what the steady rate serves, it will be in time only if a burst comes back
 // too. Such waiters get only half of the places, so that they keep no other key's out.
 func (b *Bounds) Admits(key Backlog, waiting int) bool {
+	if key.Refill == 0 {
+		return key.Ahead < int64(key.Capacity) || waiting <= b.MaxWaiting/2
+	}
 	steady := float64(key.Capacity) * float64(b.MaxWait) / float64(key.Refill)
 	if float64(key.Ahead) > steady && key.ResetAfter > b.MaxWait && waiting > b.MaxWaiting/2 {
 		return false

@@ -16,8 +16,9 @@ import (
 const maxInteger = 999_999_999_999_999 // of a structured field
 
 type policy struct {
-	name   string
-	result ratelimiter.Result
+	name     string
+	result   ratelimiter.Result
+	inFlight bool
 }
 
 func (l *layout) ietf(text []byte, a *Answer, all []enforce.Charge) []byte {
@@ -26,7 +27,7 @@ func (l *layout) ietf(text []byte, a *Answer, all []enforce.Charge) []byte {
 		return text
 	}
 	for i := range policies {
-		text = appendQuota(appendMember(text, policies, i), &policies[i].result)
+		text = appendQuota(appendMember(text, policies, i), &policies[i])
 	}
 	text = l.end(ietfPolicy, text)
 	for i := range policies {
@@ -38,7 +39,7 @@ func (l *layout) ietf(text []byte, a *Answer, all []enforce.Charge) []byte {
 func appendPolicies(policies []policy, a *Answer, all []enforce.Charge) []policy {
 	if len(all) < 2 || !enforce.Decided(a.Err) {
 		if a.hasLimit() {
-			policies = append(policies, policy{cmp.Or(a.Policy, "default"), a.Result})
+			policies = append(policies, policy{cmp.Or(a.Policy, "default"), a.Result, len(all) == 1 && all[0].Limit.InFlight})
 		}
 		return policies
 	}
@@ -47,7 +48,7 @@ func appendPolicies(policies []policy, a *Answer, all []enforce.Charge) []policy
 		switch c := &all[i]; {
 		case c.Limit.Shadow || !hasLimit(&c.Result, c.Err):
 		case c.Limit != last:
-			policies, last = append(policies, policy{c.Limit.Name, c.Result}), c.Limit
+			policies, last = append(policies, policy{c.Limit.Name, c.Result, c.Limit.InFlight}), c.Limit
 		default: // another of the request's keys under the same limit
 			p := &policies[len(policies)-1]
 			p.result = ratelimiter.Results{p.result, c.Result}.Strictest()
@@ -72,7 +73,11 @@ func appendMember(text []byte, policies []policy, i int) []byte {
 }
 
 // appendQuota restates a limit for a window of whole seconds, so 1 in 10 ms is 100 in 1 s.
-func appendQuota(text []byte, r *ratelimiter.Result) []byte {
+func appendQuota(text []byte, p *policy) []byte {
+	r := &p.result
+	if p.inFlight {
+		return append(appendParameter(text, 'q', int64(r.Limit)), `;qu="concurrent-requests"`...)
+	}
 	if r.Per == algorithms.Never {
 		return appendParameter(text, 'q', int64(r.Limit))
 	}

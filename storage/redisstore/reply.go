@@ -91,7 +91,7 @@ func (k *keyBatch) decide(reply any, stamp string, outs []backend.Outcome) (u up
 		return u, nil
 	}
 	if k.written > 0 {
-		lifeBefore = e.Life(algorithm, now)
+		lifeBefore = e.SharedLife(algorithm, now)
 	}
 
 	for i, c := range k.calls {
@@ -116,7 +116,7 @@ func (k *keyBatch) decide(reply any, stamp string, outs []backend.Outcome) (u up
 	if source.Ops/every > opsBefore/every && opsBefore > 0 || opsBefore >= neglected {
 		u.compaction, u.urgent = &compaction{k.key, []byte(stamp + k.frames), e.Encode()}, opsBefore >= neglected && k.written == 1
 	}
-	if life := e.Life(algorithm, now); life > k.extends.after(lifeBefore) {
+	if life := e.SharedLife(algorithm, now); life > k.extends.after(lifeBefore) {
 		u.extendTo = life
 	}
 	return u, nil

@@ -10,6 +10,7 @@ import (
 
 	"github.com/ratelimiter/ratelimiter/internal/backend"
 	"github.com/ratelimiter/ratelimiter/internal/backend/remote"
+	"github.com/ratelimiter/ratelimiter/internal/calendar"
 )
 
 // A keyBatch is all that one round trip asks of one key.
@@ -53,21 +54,28 @@ type lifetimeCache struct {
 	lifetime
 }
 
-func (c *lifetimeCache) of(op *backend.Op) lifetime {
+func (c *lifetimeCache) of(op *backend.Op, storageTime int64) lifetime {
+	if op.Ends != nil && op.Verb != backend.Block && op.Cost > 0 { // it matters until its window has ended
+		left := withSlack(backend.SaturatingAdd(max(time.Duration(op.Ends.At[1]-storageTime), 0), calendar.Linger(op.Quota.Per)))
+		return lifetime{step: left, horizon: left}
+	}
 	if c.ns != op.Namespace || c.quota != op.Quota || c.verb != op.Verb || c.cost != op.Cost {
 		*c = lifetimeCache{op.Namespace, op.Quota, op.Verb, op.Cost, lifetimeOf(op)}
 	}
 	return c.lifetime
 }
 
+func withSlack(d time.Duration) time.Duration {
+	return backend.SaturatingAdd(100*time.Millisecond+d/1024, d)
+}
+
 func lifetimeOf(op *backend.Op) lifetime {
-	withSlack := func(d time.Duration) time.Duration { return backend.SaturatingAdd(100*time.Millisecond+d/1024, d) }
-	a, q := op.Namespace.Algorithm, op.Quota.Quota
+	a, q := op.Namespace.Algorithm, op.Quota.Plain()
 	switch {
 	case op.Verb == backend.Block:
 		block := backend.SaturatingAdd(100*time.Millisecond, op.Cost)
 		return lifetime{step: block, horizon: block}
-	case op.Cost <= 0:
+	case op.Cost <= 0 || op.Verb == backend.Release:
 		return lifetime{step: withSlack(0), horizon: withSlack(0)}
 	}
 	capacity := int64(backend.Capacity(a, q))
@@ -87,11 +95,12 @@ func isWritten(c *remote.Call) bool {
 func (k *keyBatch) encode(t *roundTrip, now int64) (long bool, err error) {
 	defer recoverAlgorithm(&err)
 	first := k.calls[0]
+	storageTime := first.Recall(&k.entry, now)
 	k.key = t.text(append(append(t.buffer, t.server.storage.prefix...), first.Key...))
 	for _, c := range k.calls {
 		if isWritten(c) {
 			k.written++
-			k.extends.add(t.lifetimes.of(&c.Op))
+			k.extends.add(t.lifetimes.of(&c.Op, storageTime))
 		}
 	}
 	if k.written > 0 {
@@ -103,7 +112,6 @@ func (k *keyBatch) encode(t *roundTrip, now int64) (long bool, err error) {
 		k.lifetime = t.text(b)
 	}
 
-	storageTime := first.Recall(&k.entry, now)
 	source := k.entry.Source
 	if source.Size >= longValue && source.LastStamp != 0 {
 		k.knownStamp = t.text(backend.AppendStamp(t.buffer, source.LastStamp))
@@ -113,7 +121,7 @@ func (k *keyBatch) encode(t *roundTrip, now int64) (long bool, err error) {
 	if stamp := max(source.LastStamp, k.entry.LastCharged()); stamp != 0 && k.written > 0 && source.Size < longValue {
 		k.knownStamp = t.text(backend.AppendStamp(t.buffer, stamp))
 		k.snapshot = t.text(k.entry.AppendEncoded(t.buffer))
-		life := k.entry.Life(first.Op.Namespace.Algorithm, storageTime)
+		life := k.entry.SharedLife(first.Op.Namespace.Algorithm, storageTime)
 		k.ttl = t.text(strconv.AppendInt(t.buffer, backend.TTL(k.extends.after(life)).Milliseconds(), 10))
 	}
 	return false, nil

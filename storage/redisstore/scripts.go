@@ -75,7 +75,7 @@ for i = 1, count do
 	elseif frame == '' then
 	elseif not value then
 		new, ttl = '\%[1]d\0' .. stamp .. frame, ttl_after(key, args[5*i], false)
-	elseif not at and (byte(value) ~= %[1]d and byte(value) ~= %[2]d or #value >= %[3]d) then
+	elseif not at and (byte(value) ~= %[1]d and byte(value) ~= %[2]d and byte(value) ~= %[7]d or #value >= %[3]d) then
 	elseif at or #value >= %[4]d then
 		result = pcall('APPEND', key, stamp .. frame)
 		if type(result) == 'number' then
@@ -94,7 +94,7 @@ for i = 1, count do
 		replies[#replies+1] = i
 	end
 end
-return replies`, backend.FormatOnePeriod, backend.FormatPeriods, largestJournal, longValue, longEnd, backend.Forever.Milliseconds()))
+return replies`, backend.FormatOnePeriod, backend.FormatPeriods, largestJournal, longValue, longEnd, backend.Forever.Milliseconds(), backend.FormatLeases))
 
 // compactScript has two arguments for each key: some frames of its value, and a
 // snapshot that comes to the same as all up to their end. It is right whatever has

@@ -23,7 +23,9 @@ func (c *Call) recycle() {
 func (r *remote) newCall(ctx context.Context, op *backend.Op) *Call {
 	c := spareCalls.Get().(*Call)
 	c.Op, c.Key, c.Context, c.remote = *op, r.ns.StoredKey(op.Key), ctx, r
-	c.Server = r.transport.Server(c.Key)
+	if c.Server = r.transport.Server(c.Key); r.fixesEnds && op.Quota.Per > 0 {
+		c.Op.FixEnds(r.clock.now())
+	}
 	return c
 }
 

@@ -183,5 +183,5 @@ func (k *idleKeys) life(value []byte, now int64) (time.Duration, error) {
 		return time.Duration(max(expires-now, 0)), err
 	}
 	e, err := backend.Decode(k.ns.Algorithm, value)
-	return e.Life(k.ns.Algorithm, now), err
+	return e.SharedLife(k.ns.Algorithm, now), err
 }

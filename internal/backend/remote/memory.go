@@ -91,7 +91,7 @@ func (r *remote) degrade(c *Call, out *backend.Outcome) {
 		r.decideLocally(op, c.ifUncertain(out), out)
 	case backend.FailOpen:
 		*out = backend.Outcome{Allowed: true, Degraded: true}
-		out.Remaining = int64(backend.Capacity(r.ns.Algorithm, op.Quota.Quota))
+		out.Remaining = int64(backend.Capacity(r.ns.Algorithm, op.Quota.Plain()))
 	case backend.FailClosed:
 	}
 }
@@ -108,6 +108,9 @@ func (r *remote) decideLocally(op *backend.Op, unanswered *Call, out *backend.Ou
 	r.mirror.Apply(context.Background(), r.clock.now(), []backend.Op{*op}, outs[:])
 	*out = outs[0]
 	out.Degraded, out.Skew = true, r.clock.skew.Load()
+	if r.held != nil && op.Verb != backend.Block { // see heldLeases
+		return
+	}
 	if out.Err == nil && op.Cost != 0 && op.Verb != backend.Peek && (op.Verb != backend.Take || out.Allowed) {
 		r.noteUnwrittenLocked(s, op, out.At, unanswered)
 	}

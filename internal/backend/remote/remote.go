@@ -6,6 +6,7 @@
 //   - memory.go remembers what the storage last showed, and goes on from there in an outage.
 //   - unwritten.go notes what was admitted meanwhile, and writeback.go charges the storage with it.
 //   - take.go makes takes all or none, and gate.go keeps them from hurting each other.
+//   - renew.go renews the leases of an in-flight limit.
 //   - swap.go works any storage by compare-and-swap, and idle.go deletes its idle keys.
 package remote
 
@@ -37,7 +38,9 @@ type Transport interface {
 type remote struct {
 	ns        *backend.Namespace
 	transport Transport
-	idle      *idleKeys // may be nil
+	idle      *idleKeys   // may be nil
+	held      *heldLeases // nil unless it is an in-flight limit
+	fixesEnds bool        // it is a calendar window, and other processes replay its ops
 
 	mirror table.Mirror
 	clock  storageClock
@@ -56,8 +59,14 @@ type remote struct {
 	endLife context.CancelFunc
 }
 
-// Open returns the backend of a storage that applies ops in its own way.
-func Open(ns *backend.Namespace, t Transport) (backend.Backend, error) { return open(ns, t, nil) }
+// Open returns the backend of a storage that keeps a journal of ops.
+func Open(ns *backend.Namespace, t Transport) (backend.Backend, error) {
+	b, err := open(ns, t, nil)
+	if err == nil {
+		b.(*remote).fixesEnds = backend.IsCalendar(ns.Algorithm)
+	}
+	return b, err
+}
 
 // OpenSwapping returns a backend that uses the storage's three methods, and
 // trusts it to remove expired records. server is as in a [Transport].
@@ -85,13 +94,16 @@ func open(ns *backend.Namespace, t Transport, idle *idleKeys) (backend.Backend, 
 			return nil, err
 		}
 	}
-	if err := unnamed.add(ns); err != nil {
+	if err := ns.ClaimPrefix(); err != nil {
 		return nil, err
 	}
 	ns.ID = rand.Uint64()
 	r := &remote{ns: ns, transport: t, idle: idle, mirror: table.NewMirror(ns, rememberedKeys)}
 	r.life, r.endLife = context.WithCancel(context.Background())
 	r.writer = weaktimer.New(r, (*remote).writeAllBack)
+	if backend.IsInFlight(ns.Algorithm) {
+		r.held = &heldLeases{renewer: weaktimer.New(r, (*remote).renewDue)}
+	}
 	return r, nil
 }
 
@@ -99,6 +111,7 @@ func open(ns *backend.Namespace, t Transport, idle *idleKeys) (backend.Backend, 
 func (r *remote) Apply(ctx context.Context, now int64, ops []backend.Op, out []backend.Outcome) {
 	if op := &ops[0]; op.Verb == backend.Take || op.Verb == backend.Peek {
 		takeAll(ctx, now, ops, out)
+		holdLeases(ops, out)
 	} else {
 		r.change(ctx, op, &out[0])
 	}
@@ -106,6 +119,10 @@ func (r *remote) Apply(ctx context.Context, now int64, ops []backend.Op, out []b
 
 // change applies a settlement, a block or a reset.
 func (r *remote) change(ctx context.Context, op *backend.Op, out *backend.Outcome) {
+	if r.held != nil && (op.Verb == backend.Settle || op.Verb == backend.Release) {
+		r.changeLease(ctx, op, out)
+		return
+	}
 	local := r.ns.OnFailure == backend.FailLocal
 	if op.Degraded && (!local || r.settleUnwritten(op)) {
 		*out = backend.Outcome{}
@@ -140,11 +157,14 @@ func (r *remote) Close() {
 	}
 	r.endLife()
 	r.writer.Stop()
+	if r.held != nil {
+		r.held.renewer.Stop()
+	}
 	r.writeBackAtClose()
 	for _, b := range r.breakers.Range {
 		b.(*breaker).prober.Stop()
 	}
-	unnamed.remove(r.ns)
+	r.ns.ReleasePrefix()
 	if r.idle != nil {
 		r.idle.awaitDeletes()
 	}

@@ -249,7 +249,7 @@ func (w *swapper) applyToEntry(value []byte, now int64, calls []*Call, outs []ba
 		changed = u.entry.Apply(w.ns.Algorithm, &c.Op, min(now, cmp.Or(c.AsOf, now)), &outs[i]) || changed
 	}
 	if changed || slices.ContainsFunc(calls, (*Call).IsProbe) {
-		u.value, u.life, u.optional = u.entry.Encode(), u.entry.Life(w.ns.Algorithm, now), !changed
+		u.value, u.life, u.optional = u.entry.Encode(), u.entry.SharedLife(w.ns.Algorithm, now), !changed
 	}
 	return u, nil
 }

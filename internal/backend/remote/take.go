@@ -304,6 +304,9 @@ func (t *transaction) ask(choose func(i int) backend.Verb) {
 		case p.remote == nil:
 			t.applyLocal(i, verb)
 		default:
+			if p.remote.held != nil && verb == backend.Take {
+				p.remote.name(&t.ops[i])
+			}
 			c := p.remote.newCall(t.ctx, &t.ops[i])
 			if c.Op.Verb = verb; verb == backend.Take {
 				c.Op.Reserved = 0 // the gate has seen to it, and no stored op can hold it

@@ -23,6 +23,7 @@ type unwritten struct {
 
 type unwrittenUse struct {
 	quota   backend.Quota
+	anchor  time.Time
 	charges []charge // oldest first
 	debt    int64    // how much of them is settlements, which can go beyond the capacity
 
@@ -79,7 +80,7 @@ func (r *remote) noteUnwrittenLocked(s *shard, op *backend.Op, at int64, unanswe
 		u.blocked = true
 		return
 	}
-	use := u.period(op.Quota)
+	use := u.period(op.Quota, op.Anchor)
 	switch {
 	case op.Cost < 0:
 		use.refund(-op.Cost, op.Receipt.At)
@@ -93,12 +94,12 @@ func (r *remote) noteUnwrittenLocked(s *shard, op *backend.Op, at int64, unanswe
 	}
 }
 
-func (u *unwritten) period(q backend.Quota) *unwrittenUse {
+func (u *unwritten) period(q backend.Quota, anchor time.Time) *unwrittenUse {
 	i := slices.IndexFunc(u.periods, func(use unwrittenUse) bool { return use.quota.Per == q.Per })
 	if i < 0 {
 		i, u.periods = len(u.periods), append(u.periods, unwrittenUse{})
 	}
-	u.periods[i].quota = q
+	u.periods[i].quota, u.periods[i].anchor = q, anchor
 	return &u.periods[i]
 }
 

@@ -61,7 +61,7 @@ func (r *remote) takeUnwrittenLocked(key string, u *unwritten) *backlog {
 	for i := range b.periods {
 		use := &b.periods[i]
 		var here backend.Outcome
-		e.Apply(r.ns.Algorithm, &backend.Op{Verb: backend.Peek, Quota: use.quota}, r.clock.now(), &here)
+		e.Apply(r.ns.Algorithm, &backend.Op{Verb: backend.Peek, Quota: use.quota, Anchor: use.anchor}, r.clock.now(), &here)
 		b.remaining = append(b.remaining, here.Remaining)
 	}
 	return b
@@ -82,7 +82,7 @@ func (r *remote) write(s *shard, key string, u *unwritten, b *backlog) {
 	if u.failure = nil; errors.Is(err, backend.ErrStorage) || errors.Is(err, backend.ErrContended) {
 		u.failure, u.blocked = err, u.blocked || b.blockedUntil != 0
 		for _, old := range b.periods {
-			use := u.period(old.quota)
+			use := u.period(old.quota, old.anchor)
 			use.charges = append(old.charges, use.charges...)
 			use.unanswered = append(old.unanswered, use.unanswered...)
 			use.debt, use.doubtful = backend.SaturatingAdd(use.debt, old.debt), backend.SaturatingAdd(use.doubtful, old.doubtful)
@@ -98,7 +98,7 @@ func (r *remote) writeUse(key string, use *unwrittenUse, remainingHere int64) er
 	r.readLateAnswers(key, use)
 	if len(use.charges) > 0 {
 		// This also shows the storage's time. A date beyond that would stop the key's clock.
-		if err := r.peekStorage(key, use.quota).Err; err != nil {
+		if err := r.peekStorage(key, use).Err; err != nil {
 			return err
 		}
 		use.keepLatest(r.stillCounts(key, use, remainingHere))
@@ -123,7 +123,7 @@ func (r *remote) stillCounts(key string, use *unwrittenUse, remainingHere int64)
 			return total
 		}
 	}
-	total = int64(backend.Capacity(r.ns.Algorithm, use.quota.Quota)) - remainingHere
+	total = int64(backend.Capacity(r.ns.Algorithm, use.quota.Plain())) - remainingHere
 	if remainingHere == 0 {
 		total = backend.SaturatingAdd(total, use.debt)
 	}
@@ -160,16 +160,16 @@ func (r *remote) readLateAnswers(key string, use *unwrittenUse) {
 }
 
 // newCharge is dated to asOf, or if that is 0 to when it arrives.
-func (r *remote) newCharge(key string, q backend.Quota, cost, asOf int64) *Call {
-	c := r.newCall(r.life, &backend.Op{Namespace: r.ns, Key: key, Quota: q, Verb: backend.Settle, Cost: cost, Receipt: backend.NoTake, Degraded: true})
+func (r *remote) newCharge(key string, use *unwrittenUse, cost, asOf int64) *Call {
+	c := r.newCall(r.life, &backend.Op{Namespace: r.ns, Key: key, Quota: use.quota, Anchor: use.anchor, Verb: backend.Settle, Cost: cost, Receipt: backend.NoTake, Degraded: true})
 	if asOf != 0 {
 		c.AsOf, c.Op.Receipt.At = asOf, asOf
 	}
 	return c
 }
 
-func (r *remote) peekStorage(key string, q backend.Quota) backend.Outcome {
-	return r.newCall(r.life, &backend.Op{Namespace: r.ns, Key: key, Quota: q, Verb: backend.Peek}).run()
+func (r *remote) peekStorage(key string, use *unwrittenUse) backend.Outcome {
+	return r.newCall(r.life, &backend.Op{Namespace: r.ns, Key: key, Quota: use.quota, Anchor: use.anchor, Verb: backend.Peek}).run()
 }
 
 // writeCharges dates each charge to when it was made, so that it stops counting on time.
@@ -179,7 +179,7 @@ func (r *remote) writeCharges(key string, use *unwrittenUse) (err error) {
 	}
 	var calls []*Call
 	for _, c := range use.charges {
-		calls = append(calls, r.newCharge(key, use.quota, c.cost, min(c.last, r.clock.now())))
+		calls = append(calls, r.newCharge(key, use, c.cost, min(c.last, r.clock.now())))
 	}
 	exchange(context.Background(), calls, nil)
 	var unsent []charge
@@ -206,10 +206,10 @@ func (r *remote) writeDoubtful(key string, use *unwrittenUse, remainingHere int6
 	if doubtful == 0 {
 		return nil
 	}
-	out := r.peekStorage(key, use.quota)
+	out := r.peekStorage(key, use)
 	missing := min(doubtful, out.Remaining-remainingHere)
 	if out.Err == nil && missing > 0 {
-		out = r.newCharge(key, use.quota, missing, 0).run()
+		out = r.newCharge(key, use, missing, 0).run()
 	}
 	if out.Err != nil {
 		return out.Err
@@ -220,7 +220,7 @@ func (r *remote) writeDoubtful(key string, use *unwrittenUse, remainingHere int6
 			c.call.withdraw()
 			r.noteDateChange(key, use.quota, c.charge, out.At)
 		case missing <= 0: // it seems to have arrived, but the storage may have denied it
-			op := backend.Op{Key: key, Verb: backend.Take, Quota: use.quota, Cost: c.cost}
+			op := backend.Op{Key: key, Verb: backend.Take, Quota: use.quota, Anchor: use.anchor, Cost: c.cost}
 			c.call.whenDeniedLate(func() { r.noteUnwritten(&op, c.last) })
 		}
 	}

@@ -28,7 +28,7 @@ func (m Mirror) Peek(op *backend.Op, now int64, out *backend.Outcome) (known boo
 	defer k.shard.mu.Unlock()
 	sl := k.shard.find(k.digest)
 	e, _ := k.entryLocked(sl, now, new(backend.Entry)) // only a stored record can be unreadable
-	e.Apply(m.ns.Algorithm, &backend.Op{Verb: backend.Peek, Quota: op.Quota, Cost: op.Cost, Reserved: op.Reserved}, now, out)
+	e.Apply(m.ns.Algorithm, &backend.Op{Verb: backend.Peek, Quota: op.Quota, Anchor: op.Anchor, Cost: op.Cost, Reserved: op.Reserved}, now, out)
 	return sl != nil
 }
 

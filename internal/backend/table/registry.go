@@ -63,7 +63,7 @@ type rule struct {
 }
 
 func (r rule) withCapacity() rule {
-	r.capacity = int64(backend.Capacity(r.algorithm, r.quota.Quota))
+	r.capacity = int64(backend.Capacity(r.algorithm, r.quota.Plain()))
 	return r
 }
 

@@ -57,7 +57,10 @@ type Table struct {
 	hasRecovered           atomic.Bool // the last eviction found a key that was as good as new
 }
 
-var shardsMade atomic.Uint64
+var (
+	shardsMade atomic.Uint64
+	holders    atomic.Uint32
+)
 
 // New returns an empty table.
 func New(maxKeys int, advisor Advisor) *Table {
@@ -74,7 +77,9 @@ func New(maxKeys int, advisor Advisor) *Table {
 	}
 	t.Provider = backend.NewProvider(func(ns *backend.Namespace) (backend.Backend, error) {
 		v := newView(t, ns, ns.Unnamed)
-		ns.ID, ns.Private = v.salt.hi, v.ownSalt
+		if ns.ID, ns.Private = v.salt.hi, v.ownSalt; v.inFlight {
+			v.holder = holders.Add(1)
+		}
 		return v, nil
 	}, nil)
 	t.sweeper = weaktimer.New(t, (*Table).sweepRecords)

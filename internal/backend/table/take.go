@@ -30,7 +30,7 @@ func (v *View) holdsInSlot(sl *slot, custom *algorithms.Quota) bool {
 // decideInSlot charges sl if the request fits.
 func (v *View) decideInSlot(sl *slot, q *algorithms.Quota, r algorithms.Request) (verdict algorithms.Verdict) {
 	if q == nil {
-		q = &v.ns.Quota.Quota
+		q = &v.template
 	}
 	state := sl.state()
 	switch a := v.ns.Algorithm.(type) { // direct calls copy less
@@ -39,6 +39,8 @@ func (v *View) decideInSlot(sl *slot, q *algorithms.Quota, r algorithms.Request)
 	case algorithms.FixedWindow:
 		state, verdict = a.Decide(state, *q, r)
 	case algorithms.SlidingWindowCounter:
+		state, verdict = a.Decide(state, *q, r)
+	case algorithms.CalendarWindow:
 		state, verdict = a.Decide(state, *q, r)
 	}
 	if verdict.RetryAfter == 0 && r.Cost != 0 {
@@ -163,9 +165,9 @@ func (v *View) Peek(name string, custom *algorithms.Quota) (_ algorithms.Verdict
 
 func (v *View) byApply(verb backend.Verb, name string, d digest, custom *algorithms.Quota, cost, now int64) (_ algorithms.Verdict, _ backend.Receipt, blocked bool, _ error) {
 	var op backend.Op
-	op.Verb, op.Cost, op.Quota = verb, cost, v.ns.Quota
+	op.Verb, op.Cost, op.Quota, op.Anchor = verb, cost, v.ns.Quota, v.ns.Anchor
 	if custom != nil {
-		op.Quota.Quota, op.Quota.FromRate = *custom, false
+		op.Quota, op.Anchor = backend.QuotaOf(custom), custom.Anchor
 	}
 	var k key
 	var out backend.Outcome
@@ -190,6 +192,15 @@ func (v *View) Settle(name string, custom *algorithms.Quota, difference, takenAt
 	}
 	s.mu.Unlock()
 	return done
+}
+
+// Release is Apply, as of now, for the release of a take. It needs no batch.
+func (v *View) Release(name string, q *algorithms.Quota, take backend.Receipt) {
+	var op backend.Op
+	op.Verb, op.Cost, op.Quota, op.Receipt = backend.Release, backend.Unrenewed, backend.QuotaOf(q), take
+	var k key
+	v.locate(&k, name, v.digest(name))
+	k.apply(&op, backend.Now(), new(backend.Outcome))
 }
 
 // MaxCharges is how many takes TakeAll accepts.

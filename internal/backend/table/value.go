@@ -31,6 +31,9 @@ func (e *largeEntry) life(now int64) time.Duration { return e.Life(e.algorithm, 
 
 func (e *largeEntry) standing(now int64) standing {
 	all := expiry(e.BlockedUntil).standing(now)
+	if e.Leases != nil && e.State.Used > 0 && e.State.Aux > now { // to forget a place in flight would free it
+		return standing{alive: true, pinned: max(all.pinned, e.Quota.Per), used: e.State.Used, at: e.State.At}
+	}
 	for u := range e.Usages {
 		r := rule{algorithm: e.algorithm, quota: u.Quota}.withCapacity()
 		one := r.standing(u.State, now)
@@ -41,12 +44,12 @@ func (e *largeEntry) standing(now int64) standing {
 
 func (r *rule) standing(s algorithms.State, now int64) standing {
 	now = max(now, s.At)
-	_, v := r.algorithm.Decide(s, r.quota.Quota, algorithms.Request{Now: now})
+	_, v := r.algorithm.Decide(s, r.quota.Plain(), algorithms.Request{Now: now})
 	st := standing{alive: v.ResetAfter > 0, used: r.capacity - v.Remaining, at: s.At}
 	if st.alive && v.Remaining <= 0 {
 		st.pinned = v.ResetAfter
 		if r.capacity > 1 {
-			_, v = r.algorithm.Decide(s, r.quota.Quota, algorithms.Request{Now: now, Cost: 1})
+			_, v = r.algorithm.Decide(s, r.quota.Plain(), algorithms.Request{Now: now, Cost: 1})
 			st.pinned = v.RetryAfter
 		}
 	}

@@ -17,18 +17,22 @@ type View struct {
 	group     *group // of its keys, unless they name their own
 	rule      uint16 // the template's
 	numbered  bool   // whether the algorithm's rules can have numbers
-	fixedSize bool   // whether the algorithm is one of the three that decideInSlot calls
+	fixedSize bool   // whether the algorithm is one of those that decideInSlot calls
 
 	// plainTokenBucket says that Allow can spend tokens itself, with no advisor to tell.
 	plainTokenBucket bool
 	capacity         int64 // the template's
+	template         algorithms.Quota
+
+	inFlight bool
+	holder   uint32 // of its leases; 0 for a mirror, whose leases are a shared storage's
 }
 
 // newView returns a view that, unless private, has the keys of all with its prefix.
 func newView(t *Table, ns *backend.Namespace, private bool) *View {
 	v := &View{t: t, ns: ns, salt: t.salt(ns.Prefix), ownSalt: private, rule: spilled, numbered: hashable(ns.Algorithm)}
 	switch ns.Algorithm.(type) {
-	case algorithms.TokenBucket, algorithms.FixedWindow, algorithms.SlidingWindowCounter:
+	case algorithms.TokenBucket, algorithms.FixedWindow, algorithms.SlidingWindowCounter, algorithms.CalendarWindow:
 		v.fixedSize = true
 	}
 	if private {
@@ -38,7 +42,9 @@ func newView(t *Table, ns *backend.Namespace, private bool) *View {
 		v.rule = t.ruleNumber(ns.Algorithm, ns.Quota)
 	}
 	v.plainTokenBucket = t.advisor == nil && v.fixedSize && v.rule != spilled && ns.Algorithm == algorithms.TokenBucket{}
-	v.capacity = int64(backend.Capacity(ns.Algorithm, ns.Quota.Quota))
+	v.template, v.inFlight = ns.Quota.Plain(), backend.IsInFlight(ns.Algorithm)
+	v.template.Anchor = ns.Anchor
+	v.capacity = int64(backend.Capacity(ns.Algorithm, v.template))
 	v.group = t.group(v.salt)
 	return v
 }
@@ -46,8 +52,23 @@ func newView(t *Table, ns *backend.Namespace, private bool) *View {
 // Atomic implements backend.Backend.
 func (*View) Atomic() bool { return true }
 
-// Close implements backend.Backend.
-func (*View) Close() {}
+// Close implements backend.Backend. Other limiters may share its keys, so its leases begin to run out.
+func (v *View) Close() {
+	if !v.inFlight || v.ownSalt {
+		return
+	}
+	for i := range v.t.shards {
+		s := &v.t.shards[i]
+		s.mu.Lock()
+		for _, spilled := range s.spill {
+			if e, ok := spilled.(*largeEntry); ok && e.Leases != nil {
+				e.Abandon(v.holder, backend.Now())
+				s.nextExpiry = 0
+			}
+		}
+		s.mu.Unlock()
+	}
+}
 
 // Owner implements backend.Backend.
 func (v *View) Owner(name string) uint32 {
@@ -131,8 +152,11 @@ func (k *key) applyLocked(op *backend.Op, now int64, out *backend.Outcome) (hadR
 		return true
 	}
 	sameQuota := e.Quota == op.Quota && len(e.More) == 0
+	if op.Holder = k.view.holder; op.Holder != 0 && op.Verb == backend.Take {
+		op.Receipt = k.view.receiptLocked(s, k.name, k.digest, now)
+	}
 	changed := e.Apply(a, op, now, out)
-	if op.Verb == backend.Take && out.Allowed {
+	if op.Verb == backend.Take && out.Allowed && !k.view.inFlight {
 		out.Receipt = k.view.receiptLocked(s, k.name, k.digest, out.At)
 	}
 	if !changed {

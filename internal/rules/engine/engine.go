@@ -127,7 +127,7 @@ func (r *rule) prepare(observer Observer) {
 	sum := sha256.Sum256([]byte(r.Identity))
 	r.prefix = base64.RawURLEncoding.EncodeToString(sum[:])[:prefixLength-1] + ":"
 
-	r.limit.Name, r.limit.Block, r.limit.Shadow = r.Name, r.Block, r.Shadow
+	r.limit.Name, r.limit.Block, r.limit.Shadow, r.limit.InFlight = r.Name, r.Block, r.Shadow, r.InFlight()
 	if r.Wait > 0 {
 		r.limit.Wait = &waitqueue.Bounds{MaxWait: r.Wait, MaxWaiting: enforce.MaxWaiting}
 	}
@@ -153,7 +153,7 @@ func (r *rule) prepare(observer Observer) {
 func fastest(q algorithms.Quota, others map[string]algorithms.Quota) algorithms.Quota {
 	rate := func(q algorithms.Quota) float64 { return float64(q.Limit) / float64(q.Per) }
 	for _, other := range others {
-		if cmp.Or(cmp.Compare(rate(other), rate(q)), cmp.Compare(other.Per, q.Per), cmp.Compare(other.Burst, q.Burst)) > 0 {
+		if cmp.Or(cmp.Compare(rate(other), rate(q)), cmp.Compare(other.Per, q.Per), cmp.Compare(other.Burst, q.Burst), other.Anchor.Compare(q.Anchor)) > 0 {
 			q = other
 		}
 	}

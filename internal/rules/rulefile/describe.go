@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/ratelimiter/ratelimiter"
 	"github.com/ratelimiter/ratelimiter/algorithms"
@@ -69,13 +70,18 @@ func (r *Rule) describe(out *strings.Builder) {
 	if r.Except != nil {
 		line("except %s", join(r.Except, route.Pattern.Describe, ", and "))
 	}
-	line("%s %s (%s)", describeQuota(r.Quota), r.Key.describe(), algorithmNames[slices.Index(choices, r.Algorithm)])
+	line("%s %s (%s)", r.describeQuota(r.Quota), r.Key.describe(), algorithmNames[slices.Index(choices, r.Algorithm)])
 	for _, plan := range slices.Sorted(maps.Keys(r.Plans)) {
-		line("but %s on the plan %q", describeQuota(r.Plans[plan]), plan)
+		line("but %s on the plan %q", r.describeQuota(r.Plans[plan]), plan)
 	}
 	keys := map[string]int64{}
 	for _, q := range r.Overrides {
-		keys[describeQuota(q)]++
+		if len(r.Overrides) > mostDates && q.Anchor != r.Quota.Anchor { //nolint:staticcheck // the zone counts too
+			q.Anchor = time.Time{}
+			keys[r.describeQuota(q)+", from a date of its own,"]++
+		} else {
+			keys[r.describeQuota(q)]++
+		}
 	}
 	for _, quota := range slices.Sorted(maps.Keys(keys)) {
 		line("but %s for %s", quota, plural(keys[quota], "listed key"))
@@ -88,6 +94,9 @@ func (r *Rule) describe(out *strings.Builder) {
 	}
 	if r.CountStatus != nil {
 		line("only a response of %s counts, which needs a Go program or -upstream", describeStatuses(r.CountStatus))
+	}
+	if r.InFlight() {
+		line("a place is held until the response ends, which needs a Go program or -upstream")
 	}
 	if r.Wait > 0 {
 		line("a request over the limit is held for up to %s", spell(r.Wait))
@@ -122,13 +131,22 @@ func describeStatuses(sorted []int) string {
 	return strings.Join(runs, " or ")
 }
 
-func describeQuota(q algorithms.Quota) string {
+// mostDates is how many overrides a rule can have before their anchors are too many to print.
+const mostDates = 20
+
+func (r *Rule) describeQuota(q algorithms.Quota) string {
 	if q.Limit == 0 {
 		return "none at all"
+	}
+	if r.InFlight() {
+		return fmt.Sprintf("%d at a time", q.Limit)
 	}
 	text := fmt.Sprintf("%d per %s", q.Limit, strings.TrimPrefix(spell(q.Per), "1 "))
 	if q.Burst > 0 {
 		text += fmt.Sprintf(", up to %d at once,", q.Burst)
+	}
+	if !q.Anchor.IsZero() {
+		text += fmt.Sprintf(", counted from %s in %s,", q.Anchor.Format("Monday 2006-01-02 15:04"), cmp.Or(q.Anchor.Location().String(), q.Anchor.Format("UTC-07:00")))
 	}
 	return text
 }

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/ratelimiter/ratelimiter/algorithms"
 )
 
 type unit struct {
@@ -33,7 +35,7 @@ func unitNamed(name string) (time.Duration, error) {
 			return u.length, nil
 		}
 	}
-	return 0, fmt.Errorf("unknown unit %.40q; use milliseconds, seconds, minutes, hours, days or weeks", name)
+	return 0, fmt.Errorf(`unknown unit %.40q; use milliseconds, seconds, minutes, hours, days or weeks, or "1 month" or "1 year" in a CalendarWindow`, name)
 }
 
 var term = regexp.MustCompile(`^(\d{1,20}(?:\.\d{1,20})?|\.\d{1,20})[\s\p{Zs}]*(\pL*)[\s\p{Zs}]*`)
@@ -68,6 +70,12 @@ const longest = 36500 * 24 * time.Hour
 
 // spell writes d in the largest unit that divides it.
 func spell(d time.Duration) string {
+	switch d {
+	case algorithms.Month:
+		return "1 month"
+	case algorithms.Year:
+		return "1 year"
+	}
 	for _, u := range units {
 		if d%u.length == 0 {
 			return plural(int64(d/u.length), u.names[0])

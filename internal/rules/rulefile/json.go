@@ -31,6 +31,8 @@ type document struct {
 	name string
 	text []byte
 	err  error
+
+	zones map[string]*time.Location // each is read from the disk once
 }
 
 // A value is a part of a document. One that is absent or null reads as zero.
@@ -57,7 +59,7 @@ func open(name string, r io.Reader) (value, error) {
 	case len(bytes.TrimSpace(text)) == 0:
 		return value{}, fmt.Errorf(`%s: the file is empty; it should hold an object such as {"routes": [%s]}`, name, sampleRoute)
 	}
-	root := value{doc: &document{name: name, text: append(text, '\n')}, field: "the file"} // a last comment needs its line's end
+	root := value{doc: &document{name: name, text: append(text, '\n'), zones: map[string]*time.Location{}}, field: "the file"} // a last comment needs its line's end
 	if root.at = tooDeep(text); root.at > 0 {
 		root.fail("brackets are nested more than %d deep; close those that are open", maxDepth)
 		return value{}, root.doc.err

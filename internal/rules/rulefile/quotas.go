@@ -8,13 +8,23 @@ import (
 	"github.com/ratelimiter/ratelimiter/internal/web"
 )
 
-// readQuota returns the rule's quota, changed by the fields that are present.
-func (r *Rule) readQuota(f fields) algorithms.Quota {
+// readQuota returns the rule's quota, changed by the fields that are present. rule has the rule's own fields.
+func (r *Rule) readQuota(f, rule fields) algorithms.Quota {
 	q := r.Quota
 	if f("limit").present() {
 		q.Limit = f("limit").count()
 	}
-	q.Per = cmp.Or(f("interval").duration(), q.Per)
+	switch interval := f("interval"); {
+	case r.Algorithm == algorithms.CalendarWindow{}:
+		q.Per = cmp.Or(interval.period(), q.Per)
+	case r.InFlight() && interval.present():
+		interval.fail("an InFlight rule limits the requests under way at any moment, so it has no interval; remove that")
+	default:
+		q.Per = cmp.Or(interval.duration(), q.Per)
+	}
+	if f("zone").present() || f("anchor").present() {
+		q.Anchor = r.readAnchor(f, rule)
+	}
 	if burst := f("burst"); burst.present() {
 		switch q.Burst = burst.count(); {
 		case r.Algorithm != algorithms.TokenBucket{}:
@@ -32,16 +42,16 @@ func (r *Rule) readQuota(f fields) algorithms.Quota {
 }
 
 // readOtherQuota reads a plan or an override, which must change something.
-func (r *Rule) readOtherQuota(v value) algorithms.Quota {
-	f := v.fields("limit", "interval", "burst")
-	if !f("interval").present() && !f("burst").present() {
+func (r *Rule) readOtherQuota(v value, rule fields) algorithms.Quota {
+	f := v.fields("limit", "interval", "burst", "zone", "anchor")
+	if !f("interval").present() && !f("burst").present() && !f("zone").present() && !f("anchor").present() {
 		f("limit").required("10")
 	}
-	return r.readQuota(f)
+	return r.readQuota(f, rule)
 }
 
-func (r *Rule) readPlans(v value) {
-	v.members(func(name string, member value) {
+func (r *Rule) readPlans(f fields) {
+	f("plans").members(func(name string, member value) {
 		member.field, name = "a plan", strings.TrimSpace(name)
 		member.check(legible(name))
 		switch _, repeated := r.Plans[name]; {
@@ -52,7 +62,7 @@ func (r *Rule) readPlans(v value) {
 		case r.Plans == nil:
 			r.Plans = map[string]algorithms.Quota{}
 		}
-		if q := r.readOtherQuota(member); r.Plans != nil {
+		if q := r.readOtherQuota(member, f); r.Plans != nil {
 			r.Plans[name] = q
 		}
 	})
@@ -73,7 +83,7 @@ func (r *Rule) readOverrides(f fields, clients *web.Clients) {
 		}
 		key, err := r.Key.Parse(written, clients)
 		member.check(err)
-		quota := r.readOtherQuota(member)
+		quota := r.readOtherQuota(member, f)
 
 		// The first release told these spellings apart, so its files may list both.
 		_, repeated := r.Overrides[key]

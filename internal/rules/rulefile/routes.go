@@ -16,9 +16,10 @@ const sampleRoute = `{"route": "/api/*", "limit": 10, "interval": "1m"}`
 // choices are the algorithms that a file can name. The first is the default.
 var choices = []algorithms.Algorithm{
 	algorithms.TokenBucket{}, algorithms.FixedWindow{}, algorithms.SlidingWindowLog{}, algorithms.SlidingWindowCounter{},
+	algorithms.CalendarWindow{}, algorithms.InFlight{},
 }
 
-var algorithmNames = []string{"TokenBucket", "FixedWindowCounter", "SlidingWindowLog", "SlidingWindowCounter"}
+var algorithmNames = []string{"TokenBucket", "FixedWindowCounter", "SlidingWindowLog", "SlidingWindowCounter", "CalendarWindow", "InFlight"}
 
 func (v value) algorithm(otherwise algorithms.Algorithm) algorithms.Algorithm {
 	switch {
@@ -42,7 +43,7 @@ func (f *File) readRoutes(top fields) (drafts []draft) {
 }
 
 var ruleFields = []string{
-	"name", "route", "except", "methods", "host", "key", "ignoreCase", "algorithm", "limit", "interval", "burst",
+	"name", "route", "except", "methods", "host", "key", "ignoreCase", "algorithm", "limit", "interval", "burst", "zone", "anchor",
 	"plans", "overrides", "cost", "costs", "countStatus", "wait", "block", "shadow", "message",
 }
 
@@ -59,9 +60,13 @@ func readRoute(v value, r Rule, clients *web.Clients) draft {
 	r.Shadow, r.Message = f("shadow").boolean(), f("message").text()
 	r.readPaths(f)
 	f("limit").required("10")
-	f("interval").required(`"1m"`)
-	r.Quota = r.readQuota(f)
-	r.readPlans(f("plans"))
+	if !r.InFlight() {
+		f("interval").required(`"1m"`)
+	} else if r.Quota.Per = lease; r.CountStatus != nil {
+		f("countStatus").fail("an InFlight rule holds a place for every request, so it has no countStatus; remove that")
+	}
+	r.Quota = r.readQuota(f, f)
+	r.readPlans(f)
 	r.readOverrides(f, clients)
 	r.readCosts(f)
 

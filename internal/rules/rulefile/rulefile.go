@@ -76,6 +76,12 @@ type Rule struct {
 	Message     string
 }
 
+// InFlight reports whether the rule limits requests under way, rather than a rate.
+func (r *Rule) InFlight() bool { return r.Algorithm == algorithms.InFlight{} }
+
+// lease is how soon the places of a process that has died come back.
+const lease = 10 * time.Second
+
 // The sections of a file that hold rules.
 const (
 	Routes     = "routes"

@@ -49,9 +49,13 @@ func (s *service) read() (*rulefile.File, error) {
 		return nil, fmt.Errorf(`%s: the rule %q has plans, but nothing chooses one; add "planFrom": "header:X-Plan"`, s.file, rule.Name)
 	}
 	for i := range file.Rules {
-		if rule := &file.Rules[i]; rule.CountStatus != nil && s.upstream == "" {
+		switch rule := &file.Rules[i]; {
+		case s.upstream != "":
+		case rule.CountStatus != nil:
 			return nil, fmt.Errorf("%s: the rule %q has countStatus, but the %s mode never sees a response; "+
 				"use -upstream, or remove it and refund with /v1/settle", s.file, rule.Name, s.mode)
+		case rule.InFlight():
+			return nil, fmt.Errorf("%s: the rule %q is InFlight, but the %s mode never sees a response end; use -upstream", s.file, rule.Name, s.mode)
 		}
 	}
 	return file, nil

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/ratelimiter/ratelimiter"
@@ -24,23 +23,6 @@ type verdict struct {
 	Degraded     bool   `json:"degraded"`
 	ShadowDenied bool   `json:"shadowDenied,omitempty"`
 	Receipt      string `json:"receipt,omitempty"`
-}
-
-// receiptFormat holds what settling needs, so that any instance can settle any take.
-// An older release wrote only the first four fields, and ignores the others.
-const (
-	receiptFormat     = "%d.%d.%d.%t.%d.%d.%d.%d"
-	olderReceiptParts = 4
-)
-
-func formatReceipt(r ratelimiter.Result) string {
-	return fmt.Sprintf(receiptFormat, r.Cost, r.At, r.ID, r.Degraded, r.Owner, r.Quota.Limit, r.Quota.Per, r.Quota.Burst)
-}
-
-func parseReceipt(text string) (r ratelimiter.Result, ok bool) {
-	r.Allowed = true
-	n, err := fmt.Sscanf(text, receiptFormat, &r.Cost, &r.At, &r.ID, &r.Degraded, &r.Owner, &r.Quota.Limit, &r.Quota.Per, &r.Quota.Burst)
-	return r, err == nil && r.Quota.Validate() == nil || n == olderReceiptParts && strings.Count(text, ".") == olderReceiptParts-1
 }
 
 func verdictOf(r ratelimiter.Result) verdict {
@@ -88,6 +70,9 @@ func (s *service) takeAll(ctx context.Context, call takeAllCall) (all verdicts, 
 	for i, take := range call.Charges {
 		if charges[i], err = s.charge(take.Account); err != nil {
 			return all, err
+		}
+		if charges[i].Limit.InFlight {
+			return all, badCall{errors.New("an InFlight rule holds places only for the requests that pass through the service")}
 		}
 		if take.Cost != nil {
 			charges[i].Cost = *take.Cost

@@ -1,4 +1,4 @@
-package remote
+package backend
 
 import (
 	"errors"
@@ -7,22 +7,23 @@ import (
 	"slices"
 	"sync"
 	"weak"
-
-	"github.com/ratelimiter/ratelimiter/internal/backend"
 )
 
 var errUnnamedTwin = errors.New("ratelimiter: an unnamed limiter with an equal template is already open on this storage, and the two would share their keys; give each its own Options.Name, or the same one if they should share")
 
 // unnamed holds the open limiters that have no name.
-var unnamed = namespaces{byPrefix: map[string][]weak.Pointer[backend.Namespace]{}}
+var unnamed = namespaces{byPrefix: map[string][]weak.Pointer[Namespace]{}}
 
 // namespaces holds its members weakly, so that a limiter needs no closing.
 type namespaces struct {
 	mu       sync.Mutex
-	byPrefix map[string][]weak.Pointer[backend.Namespace]
+	byPrefix map[string][]weak.Pointer[Namespace]
 }
 
-func (n *namespaces) add(ns *backend.Namespace) error {
+// ClaimPrefix is for a storage in which equal unnamed limiters would share their keys. It
+// fails if such a twin of ns is open there. Closing the backend must call ReleasePrefix.
+func (ns *Namespace) ClaimPrefix() error {
+	n := &unnamed
 	if !ns.Unnamed {
 		return nil
 	}
@@ -39,12 +40,13 @@ func (n *namespaces) add(ns *backend.Namespace) error {
 	return nil
 }
 
-func (n *namespaces) remove(ns *backend.Namespace) { n.forget(ns.Prefix, weak.Make(ns)) }
+// ReleasePrefix undoes ClaimPrefix.
+func (ns *Namespace) ReleasePrefix() { unnamed.forget(ns.Prefix, weak.Make(ns)) }
 
-func (n *namespaces) forget(prefix string, p weak.Pointer[backend.Namespace]) {
+func (n *namespaces) forget(prefix string, p weak.Pointer[Namespace]) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	n.byPrefix[prefix] = slices.DeleteFunc(n.byPrefix[prefix], func(other weak.Pointer[backend.Namespace]) bool { return other == p })
+	n.byPrefix[prefix] = slices.DeleteFunc(n.byPrefix[prefix], func(other weak.Pointer[Namespace]) bool { return other == p })
 	if len(n.byPrefix[prefix]) == 0 {
 		delete(n.byPrefix, prefix)
 	}

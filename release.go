@@ -1,0 +1,38 @@
+package ratelimiter
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/ratelimiter/ratelimiter/internal/backend"
+)
+
+// Release ends a take of an in-flight limit, and frees its places. It is safe to repeat,
+// also from another process that shares the key. Under any other algorithm, or given a
+// denial or another key's take, it does nothing. So it can be deferred after any take.
+//
+// It takes no context, since work that was cancelled must be released too. If the
+// storage is out, OnError hears of that and the places come back within one lease.
+func (b Bucket) Release(taken Result) {
+	if b.l == nil || !b.l.inFlight || !taken.Allowed || taken.At <= 0 || taken.Quota.Validate() != nil || taken.Owner != b.l.ns.Backend.Owner(b.key) {
+		return
+	}
+	if b.l.table != nil {
+		b.l.table.Release(b.key, &taken.Quota, taken.receipt())
+		b.l.waiters.Wake(b.key)
+		return
+	}
+	b.setQuota(taken.Quota)
+	_, _ = b.change(context.Background(), backend.Release, backend.Unrenewed, &taken) // the backend reports any error
+}
+
+var errCannotRelease = fmt.Errorf("ratelimiter: %w: Allow and Wait return nothing to release, so they would hold a place in flight for ever; "+
+	"use Take or WaitN, and then Release", errors.ErrUnsupported)
+
+// refuseWithoutReceipt tells OnError too, since Allow has no error of its own.
+func (b *Bucket) refuseWithoutReceipt() error {
+	b.l.ns.Report(errCannotRelease)
+	b.observe(new(Result), errCannotRelease)
+	return errCannotRelease
+}
