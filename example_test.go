@@ -131,3 +131,27 @@ func ExampleWaitAll() {
 	// 800 left today <nil>
 	// 700 left today <nil>
 }
+
+func ExampleBucket_Release() {
+	limiter := ratelimiter.NewBucketLimiter(algorithms.NewInFlight(2, 10*time.Second), time.Minute, ratelimiter.NewInMemoryStorage())
+	defer limiter.Close()
+
+	export := func(ctx context.Context) error {
+		bucket := limiter.GetOrAdd("acme")
+		taken, err := bucket.WaitN(ctx, 1)
+		if err != nil {
+			return err
+		}
+		defer bucket.Release(taken)
+		fmt.Println("exporting, with room for", taken.Remaining, "more")
+		return nil
+	}
+	for range 2 {
+		if err := export(context.Background()); err != nil {
+			fmt.Println(err)
+		}
+	}
+	// Output:
+	// exporting, with room for 1 more
+	// exporting, with room for 1 more
+}

@@ -264,3 +264,40 @@ func TestPreflightsFitTheLargestPlanAndAreNeitherBlockedNorRefunded(t *testing.T
 		assert.Equal(t, "1", send(h, preflight[1:]+"; X-HTTP-Method-Override=POST").Header().Get("RateLimit-Limit"), "that is no preflight")
 	})
 }
+
+func TestQuotasOnTheCalendar(t *testing.T) {
+	for fields, hours := range map[string]int{ // from Saturday, 1 January 2000, 00:00 UTC
+		`"interval": "1 day"`:                                                      24,
+		`"interval": "1w", "zone": "Asia/Tokyo"`:                                   2*24 - 9,
+		`"interval": "1 month", "zone": "America/New_York"`:                        5,
+		`"interval": "1 Year", "anchor": "2024-02-29"`:                             59 * 24,
+		`"interval": "24h", "anchor": "2026-07-01 09:00", "zone": "Europe/Berlin"`: 8,
+		`"interval": "1d", "anchor": "2026-07-01T09:00+02:00"`:                     7,
+
+		`"interval": "1mo", "zone": "Asia/Tokyo", "overrides": {"a": {"anchor": "2026-01-31"}}`:    30*24 - 9,
+		`"interval": "1mo", "anchor": "2026-01-31", "overrides": {"a": {"zone": "Europe/Berlin"}}`: 30*24 - 1,
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			_, h := start(t, routes(`"route": "/{id}", "key": "path:id", "algorithm": "CalendarWindow", "limit": 1, `+fields), rules.Options{})
+			assert.Equal(t, strconv.Itoa(hours*3600), send(h, "GET /a").Header().Get("RateLimit-Reset"), fields)
+			assert.Equal(t, strconv.Itoa(hours*3600), send(h, "GET /a").Header().Get("Retry-After"), fields)
+			time.Sleep(time.Duration(hours) * time.Hour)
+			expect(t, h, "200 GET /a")
+		})
+	}
+}
+
+func TestARuleForRequestsInFlightOutlivesAReload(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		file := routes(`"route": "/*", "algorithm": "InFlight", "limit": 2`)
+		limiter, _ := start(t, file, rules.Options{})
+		h := limiter.Handler(login)
+		time.AfterFunc(time.Millisecond, func() {
+			assert.NoError(t, limiter.Update(parse(t, file)))
+			expect(t, h, "429 GET /200")
+		})
+		for range 2 {
+			assert.Equal(t, map[int]int{200: 2, 429: 3}, parallel(h, 5, "GET /200"))
+		}
+	})
+}

@@ -1,6 +1,7 @@
 package inprocess
 
 import (
+	"strconv"
 	"strings"
 	"time"
 
@@ -64,7 +65,9 @@ var verbs = []struct {
 
 // Verbs times each verb under each algorithm, and the storages in process, on one core.
 func Verbs() (tables []measure.Table) {
-	measure.OnCores(1, func() { tables = []measure.Table{verbTable(), logTable(), ristrettoTable()} })
+	measure.OnCores(1, func() {
+		tables = []measure.Table{verbTable(), calendarTable(), inFlightTable(), logTable(), ristrettoTable()}
+	})
 	return tables
 }
 
@@ -82,6 +85,46 @@ func verbTable() measure.Table {
 	figures, table := measure.Compare("", contenders...).Figures, measure.Table{Title: "ns per call, 10,000 keys"}
 	for i, verb := range verbs {
 		table.Rows = append(table.Rows, measure.Row{Cell: verb.name, Figures: figures[i*len(everyAlgorithm):][:len(everyAlgorithm)]})
+	}
+	return table
+}
+
+// calendarTable gives each key a quota of its own in every cell, as a program with plans does.
+func calendarTable() measure.Table {
+	const keys = 100_000
+	zone, all := measure.Must(time.LoadLocation("Europe/Berlin")), names(keys, user)
+	w := uniform("", generous, all)
+	timed := func(name string, a algorithms.Algorithm, anchorOf func(key string) time.Time) measure.Contender {
+		l := limiterOf(a, plenty, ratelimiter.Options{})
+		return w.timed(name, func(key string) bool {
+			return passed(l.GetOrAdd(key).WithQuota(algorithms.Quota{Limit: plenty.Limit, Per: algorithms.Month, Anchor: anchorOf(key)}).Take(ctx, 1))
+		})
+	}
+	first := time.Now().Unix() - 3*keys*60
+	own := func(key string) time.Time {
+		n, _ := strconv.Atoi(strings.TrimLeftFunc(key, func(c rune) bool { return c < '0' || c > '9' }))
+		return time.Unix(first+int64(n)*60, 0).In(zone)
+	}
+	shared := func(key string) time.Time { own(key); return time.Unix(first, 0).In(zone) } // the same work as own
+	return measure.Table{Title: "ns per take, 100,000 keys", Rows: []measure.Row{measure.Compare("a month",
+		timed("fixed window", algorithms.FixedWindow{}, shared),
+		timed("calendar, one anchor", algorithms.CalendarWindow{}, shared),
+		timed("calendar, an anchor for each key", algorithms.CalendarWindow{}, own),
+	)}}
+}
+
+func inFlightTable() measure.Table {
+	table := measure.Table{Title: "ns per call"}
+	for _, w := range []workload{uniform("1 key", generous, names(1, user)), uniform("10,000 keys", generous, names(10_000, user))} {
+		rate := limiterOf(algorithms.TokenBucket{}, algorithms.Quota{Limit: 1 << 30, Per: plenty.Per}, ratelimiter.Options{})
+		places := limiterOf(algorithms.InFlight{}, algorithms.Quota{Limit: 10, Per: 10 * time.Second}, ratelimiter.Options{})
+		table.Rows = append(table.Rows, measure.Compare(w.name,
+			w.timed("a token bucket's take", func(key string) bool { return passed(rate.GetOrAdd(key).Take(ctx, 1)) }),
+			w.timed("an in-flight take and release", func(key string) bool {
+				r, err := places.GetOrAdd(key).Take(ctx, 1)
+				places.GetOrAdd(key).Release(r)
+				return passed(r, err)
+			})))
 	}
 	return table
 }

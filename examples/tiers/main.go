@@ -1,4 +1,4 @@
-// Tiers holds each customer to two limits at once, as set by their plan.
+// Tiers holds each customer to their plan: so many calls a minute, and so many from one billing day to the next.
 package main
 
 import (
@@ -11,39 +11,27 @@ import (
 	"github.com/ratelimiter/ratelimiter/algorithms"
 )
 
-const day = 24 * time.Hour
-
-var plans = map[string]struct{ perMinute, perDay int }{
-	"free": {5, 100},
-	"pro":  {60, 10_000},
-}
+var plans = map[string]struct{ perMinute, perMonth int }{"free": {60, 5}, "pro": {600, 100}}
 
 func main() {
-	storage := ratelimiter.NewInMemoryStorage()
-	minutely := ratelimiter.NewBucketLimiter(algorithms.NewSlidingWindowLog(5, time.Minute), time.Minute, storage)
-	defer minutely.Close()
-	daily := ratelimiter.NewBucketLimiter(algorithms.NewFixedWindow(100, day), time.Minute, storage)
-	defer daily.Close()
-
-	// A call that one limit refuses costs nothing under the other.
-	call := func(customer, plan string) ratelimiter.Result {
-		p := plans[plan]
-		results, err := ratelimiter.TakeAll(context.Background(),
-			ratelimiter.Charge{Bucket: minutely.GetOrAdd(customer).WithQuota(algorithms.Quota{Limit: p.perMinute, Per: time.Minute}), Cost: 1},
-			ratelimiter.Charge{Bucket: daily.GetOrAdd(customer).WithQuota(algorithms.Quota{Limit: p.perDay, Per: day}), Cost: 1},
-		)
-		if err != nil {
-			log.Print(err)
-		}
-		return results.Strictest()
-	}
+	limiter := ratelimiter.NewBucketLimiter(algorithms.NewCalendarWindow(60, time.Minute, time.Time{}), time.Minute, ratelimiter.NewInMemoryStorage())
+	defer limiter.Close()
+	acme, signedUp := limiter.GetOrAdd("acme"), time.Now()
 
 	// The customer upgrades, and past use carries over.
-	for _, plan := range []string{"free", "pro"} {
-		calls, r := 0, call("acme", plan)
-		for ; r.Allowed; r = call("acme", plan) {
-			calls++
+	for _, name := range []string{"free", "pro"} {
+		minute := acme.WithQuota(algorithms.Quota{Limit: plans[name].perMinute, Per: time.Minute})
+		month := acme.WithQuota(algorithms.Quota{Limit: plans[name].perMonth, Per: algorithms.Month, Anchor: signedUp})
+		for calls := 0; ; calls++ {
+			// A call that one limit refuses costs nothing under the other.
+			results, err := ratelimiter.TakeAll(context.Background(), ratelimiter.Charge{Bucket: minute, Cost: 1}, ratelimiter.Charge{Bucket: month, Cost: 1})
+			if err != nil {
+				log.Panic(err)
+			}
+			if r := results.Strictest(); !r.Allowed {
+				fmt.Printf("%s: %d calls, then held to %d a month\n", name, calls, r.Limit)
+				break
+			}
 		}
-		fmt.Printf("%s: %d calls, then held to %d in %v\n", plan, calls, r.Limit, r.Per)
 	}
 }

@@ -157,6 +157,10 @@ func FuzzDecode(f *testing.F) {
 	f.Add(unhex(f, goldenJournal), []byte{})
 	periods := unhex(f, goldenPeriods)
 	f.Add(periods[2:len(periods)-4], []byte{})
+	leases, dated := unhex(f, goldenLeases), Op{Verb: Take, Cost: 1, Quota: quota}
+	dated.FixEnds(start)
+	f.Add(leases[2:len(leases)-4], AppendOp(nil, &Op{Namespace: &Namespace{Algorithm: algorithms.InFlight{}}, Verb: Renew, Cost: 1, Quota: quota}))
+	f.Add([]byte{}, AppendOp(nil, &dated))
 	for _, snapshot := range goldenSnapshots {
 		value := unhex(f, snapshot)
 		for _, h := range history {
@@ -165,7 +169,8 @@ func FuzzDecode(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, snapshot, ops []byte) {
 		framed := AppendFrame([]byte{FormatOnePeriod}, snapshot)
-		for _, value := range [][]byte{snapshot, framed, AppendFrame([]byte{FormatPeriods}, snapshot), AppendFrame(append(framed, 0x6b, 0x49, 0xd3, 0, 0, 0, 0, 0), ops)} {
+		for _, value := range [][]byte{snapshot, framed, AppendFrame([]byte{FormatPeriods}, snapshot), AppendFrame([]byte{FormatLeases}, snapshot),
+			AppendFrame(append(framed, 0x6b, 0x49, 0xd3, 0, 0, 0, 0, 0), ops)} {
 			for _, a := range builtIn {
 				e, err := Decode(a, value)
 				if err != nil {

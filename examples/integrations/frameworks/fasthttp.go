@@ -10,7 +10,7 @@ import (
 )
 
 // FastHTTP has no http.ResponseWriter, so it copies the headers and writes the
-// refusal itself. Settle matters only with Options.Count.
+// refusal itself.
 func FastHTTP(limit *httplimit.Middleware, next fasthttp.RequestHandler) fasthttp.RequestHandler {
 	return func(c *fasthttp.RequestCtx) {
 		var r http.Request
@@ -21,8 +21,8 @@ func FastHTTP(limit *httplimit.Middleware, next fasthttp.RequestHandler) fasthtt
 		d, headers := limit.Check(&r), http.Header{}
 		limit.SetHeaders(headers, &r, d)
 		if d.Allowed {
+			defer func() { limit.Settle(&r, d, c.Response.StatusCode()) }()
 			next(c)
-			limit.Settle(&r, d, c.Response.StatusCode())
 		} else {
 			c.Error(http.StatusText(d.Status), d.Status)
 		}

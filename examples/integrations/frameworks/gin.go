@@ -8,7 +8,7 @@ import (
 	"github.com/ratelimiter/ratelimiter/httplimit"
 )
 
-// Gin has its own kind of middleware. Settle matters only with Options.Count.
+// Gin has its own kind of middleware.
 func Gin(limit *httplimit.Middleware) http.Handler {
 	router := gin.New()
 	router.Use(func(c *gin.Context) {
@@ -17,9 +17,9 @@ func Gin(limit *httplimit.Middleware) http.Handler {
 			c.Abort()
 			return
 		}
+		defer func() { limit.Settle(c.Request, d, c.Writer.Status()) }()
 		c.Request = d.Attach(c.Request)
 		c.Next()
-		limit.Settle(c.Request, d, c.Writer.Status())
 	})
 	router.GET("/hello", gin.WrapF(hello))
 	return router

@@ -6,13 +6,14 @@ import (
 	"github.com/ratelimiter/ratelimiter/httplimit"
 )
 
-// Iris has its own kind of middleware. Settle matters only with Options.Count.
+// Iris has its own kind of middleware.
 func Iris(limit *httplimit.Middleware) *iris.Application {
 	app := iris.New()
 	app.Use(func(c iris.Context) {
 		if d := limit.Admit(c.ResponseWriter(), c.Request()); d.Allowed {
+			defer func() { limit.Settle(c.Request(), d, c.GetStatusCode()) }()
+			c.ResetRequest(d.Attach(c.Request()))
 			c.Next()
-			limit.Settle(c.Request(), d, c.GetStatusCode())
 		}
 	})
 	app.Get("/hello", iris.FromStd(hello))

@@ -44,7 +44,7 @@ func (r *Rule) readAnchor(f, rule fields) time.Time {
 	zoneField, anchor := either("zone"), either("anchor")
 	zone := zoneField.zone()
 	if !anchor.present() {
-		return time.Date(2001, time.January, 1, 0, 0, 0, 0, zone) // a Monday
+		return defaultAnchor(zone)
 	}
 	text := strings.Replace(strings.ToUpper(anchor.text()), " ", "T", 1)
 	for _, layout := range anchorLayouts {
@@ -57,6 +57,11 @@ func (r *Rule) readAnchor(f, rule fields) time.Time {
 	}
 	anchor.fail(`anchor: %.40q is not a date; write it like "2026-01-31" or "2026-01-31T09:00"`, anchor.text())
 	return time.Time{}
+}
+
+// defaultAnchor is midnight on a Monday, the 1st of January.
+func defaultAnchor(zone *time.Location) time.Time {
+	return time.Date(2001, time.January, 1, 0, 0, 0, 0, zone)
 }
 
 func (v value) zone() *time.Location {

@@ -145,7 +145,9 @@ func (r *Rule) describeQuota(q algorithms.Quota) string {
 	if q.Burst > 0 {
 		text += fmt.Sprintf(", up to %d at once,", q.Burst)
 	}
-	if !q.Anchor.IsZero() {
+	if anchor := q.Anchor; anchor.Equal(defaultAnchor(anchor.Location())) {
+		text += fmt.Sprintf(" in %s,", anchor.Location())
+	} else if !anchor.IsZero() {
 		text += fmt.Sprintf(", counted from %s in %s,", q.Anchor.Format("Monday 2006-01-02 15:04"), cmp.Or(q.Anchor.Location().String(), q.Anchor.Format("UTC-07:00")))
 	}
 	return text

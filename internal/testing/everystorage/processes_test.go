@@ -29,6 +29,10 @@ func TestMain(m *testing.M) {
 		racer(args[0], args[1:])
 		return
 	}
+	if args := strings.Fields(os.Getenv("HOLDER")); len(args) > 0 {
+		holder(args[0], args[1:])
+		return
+	}
 	m.Run()
 }
 

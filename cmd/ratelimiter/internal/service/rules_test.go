@@ -10,6 +10,7 @@ import (
 	"net/http/httptest"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -61,7 +62,7 @@ func TestKeysOfAQuestion(t *testing.T) {
 
 func TestFieldsThatTheModeCannotHonour(t *testing.T) {
 	counting := routes(`"name": "login", "route": "/*", "limit": 1, "countStatus": 401`)
-	for file, want := range map[string]string{counting: "never sees a response", routes(`"route": "/", "limit": 1, "plans": {"a": {"limit": 2}}`): "planFrom"} {
+	for file, want := range map[string]string{counting: "never sees a response", parallelRule: "never sees a response end", routes(`"route": "/", "limit": 1, "plans": {"a": {"limit": 2}}`): "planFrom"} {
 		s := servicetest.New(t, file)
 		assert.Equal(t, 1, service.Command{Getenv: func(string) string { return "" }, Stdout: s.Output, Stderr: s.Output}.Run(context.Background(), s.Flags()))
 		assert.Contains(t, s.Log(), want)
@@ -134,4 +135,32 @@ func TestAHeldQuestionEndsWhenItsAskerHangsUp(t *testing.T) {
 
 	// A connection goes on working after its question was held.
 	expect(t, start(t, routes(`"route": "/*", "algorithm": "TokenBucket", "limit": 36000, "burst": 1, "wait": "1m"`)).URL, "200 GET /"+bob, "200 GET /"+bob, "200 GET /"+bob)
+}
+
+const parallelRule = `{"routes": [{"name": "a", "route": "/*", "algorithm": "InFlight", "limit": 1}]}`
+
+func TestAProxiedStreamHoldsItsPlace(t *testing.T) {
+	backend := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == "/stream" {
+			_ = http.NewResponseController(w).Flush()
+			<-r.Context().Done()
+		}
+	}))
+	defer backend.Close()
+	s := start(t, parallelRule, "-upstream", backend.URL)
+	stream, err := http.Get(s.URL + "/stream")
+	require.NoError(t, err)
+	expect(t, s.URL, "429 GET /")
+	assert.Equal(t, http.StatusBadRequest, call(t, s, "take", `"rule": "a", "key": "k"`).Status)
+	require.NoError(t, stream.Body.Close())
+	assert.True(t, servicetest.Eventually(func() bool { return ask(t, "GET", s.URL, "").Status == http.StatusOK }))
+}
+
+func TestAReceiptKeepsItsBillingDay(t *testing.T) {
+	recently := time.Now().AddDate(0, 0, -2).Format(time.DateOnly)
+	s := start(t, `{"planFrom": "header:X-Plan", "routes": [{"name": "a", "route": "/", "algorithm": "CalendarWindow", "limit": 9, "interval": "1 year",
+		"plans": {"paid": {"anchor": "`+recently+`", "zone": "Asia/Tokyo"}}}]}`)
+	taken := succeed(t, s, "take", `"rule": "a", "key": "k", "plan": "paid", "cost": 5`)
+	succeed(t, s, "settle", `"rule": "a", "key": "k", "cost": 1, "receipt": "`+taken.Receipt+`"`)
+	assert.Equal(t, 8, succeed(t, s, "peek", `"rule": "a", "key": "k"`).Remaining)
 }
