@@ -182,6 +182,10 @@ func FuzzDecode(f *testing.F) {
 				require.GreaterOrEqual(t, min(out.RetryAfter, out.ResetAfter, e.Life(a, start)), time.Duration(0))
 				again, err := Decode(a, e.Encode())
 				require.NoError(t, err, "what was read can be written and read again")
+				if e.Leases != nil { // reading works out anew when the last of them ends
+					require.LessOrEqual(t, again.State.Aux, max(e.State.Aux, 0))
+					again.State.Aux = e.State.Aux
+				}
 				require.Equal(t, e.Encode(), again.Encode())
 			}
 		}

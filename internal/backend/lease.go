@@ -71,7 +71,10 @@ func (l *Leases) find(take Receipt, now int64) *lease {
 
 // heldAt returns the places that are held, and changes nothing.
 func (e *Entry) heldAt(now int64) (places int64) {
-	if e.Leases == nil || now < e.Leases.earliest {
+	if e.Leases == nil {
+		return 0
+	}
+	if now < e.Leases.earliest {
 		return e.State.Used
 	}
 	for _, each := range e.Leases.list {
@@ -139,7 +142,7 @@ func (e *Entry) tooManyLeases(now int64) bool {
 // changeLease adds the op's lease if own is nil.
 func (e *Entry) changeLease(op *Op, own *lease, now int64) {
 	if e.Leases == nil {
-		e.Leases = &Leases{earliest: math.MaxInt64}
+		e.Leases, e.State = &Leases{earliest: math.MaxInt64}, algorithms.State{}
 	}
 	l, ends := e.Leases, int64(math.MaxInt64)
 	if op.Holder == 0 {
