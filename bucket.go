@@ -1,6 +1,7 @@
 package ratelimiter
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -26,29 +27,30 @@ const missingPer = math.MinInt64
 // WithQuota returns the same key under another limit, which is not remembered.
 // Quotas with the same Per share the key's use. With another Per they count apart,
 // for up to 8 periods at a time. If q is not valid, the verbs return why.
+//
+//go:noinline
 func (b Bucket) WithQuota(q algorithms.Quota) Bucket {
 	b.setQuota(q)
 	return b
 }
 
+// setQuota writes field by field, and WithQuota is not inlined, since to copy a struct just
+// after its fields were written stalls the CPU.
 func (b *Bucket) setQuota(q algorithms.Quota) {
 	if b.l == nil {
 		return
 	}
+	own, template := &b.custom, &b.l.quota
+	own.Limit, own.Per, own.Burst = q.Limit, cmp.Or(q.Per, missingPer), q.Burst
 	if q.Burst > 0 {
-		q = backend.Normalize(b.l.ns.Algorithm, q)
+		own.Burst = backend.Normalize(b.l.ns.Algorithm, q).Burst
 	}
-	template := &b.l.quota
-	if !b.l.calendar || !backend.HasAnchor(&q) {
-		q.Anchor = template.Anchor
+	ownAnchor := b.l.calendar && backend.HasAnchor(&q)
+	if own.Anchor = template.Anchor; ownAnchor {
+		own.Anchor = q.Anchor
+	} else if own.Per == template.Per && own.Limit == template.Limit && own.Burst == template.Burst {
+		*own = algorithms.Quota{}
 	}
-	switch {
-	case q.Per == 0:
-		q.Per = missingPer
-	case q.Per == template.Per && q.Limit == template.Limit && q.Burst == template.Burst && q.Anchor == template.Anchor: //nolint:staticcheck // the zone counts too
-		q = algorithms.Quota{}
-	}
-	b.custom = q
 }
 
 // Allow takes 1 and reports whether that was allowed. Any error is a no. An in-flight

@@ -52,6 +52,8 @@ func (l *Leases) clone() *Leases {
 func (l *Leases) search(take Receipt) (int, bool) {
 	if n := len(l.list); n == 0 || l.list[n-1].at < take.At {
 		return n, false
+	} else if last := &l.list[n-1]; last.at == take.At && last.id == take.ID {
+		return n - 1, true
 	}
 	return slices.BinarySearchFunc(l.list, take, func(each lease, take Receipt) int {
 		return cmp.Or(cmp.Compare(each.at, take.At), cmp.Compare(each.id, take.ID))
@@ -179,12 +181,16 @@ func (e *Entry) changeLease(op *Op, own *lease, now int64) {
 
 func (e *Entry) dropEndedLeases(now int64) {
 	l := e.Leases
-	l.list = slices.DeleteFunc(l.list, func(each lease) bool { return each.ends <= now })
+	kept := l.list[:0]
 	l.dropped, l.earliest, e.State.Used, e.State.Aux = 0, math.MaxInt64, 0, 0
-	for _, each := range l.list {
-		l.earliest = min(l.earliest, each.ends)
-		e.State.Used, e.State.Aux = SaturatingAdd(e.State.Used, each.cost), max(e.State.Aux, each.ends)
+	for i := range l.list {
+		if each := &l.list[i]; each.ends > now {
+			l.earliest = min(l.earliest, each.ends)
+			e.State.Used, e.State.Aux = SaturatingAdd(e.State.Used, each.cost), max(e.State.Aux, each.ends)
+			kept = append(kept, *each)
+		}
 	}
+	l.list = kept
 }
 
 // Abandon has the leases of an [Op.Holder] that has closed run out.
