@@ -16,8 +16,7 @@ func (b Bucket) Wait(ctx context.Context) error {
 	if b.l != nil && b.l.inFlight {
 		return b.refuseWithoutReceipt()
 	}
-	_, err := b.WaitN(ctx, 1)
-	return err
+	return b.wait(ctx, 1, new([1]Result))
 }
 
 // WaitN sleeps until n fits, and takes it. One limiter serves a key's waiters in
@@ -28,13 +27,17 @@ func (b Bucket) Wait(ctx context.Context) error {
 // with the denial and an error that matches [context.DeadlineExceeded].
 func (b Bucket) WaitN(ctx context.Context, n int) (Result, error) {
 	var results [1]Result
+	err := b.wait(ctx, n, &results)
+	return results[0], err
+}
+
+func (b *Bucket) wait(ctx context.Context, n int, results *[1]Result) error {
 	if done, err := b.decideDirectly(ctx, backend.Take, n, &results[0]); done && (results[0].Allowed || err != nil) {
 		b.observe(&results[0], err)
-		return results[0], err
+		return err
 	}
 	results[0] = Result{}
-	_, err := waitAll(ctx, []Charge{{b, n}}, results[:])
-	return results[0], err
+	return waitFor(ctx, []Charge{{*b, n}}, results[:])
 }
 
 // WaitAll sleeps until every charge fits, and then takes them all, as [TakeAll]
@@ -45,16 +48,20 @@ func WaitAll(ctx context.Context, charges ...Charge) (Results, error) {
 	return waitAll(ctx, charges, make(Results, usualCharges))
 }
 
-// The frames from here to the algorithm must fit a 4 KB stack. Beyond that each waiter
-// takes twice the memory and, since the collector shrinks it, four times as long to serve.
-// So what is done only before the first sleep has functions of its own.
 func waitAll(ctx context.Context, charges []Charge, buffer Results) (Results, error) {
 	results := resultsIn(buffer, len(charges))
 	if len(charges) == 0 || takeAllDirectly(ctx, charges, results, true) {
 		return results, nil
 	}
+	return results, waitFor(ctx, charges, results)
+}
+
+// The frames from Wait to the algorithm must fit a 4 KB stack. Beyond that each waiter
+// takes twice the memory and, since the collector shrinks it, four times as long to serve.
+// So what is done only before the first sleep has functions of its own.
+func waitFor(ctx context.Context, charges []Charge, results Results) error {
 	if err := refuseCloners(charges, results); err != nil {
-		return results, err
+		return err
 	}
 	b, now := newBatch(backend.Take, charges), backend.Now()
 	defer b.release()
@@ -62,7 +69,7 @@ func waitAll(ctx context.Context, charges []Charge, buffer Results) (Results, er
 	if b.try(ctx, charges, now); !backend.AllAllowed(b.out) && !b.failed() {
 		cause = newWait(ctx, b, charges).run(now)
 	}
-	return results, b.finish(charges, results, cause)
+	return b.finish(charges, results, cause)
 }
 
 func refuseCloners(charges []Charge, results Results) error {

@@ -76,7 +76,7 @@ func (e *Entry) Apply(a algorithms.Algorithm, op *Op, now int64, out *Outcome) (
 		return false
 	}
 	if op.Verb == Settle && usage != nil && usage.Quota != op.Quota && usage.Life(a, now) > 0 {
-		op = new(op.under(a, usage.Quota, now))
+		return e.settleUnder(a, usage.Quota, op, now, out)
 	}
 	quota, decider := op.Quota.Plain(), a
 	if quota.Anchor = op.Anchor; op.Ends != nil {
@@ -125,16 +125,16 @@ func (e *Entry) Apply(a algorithms.Algorithm, op *Op, now int64, out *Outcome) (
 	return changed
 }
 
-// under restates a settlement for the quota that its period has had since the take.
+// settleUnder restates a settlement for the quota that its period has had since the take.
 // Going back to the take's own would judge the time in between at the wrong rate.
-func (op *Op) under(a algorithms.Algorithm, q Quota, now int64) Op {
+func (e *Entry) settleUnder(a algorithms.Algorithm, q Quota, op *Op, now int64, out *Outcome) (changed bool) {
 	restated := Op{Verb: Settle, Quota: q, Cost: op.Cost, Receipt: op.Receipt, Anchor: op.Anchor, Ends: op.Ends}
 	if _, refills := a.(converter); refills && op.Cost < 0 {
 		if refill := Refill(a, op.Quota.Plain(), Capacity(a, op.Quota.Plain())); now-op.Receipt.At >= int64(refill) && op.Quota.Limit > 0 {
 			restated.Cost = 0 // under its own quota, the refund is void
 		}
 	}
-	return restated
+	return e.Apply(a, &restated, now, out)
 }
 
 // peek judges a cost without ever charging it, which for a log would be for good.
