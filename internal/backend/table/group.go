@@ -1,10 +1,14 @@
 package table
 
-import "sync/atomic"
+import (
+	"math"
+	"sync/atomic"
+)
 
 // A group is the keys of one limiter, or of one rule of a rule file. In a full
 // table, a group that floods it gives way to the others.
 type group struct {
+	name   digest
 	number uint16
 	keys   atomic.Int64
 
@@ -45,14 +49,26 @@ func (t *Table) isSmall(g *group) bool { return g.keys.Load()*32 < t.maxKeys }
 // group returns the group with the given name. Once the numbers have run out,
 // new groups share old ones.
 func (t *Table) group(name digest) *group {
-	number, ok := t.groups.number(name, func(number uint16) *group { return &group{number: number} })
+	if t.durable != nil {
+		name.lo = 0 // it is saved with every key, so it is kept short
+	}
+	last := t.lastGroup()
+	number, ok := t.groups.number(name, last, func(number uint16) *group { return &group{name: name, number: number} })
 	if !ok {
-		number = max(uint16(name.hi), firstNumber)
+		number = max(uint16(name.hi)&last, firstNumber)
 	}
 	return *t.groups.get(number)
 }
 
-func (t *Table) groupOf(sl *slot) *group { return *t.groups.get(sl.group) }
+// lastGroup is the highest number of a group, and the mask of that number in a slot.
+func (t *Table) lastGroup() uint16 {
+	if t.durable != nil {
+		return flagSaved - 1
+	}
+	return math.MaxUint16
+}
+
+func (t *Table) groupOf(sl *slot) *group { return *t.groups.get(sl.group & t.lastGroup()) }
 
 // lockouts keeps an exhausted or blocked key refused after it was evicted for
 // another group's sake. It holds a time for each class of digests, before which
@@ -69,6 +85,9 @@ func (t *Table) lockOut(g *group, hi uint64, until int64) {
 	class := g.lockouts.Load().of(hi)
 	for old := class.Load(); old < until && !class.CompareAndSwap(old, until); {
 		old = class.Load()
+	}
+	if t.durable != nil {
+		t.durable.noteLockout(g, hi)
 	}
 }
 

@@ -1,5 +1,7 @@
 package table
 
+import "github.com/ratelimiter/ratelimiter/internal/backend"
+
 // A key is one key's location in a table, for the length of a call.
 //
 // Adding it takes a place. Making room locks other shards, so a call that finds
@@ -19,6 +21,9 @@ type key struct {
 
 // claimPlaceLocked reports whether the key, which is absent, can be inserted.
 func (k *key) claimPlaceLocked(now int64) bool {
+	if k.t.closed() {
+		return false
+	}
 	if k.lockedOut = now < k.lockedOutUntilLocked() && !k.exempt; k.lockedOut {
 		return false
 	}
@@ -43,6 +48,9 @@ func (k *key) findGroup() *group {
 
 // makeRoom follows a claimPlaceLocked that failed.
 func (k *key) makeRoom(cost, now int64) error {
+	if k.t.closed() {
+		return backend.ErrClosed
+	}
 	report := func(error) {} // behind a wrapper there is no limiter to tell
 	if k.view != nil {
 		report = k.view.ns.Report

@@ -31,8 +31,8 @@ func (r *registry[K, V]) all() []V {
 	return nil
 }
 
-// number returns the key's number, and creates its value if it is new.
-func (r *registry[K, V]) number(key K, create func(number uint16) V) (number uint16, ok bool) {
+// number returns the key's number, and creates its value if it is new and no number above last is needed.
+func (r *registry[K, V]) number(key K, last uint16, create func(number uint16) V) (number uint16, ok bool) {
 	r.mu.RLock()
 	number, ok = r.numbers[key]
 	r.mu.RUnlock()
@@ -42,7 +42,7 @@ func (r *registry[K, V]) number(key K, create func(number uint16) V) (number uin
 
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if number, ok := r.numbers[key]; ok || firstNumber+len(r.numbers) > math.MaxUint16 {
+	if number, ok := r.numbers[key]; ok || firstNumber+len(r.numbers) > int(last) {
 		return number, ok
 	}
 	if r.numbers == nil {
@@ -73,7 +73,7 @@ func hashable(a algorithms.Algorithm) bool { return a != nil && reflect.ValueOf(
 // ruleNumber returns the number of a hashable algorithm with a quota, or spilled.
 func (t *Table) ruleNumber(a algorithms.Algorithm, q backend.Quota) uint16 {
 	r := rule{algorithm: a, quota: q}
-	if number, ok := t.rules.number(r, func(uint16) rule { return r.withCapacity() }); ok {
+	if number, ok := t.rules.number(r, math.MaxUint16, func(uint16) rule { return r.withCapacity() }); ok {
 		return number
 	}
 	return spilled

@@ -14,7 +14,7 @@ type slot struct {
 	hi            uint64
 	lo            uint32
 	rule          uint16 // vacant, spilled, or a number in the table's rules
-	group         uint16 // a number in the table's groups
+	group         uint16 // a number in the table's groups; a Durable keeps two flags in it too
 	at, used, aux int64  // if spilled, used is an index into shard.spill
 }
 
@@ -48,6 +48,7 @@ type shardFields struct {
 	nextExpiry  int64  // a sweep before then would find nothing here
 	takes       uint32 // counts receipts, and wraps around
 	denials     uint8  // likewise
+	index       uint8  // in its table; never changes
 
 	spill []value // what does not fit in a slot
 	holes []int64 // the nil places in spill

@@ -41,7 +41,8 @@ type Table struct {
 	lastShard uint8 // one less than a power of two
 	seeds     [2]maphash.Seed
 	maxKeys   int64
-	advisor   Advisor // may be nil
+	advisor   Advisor  // may be nil
+	durable   *Durable // nil unless the table is saved
 	sweeper   *weaktimer.Timer
 
 	rules  registry[rule, rule]
@@ -73,13 +74,11 @@ func New(maxKeys int, advisor Advisor) *Table {
 	}
 	first := shardsMade.Add(maxShards)
 	for i := range t.shards {
-		t.shards[i].lockOrder = first + uint64(i)
+		t.shards[i].lockOrder, t.shards[i].index = first+uint64(i), uint8(i)
 	}
 	t.Provider = backend.NewProvider(func(ns *backend.Namespace) (backend.Backend, error) {
 		v := newView(t, ns, ns.Unnamed)
-		if ns.ID, ns.Private = v.salt.hi, v.ownSalt; v.inFlight {
-			v.holder = holders.Add(1)
-		}
+		v.attach()
 		return v, nil
 	}, nil)
 	t.sweeper = weaktimer.New(t, (*Table).sweepRecords)
@@ -100,6 +99,9 @@ func (t *Table) Stats() Stats {
 type digest struct{ hi, lo uint64 }
 
 func (t *Table) digest(s string) digest {
+	if t.durable != nil {
+		return t.durable.digest(s)
+	}
 	return digest{maphash.Comparable(t.seeds[0], s), maphash.Comparable(t.seeds[1], s)}
 }
 
@@ -152,6 +154,9 @@ func (t *Table) insertLocked(s *shard, d digest, g *group) *slot {
 
 // vacateLocked removes a key, and leaves its place claimed.
 func (t *Table) vacateLocked(s *shard, sl *slot, now int64) {
+	if t.durable != nil {
+		t.durable.noteRemovalLocked(s, sl)
+	}
 	t.denial.withdraw(sl)
 	t.groupOf(sl).keys.Add(-1)
 	s.remove(sl)
@@ -168,4 +173,5 @@ func (t *Table) removeLocked(s *shard, sl *slot, now int64) {
 func (t *Table) invalidateLocked(s *shard, sl *slot) {
 	s.nextExpiry = 0
 	t.denial.withdraw(sl)
+	t.noteChangeLocked(s, sl)
 }

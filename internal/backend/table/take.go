@@ -54,6 +54,10 @@ func (v *View) decideInSlot(sl *slot, q *algorithms.Quota, r algorithms.Request)
 func (v *View) Allow(name string) bool {
 	t, hashed := v.t, name
 	if !v.ownSalt {
+		if t.durable != nil {
+			verdict, _, _, err := v.Take(name, nil, 1)
+			return err == nil && verdict.RetryAfter == 0
+		}
 		hashed = backend.Storable(name, new(backend.KeyBuffer))
 	}
 	d := digest{maphash.Comparable(t.seeds[0], hashed), maphash.Comparable(t.seeds[1], hashed)}.salted(v.salt) // v.digest, inlined
@@ -122,6 +126,7 @@ func (v *View) take(name string, d digest, custom *algorithms.Quota, cost, now i
 	now = max(now, sl.at)
 	verdict = v.decideInSlot(sl, custom, algorithms.Request{Now: now, Cost: cost})
 	if verdict.RetryAfter == 0 {
+		t.noteChangeLocked(s, sl)
 		receipt = v.receiptLocked(s, name, d, now)
 		s.denials = min(s.denials, math.MaxUint8-1) // or Allow would keep coming here
 	} else if s.denials++; s.denials == 0 && cost == 1 {
@@ -271,7 +276,9 @@ func takeAllLocked(takes []Charge, now int64) (done bool) {
 		switch t := &takes[i]; {
 		case allowed:
 			t.slot.at, t.slot.used, t.slot.aux = t.charged.at, t.charged.used, t.charged.aux
-			t.Receipt = t.View.receiptLocked(t.View.t.shard(t.digest), t.Key, t.digest, t.charged.at)
+			s := t.View.t.shard(t.digest)
+			t.View.t.noteChangeLocked(s, t.slot)
+			t.Receipt = t.View.receiptLocked(s, t.Key, t.digest, t.charged.at)
 		case t.RetryAfter == 0: // describe it without the charge
 			t.Verdict = t.View.decideInSlot(t.slot, t.custom(), algorithms.Request{Now: t.charged.at})
 		}

@@ -106,6 +106,9 @@ func (k *key) tryPut(now int64, update func(*slot) value) (hadRoom bool) {
 	t, s := k.t, k.shard
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if t.closed() {
+		return false // makeRoom has the error
+	}
 	sl := s.find(k.digest)
 	if sl != nil && t.life(s, sl, now) == 0 {
 		t.removeLocked(s, sl, now)

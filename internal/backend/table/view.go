@@ -49,11 +49,24 @@ func newView(t *Table, ns *backend.Namespace, private bool) *View {
 	return v
 }
 
+// attach makes v the backend of its limiter, which a mirror's view is not.
+func (v *View) attach() {
+	v.ns.ID = v.salt.hi ^ v.t.shards[0].lockOrder // copies of a saved table have equal salts
+	v.ns.Private = v.ownSalt
+	if v.inFlight {
+		v.holder = holders.Add(1)
+	}
+}
+
 // Atomic implements backend.Backend.
 func (*View) Atomic() bool { return true }
 
 // Close implements backend.Backend. Other limiters may share its keys, so its leases begin to run out.
 func (v *View) Close() {
+	if d := v.t.durable; d != nil {
+		v.ns.ReleasePrefix()
+		d.unsubscribe(v.ns)
+	}
 	if !v.inFlight || v.ownSalt {
 		return
 	}
@@ -144,6 +157,10 @@ func (k *key) applyLocked(op *backend.Op, now int64, out *backend.Outcome) (hadR
 	t, s, a := k.t, k.shard, k.view.ns.Algorithm
 	sl := s.find(k.digest)
 	if sl == nil {
+		if t.closed() {
+			*out = backend.Outcome{Err: backend.ErrClosed}
+			return true
+		}
 		now = max(now, s.lastRemoval)
 	}
 	e, err := k.entryLocked(sl, now, new(backend.Entry))
@@ -184,6 +201,7 @@ func (k *key) applyLocked(op *backend.Op, now int64, out *backend.Outcome) (hadR
 		t.invalidateLocked(s, sl)
 	}
 	k.storeLocked(sl, e, now)
+	t.noteChangeLocked(s, sl)
 	return true
 }
 
