@@ -146,7 +146,7 @@ func (l *Log) guard(f func() error) (err error) {
 // Close unlocks the file.
 func (l *Log) Close() error {
 	if l.broken != nil {
-		return errors.Join(l.broken, l.file.Close())
+		return errors.Join(l.broken, unlock(l.file), l.file.Close())
 	}
 	return l.db.Close()
 }
