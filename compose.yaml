@@ -4,12 +4,14 @@ services:
     build: .
     command: ["-f=/config/rules.json"]
     environment:
+      # Without this, usage is kept in a file on the state volume.
       RATELIMITER_STORAGE: redis://redis:6379
     ports:
       - "127.0.0.1:4000:4000"
     volumes:
       # The directory and not the file, so that an editor's save is seen.
       - ./examples/rules:/config:ro
+      - state:/state
     read_only: true
     cap_drop: [ALL]
     depends_on:
@@ -21,3 +23,6 @@ services:
     healthcheck:
       test: ["CMD", "redis-cli", "ping"]
       interval: 2s
+
+volumes:
+  state:

@@ -71,11 +71,13 @@ func Start(t testserver.T, rules string, argv ...string) *Service {
 	return s
 }
 
-// Run runs any program until the test ends.
+// Run runs any program until the test ends. It gets a state directory of its own, so
+// that a service finds no earlier usage and leaves none in the user's home.
 func Run(t testserver.T, output io.Writer, argv ...string) *exec.Cmd {
 	t.Helper()
 	cmd := exec.Command(argv[0], argv[1:]...)
 	cmd.Stdout, cmd.Stderr = output, output
+	cmd.Env = append(os.Environ(), "STATE_DIRECTORY="+t.TempDir())
 	if err := cmd.Start(); err != nil {
 		t.Fatalf("servicetest: %v", err)
 	}

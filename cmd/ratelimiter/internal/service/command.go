@@ -69,12 +69,12 @@ func (c *config) flags() *flag.FlagSet {
 	f.StringVar(&c.mode, "mode", defaultMode, "`who` asks: default (a backend), traefik, caddy or nginx")
 	f.StringVar(&c.upstream, "upstream", "", "be a reverse proxy, and pass allowed requests to this `URL`")
 	f.Func("upstream-host", "`whose` Host header the backend gets: client or upstream (default: client for http://, upstream for https://)", c.upstreamHost.set)
-	f.StringVar(&c.storage, "storage", "", "`where` use is kept (default $"+storageEnv+", or memory):\n"+storageForms)
+	f.StringVar(&c.storage, "storage", "", "`where` use is kept (default $"+storageEnv+", or else a file in the state directory):\n"+storageForms)
 	f.StringVar(&c.tls.ca, "storage-ca", "", "a PEM `file` of the authorities to trust for a rediss:// storage (default: the system's)")
 	f.StringVar(&c.tls.cert, "storage-cert", "", "a PEM `file` with the client certificate for a rediss:// storage")
 	f.StringVar(&c.tls.key, "storage-key", "", "a PEM `file` with that certificate's key")
 	f.StringVar(&c.name, "name", "", "a `name` for these rules, to keep them apart from others in the same storage")
-	f.IntVar(&c.maxKeys, "max-keys", 0, "the most keys that memory or ristretto holds (default: the storage's own)")
+	f.IntVar(&c.maxKeys, "max-keys", 0, "the most keys that a file, memory or ristretto holds (default: the storage's own)")
 	f.DurationVar(&c.timeout, "storage-timeout", 250*time.Millisecond, "how long the storage may be silent before the file's onFailure decides")
 	f.StringVar(&c.admin, "admin", "", "serve health, metrics and the JSON API on this `address`; beyond loopback it needs a token")
 	f.StringVar(&c.token, "admin-token", "", "the bearer `token` that -admin asks for (default $"+tokenEnv+")")
@@ -132,7 +132,7 @@ func (c Command) run(ctx context.Context, args []string) error {
 	}
 	// The environment is not the flags' default, which -h would print. A secret
 	// that came from a file often ends in a newline.
-	cfg.storage = strings.TrimSpace(cmp.Or(cfg.storage, c.Getenv(storageEnv), "memory"))
+	cfg.storage = strings.TrimSpace(cmp.Or(cfg.storage, c.Getenv(storageEnv)))
 	cfg.token = strings.TrimSpace(cmp.Or(cfg.token, c.Getenv(tokenEnv)))
 	if err := cfg.validate(); err != nil {
 		return misuse{err}

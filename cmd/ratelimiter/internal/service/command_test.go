@@ -50,6 +50,9 @@ func TestCommandLines(t *testing.T) {
 		{"-admin 0.0.0.0:0", 2, "needs a token"},
 		{"-max-keys -1", 2, "must not be negative"},
 		{"-storage-timeout 0", 2, "must be positive"},
+		{"-storage file:", 2, "needs a path"},
+		{"-storage file://GOOD.db", 0, "storage=file"},
+		{"-storage-ca GOOD", 2, "need a storage with TLS"},
 		{"-storage s3cret@localhost", 2, "unknown storage"},
 		{"-storage redis://:s3cret@localhost/db", 2, "Redis URL is not valid"},
 		{"-storage redis+cluster://:s3cret@localhost?x=1", 2, "Redis URL is not valid"},
@@ -75,7 +78,8 @@ func TestCommandLines(t *testing.T) {
 func TestSampleRulesUntilTheDefaultFileExists(t *testing.T) {
 	t.Chdir(t.TempDir())
 	s := servicetest.New(t, "")
-	serve(t, s, nil, []string{"-p", "0", "-admin", "0"})
+	serve(t, s, map[string]string{"STATE_DIRECTORY": "state"}, []string{"-p", "0", "-admin", "0"})
+	assert.NoDirExists(t, "state", "the sample's usage is not worth keeping")
 	curl := s.Await(`curl -i -H '(.*)' ` + s.URL + `(\S+)`)
 	step := " GET " + curl[2] + "; " + curl[1]
 	expect(t, s.URL, "200"+step, "200"+step, "200"+step, "429"+step)

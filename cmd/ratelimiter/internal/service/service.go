@@ -29,20 +29,29 @@ type service struct {
 }
 
 // run serves until ctx ends, and then until the requests under way are answered.
-func (s *service) run(ctx context.Context) error {
+func (s *service) run(ctx context.Context) (err error) {
 	file, sampled, err := s.firstRules()
 	if err != nil {
 		return err
 	}
-	store, err := openStore(s.storage, s.maxKeys, s.tls)
+	store, err := s.chooseStore(ctx, sampled)
+	if errors.Is(err, context.Canceled) { // told to stop while it waited for the state file
+		return nil
+	}
 	if err != nil {
 		return err
 	}
-	defer store.close() //nolint:errcheck // nothing is waiting to be written
+	defer func() { err = errors.Join(err, s.closeStore(store)) }()
+	if store.path != "" {
+		s.log.Info("usage is saved", "path", store.path, "keys", store.stats().Keys)
+	}
 	if err := store.check(ctx, s.log); err != nil {
 		return err
 	}
 	s.metrics = newMetrics(store.stats)
+	if store.unsaved != nil {
+		s.metrics.watchFile(store.unsaved)
+	}
 	s.engine, err = engine.New(file, ratelimiter.Options{Storage: store.Storage, Name: s.name, Timeout: s.timeout, OnError: s.storageTrouble()}, s.observe)
 	if err != nil {
 		return err
@@ -70,6 +79,15 @@ func (s *service) run(ctx context.Context) error {
 	case <-ctx.Done():
 	}
 	return errors.Join(err, s.shutdown(servers, errors.Is(context.Cause(ctx), ErrTerminated)))
+}
+
+// closeStore fails only for a file, since no other storage has anything waiting to be written.
+func (s *service) closeStore(store store) error {
+	if err := store.close(); err != nil && store.path != "" {
+		s.log.Error("the last write failed", "error", err)
+		return errors.New("some usage was not saved")
+	}
+	return nil
 }
 
 func (s *service) announce(servers []server, storage string, sampled bool) {

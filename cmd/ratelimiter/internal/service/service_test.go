@@ -36,7 +36,7 @@ var oneRule = routes(`"name": "a", "route": "/a", "limit": 1`)
 func start(t *testing.T, rules string, flags ...string) *servicetest.Service {
 	t.Helper()
 	s := servicetest.New(t, rules)
-	serve(t, s, nil, s.Flags(flags...))
+	serve(t, s, map[string]string{"STATE_DIRECTORY": t.TempDir()}, s.Flags(flags...))
 	return s
 }
 

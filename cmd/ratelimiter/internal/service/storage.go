@@ -14,13 +14,15 @@ import (
 
 	"github.com/ratelimiter/ratelimiter"
 	"github.com/ratelimiter/ratelimiter/internal/backend"
+	"github.com/ratelimiter/ratelimiter/storage/file"
 	"github.com/ratelimiter/ratelimiter/storage/memcached"
 	"github.com/ratelimiter/ratelimiter/storage/memory"
 	"github.com/ratelimiter/ratelimiter/storage/redisstore"
 	"github.com/ratelimiter/ratelimiter/storage/ristretto"
 )
 
-const storageForms = `  memory
+const storageForms = `  file:PATH
+  memory
   ristretto
   redis://[[user]:password@]host:port[/db]            (rediss:// for TLS, and so below)
   redis+cluster://[[user]:password@]host:port[?addr=host:port]
@@ -37,6 +39,9 @@ type store struct {
 	kind  string
 	stats func() memory.Stats // nil unless it is in this process
 	close func() error
+
+	path    string      // of a file
+	unsaved func() bool // nil unless usage is meant to reach a file
 }
 
 // openStore never quotes the URL in an error, since it may hold a password.
@@ -46,6 +51,9 @@ func openStore(url string, maxKeys int, files tlsFiles) (store, error) {
 	switch isRedis := isURL && (strings.HasPrefix(s.kind, "redis") || s.kind == "unix"); {
 	case files != tlsFiles{} && (!isURL || !strings.HasPrefix(s.kind, "rediss")):
 		return s, misuse{errors.New("-storage-ca, -storage-cert and -storage-key need a storage with TLS, such as rediss://host:port")}
+
+	case strings.HasPrefix(url, "file:"):
+		return openFile(strings.TrimPrefix(url[len("file:"):], "//"), maxKeys)
 
 	case !isURL && s.kind == "memory":
 		m := memory.New(memory.Options{MaxKeys: maxKeys})
@@ -76,6 +84,18 @@ func openStore(url string, maxKeys int, files tlsFiles) (store, error) {
 		return s, errUnknownStorage
 	}
 	return s, nil
+}
+
+func openFile(path string, maxKeys int) (store, error) {
+	if path == "" {
+		return store{}, misuse{errors.New("a file storage needs a path, such as file:/var/lib/ratelimiter/usage.db")}
+	}
+	f, err := file.Open(path, file.Options{MaxKeys: maxKeys})
+	if err != nil {
+		return store{}, err
+	}
+	unsaved := func() bool { return backend.Check(context.Background(), f) != nil }
+	return store{Storage: f, kind: "file", stats: f.Stats, close: f.Close, path: path, unsaved: unsaved}, nil
 }
 
 var errUnknownStorage = misuse{errors.New("unknown storage; use one of\n" + storageForms)}
