@@ -31,9 +31,9 @@ func onCore(core string, argv ...string) []string {
 	return append([]string{"taskset", "-c", core}, argv...)
 }
 
-// ours has its metrics on, as every Service does.
+// ours has its metrics on, as every Service does. It is in memory unless flags name another storage.
 func (r *rig) ours(rules string, flags ...string) string {
-	return servicetest.Start(r, rules, append(onCore("0", r.binary), flags...)...).URL
+	return servicetest.Start(r, rules, append(onCore("0", r.binary, "-storage=memory"), flags...)...).URL
 }
 
 func (r *rig) empty() string {

@@ -5,6 +5,7 @@ package service
 
 import (
 	"fmt"
+	"path/filepath"
 	"strings"
 	"time"
 
@@ -17,7 +18,7 @@ import (
 func Run() []measure.Table {
 	r := newRig()
 	defer r.Close()
-	return append(r.headline(), r.inputs(), r.setups(), r.features(), loading())
+	return append(r.headline(), r.inputs(), r.setups(), r.features(), r.onFile(), loading())
 }
 
 const (
@@ -101,6 +102,28 @@ func (r *rig) setups() measure.Table {
 		r.contender("forward auth, IPv6", r.ours(one, "-mode", "caddy"), ipv6),
 		r.contender("Redis", r.ours(one, "-storage", "redis://"+testserver.Redis(r).Addr), usual(1)),
 	)}}
+}
+
+// onFile has a rule under which every key lasts for a day, and so is written. The writer shares the server's core.
+func (r *rig) onFile() measure.Table {
+	table := measure.Table{Title: "service on a file, requests a second", Better: measure.Higher}
+	daily := routes(1, `"algorithm": "FixedWindowCounter", "limit": 1000000, "interval": "1d"`)
+	for _, c := range []struct {
+		cell string
+		load
+	}{
+		{"10,000 keys", usual(1)},
+		{"a new key every time", load{key: `"user-" .. i`, fresh: true}},
+	} {
+		file := r.contender("file", r.ours(daily, "-storage=file:"+filepath.Join(r.TempDir(), "usage.db")), c.load)
+		table.Rows = append(table.Rows, measure.Compare(c.cell,
+			measure.Contender{Name: file.Name, Sample: func() float64 {
+				defer time.Sleep(time.Second) // or its last write would fall in memory's time
+				return file.Sample()
+			}},
+			r.contender("memory", r.ours(daily), c.load)))
+	}
+	return table
 }
 
 // overridden returns a file whose one rule has n overrides.
