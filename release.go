@@ -15,16 +15,16 @@ import (
 // It takes no context, since work that was cancelled must be released too. If the
 // storage is out, OnError hears of that and the places come back within one lease.
 func (b Bucket) Release(taken Result) {
-	if b.l == nil || !b.l.inFlight || !taken.Allowed || taken.At <= 0 || taken.Quota.Validate() != nil || taken.Owner != b.l.ns.Backend.Owner(b.key) {
+	if b.l == nil || !b.l.inFlight || !taken.Allowed || taken.At <= 0 || taken.Quota.Validate() != nil {
 		return
 	}
-	if b.l.table != nil {
+	if b.l.table != nil { // another key's take names none of this key's leases
 		b.l.table.Release(b.key, &taken.Quota, taken.receipt())
 		b.l.waiters.Wake(b.key)
-		return
+	} else if taken.Owner == b.l.ns.Backend.Owner(b.key) {
+		b.setQuota(taken.Quota)
+		_, _ = b.change(context.Background(), backend.Release, backend.Unrenewed, &taken) // the backend reports any error
 	}
-	b.setQuota(taken.Quota)
-	_, _ = b.change(context.Background(), backend.Release, backend.Unrenewed, &taken) // the backend reports any error
 }
 
 var errCannotRelease = fmt.Errorf("ratelimiter: %w: Allow and Wait return nothing to release, so they would hold a place in flight for ever; "+

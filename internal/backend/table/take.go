@@ -199,13 +199,14 @@ func (v *View) Settle(name string, custom *algorithms.Quota, difference, takenAt
 	return done
 }
 
-// Release is Apply, as of now, for the release of a take. It needs no batch.
+// Release is Apply for the release of a take. It needs no batch, and no clock: a lease in
+// this process does not run out while its limiter is open.
 func (v *View) Release(name string, q *algorithms.Quota, take backend.Receipt) {
 	var op backend.Op
 	op.Verb, op.Cost, op.Quota, op.Receipt = backend.Release, backend.Unrenewed, backend.QuotaOf(q), take
 	var k key
 	v.locate(&k, name, v.digest(name))
-	k.apply(&op, backend.Now(), new(backend.Outcome))
+	k.apply(&op, take.At, new(backend.Outcome))
 }
 
 // MaxCharges is how many takes TakeAll accepts.
