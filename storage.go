@@ -14,6 +14,9 @@ type (
 
 	// Sweeper is a [Storage] that removes its own expired records when the janitor asks.
 	Sweeper = storage.Sweeper
+
+	// Updater is a [Storage] that can change several records in one transaction.
+	Updater = storage.Updater
 )
 
 // NewInMemoryStorage returns a storage in this process, with the default bound

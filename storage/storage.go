@@ -37,3 +37,26 @@ type Record struct {
 type Sweeper interface {
 	Sweep(ctx context.Context) error
 }
+
+// An Updater is a [Storage] with transactions. A limiter then calls only Update: its
+// concurrent callers share a transaction, decisions go by the storage's clock, and
+// several limits are charged in one step. The janitor deletes none of its keys, so it
+// must drop expired records by itself, or be a [Sweeper].
+type Updater interface {
+	// Update locks the records of keys, which are sorted and distinct, whether or not
+	// they exist. It then calls change with the storage's time and with their values,
+	// both read once it has every lock; a key that is absent or expired has an empty
+	// value. It makes all the writes that change returns, or none.
+	//
+	// If change fails, Update writes nothing and returns that error. It may call change
+	// again only if it is certain that the writes of the call before were not made.
+	// The values are change's to keep, and Update keeps no slice.
+	Update(ctx context.Context, keys []string, change func(now time.Time, values [][]byte) ([]Write, error)) error
+}
+
+// A Write replaces one of the records that an [Updater] has locked. A record gets at most one.
+type Write struct {
+	Key   string
+	Value []byte        // empty deletes the record
+	TTL   time.Duration // how long it lives at least, from the time that change was given; 0 is for ever
+}

@@ -10,10 +10,7 @@ import (
 	"github.com/ratelimiter/ratelimiter/storage"
 )
 
-var rules = []struct {
-	name, text string
-	check      func(*probe)
-}{
+var rules = []rule{
 	{"Absent", "Load returns the zero Record for a key that is absent", func(p *probe) { p.absent(p.key) }},
 	{"Values", "Load returns exactly the bytes that Store wrote", values},
 	{"Keys", "keys are up to 200 printable ASCII bytes, and all of each counts, letter case too", keys},

@@ -5,6 +5,7 @@ package storagetest
 import (
 	"crypto/rand"
 	"fmt"
+	"slices"
 	"testing"
 	"time"
 
@@ -13,18 +14,24 @@ import (
 
 // Run checks each rule in a subtest, on a storage from newStorage, and a failure
 // states the rule that was broken. The storages may share one server: keys are
-// random. It takes a few seconds of real time, to see records expire.
+// random. It takes a few seconds of real time, to see records expire. The rules
+// whose names start with Update are skipped unless the storage is a [storage.Updater].
 //
 //	func TestStorage(t *testing.T) {
 //		storagetest.Run(t, func(t *testing.T) ratelimiter.Storage { return newMyStorage(t) })
 //	}
 func Run(t *testing.T, newStorage func(*testing.T) storage.Storage) {
 	t.Helper()
-	for _, r := range rules {
+	for _, r := range slices.Concat(rules, updaterRules) {
 		t.Run(r.name, func(t *testing.T) {
 			r.check(&probe{t: t, s: newStorage(t), rule: r.text, key: "storagetest." + rand.Text() + ":"})
 		})
 	}
+}
+
+type rule struct {
+	name, text string
+	check      func(*probe)
 }
 
 // A probe works on a storage, and ends the test at the first thing that is wrong.
