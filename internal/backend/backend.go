@@ -10,6 +10,7 @@ import (
 	"context"
 	"errors"
 	"hash/crc32"
+	"reflect"
 	"time"
 
 	"github.com/ratelimiter/ratelimiter/algorithms"
@@ -138,6 +139,7 @@ type Outcome struct {
 	Blocked   bool
 	Degraded  bool // the failure policy decided
 	Uncertain bool // in spite of Err, the op may have been applied
+	Uncharged bool // the take fitted, but another in its transaction did not, so nothing was charged
 }
 
 // AllAllowed reports whether every outcome is an allowance.
@@ -169,8 +171,17 @@ func Check(ctx context.Context, s storage.Storage) error {
 	if p, ok := s.(interface{ provider() Provider }); ok && p.provider().check != nil {
 		return p.provider().check(ctx)
 	}
+	if u, ok := s.(storage.Updater); ok {
+		const key = "check" // no limiter's, as those have a colon
+		return u.Update(ctx, []string{key}, func(time.Time, [][]byte) ([]storage.Write, error) {
+			return []storage.Write{{Key: key}}, nil
+		})
+	}
 	return nil
 }
+
+// SameStorage reports whether a and b are known to be one storage.
+func SameStorage(a, b any) bool { return identical(reflect.ValueOf(a), reflect.ValueOf(b)) }
 
 func (p Provider) provider() Provider { return p }
 

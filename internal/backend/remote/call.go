@@ -30,6 +30,7 @@ type Call struct {
 	AsOf int64
 
 	remote *remote
+	group  *group // nil unless it must go in one transaction with others
 	made   int64
 	done   chan<- struct{}
 	over   atomic.Bool // it has finished or timed out
@@ -210,8 +211,11 @@ func (c *Call) lateCharge() (charged *backend.Outcome, known bool) {
 }
 
 func (c *Call) isDenial(out *backend.Outcome) bool {
-	return out.Err != nil || c.Op.Verb == backend.Take && !out.Allowed
+	return out.Err != nil || c.Op.Verb == backend.Take && !isCharge(out)
 }
+
+// isCharge reports whether a take with this outcome was charged.
+func isCharge(out *backend.Outcome) bool { return out.Allowed && !out.Uncharged }
 
 // whenDeniedLate calls f if a late answer says, or has said, that nothing was charged.
 func (c *Call) whenDeniedLate(f func()) {
@@ -238,7 +242,7 @@ func (c *Call) withdraw() (uncertain bool) {
 }
 
 func (c *Call) refund(taken *backend.Outcome) {
-	if c.Op.Verb == backend.Take && c.Op.Cost > 0 && taken.Allowed && taken.At != 0 {
+	if c.Op.Verb == backend.Take && c.Op.Cost > 0 && isCharge(taken) && taken.At != 0 {
 		go c.remote.newCall(c.Context, new(c.Op.Refund(taken))).run()
 	}
 }

@@ -5,9 +5,11 @@
 //   - breaker.go keeps callers from waiting for a server that is out.
 //   - memory.go remembers what the storage last showed, and goes on from there in an outage.
 //   - unwritten.go notes what was admitted meanwhile, and writeback.go charges the storage with it.
-//   - take.go makes takes all or none, and gate.go keeps them from hurting each other.
+//   - take.go and charge.go make takes all or none, and gate.go keeps them from hurting each other.
 //   - renew.go renews the leases of an in-flight limit.
 //   - swap.go works any storage by compare-and-swap, and idle.go deletes its idle keys.
+//   - update.go works a storage that has transactions, and decide.go decides the calls of one.
+//   - record.go applies calls to a stored value, for both of those.
 package remote
 
 import (
@@ -74,9 +76,12 @@ func OpenSwapping(ns *backend.Namespace, server func(key string) *Server) (backe
 	return open(ns, newSwapper(ns, server, nil), nil)
 }
 
-// OpenAny is OpenSwapping for a user's storage. Unless that has a Sweep method,
-// the backend's own Sweep deletes the idle keys.
+// OpenAny returns the backend of a storage that provides none. It uses Update if there
+// is one. If not it swaps, and its own Sweep deletes the idle keys unless the storage has one.
 func OpenAny(ns *backend.Namespace) (backend.Backend, error) {
+	if s, ok := ns.Storage.(storage.Updater); ok {
+		return open(ns, updaterOf(s), nil)
+	}
 	var idle *idleKeys
 	if _, ok := ns.Storage.(storage.Sweeper); !ok {
 		idle = &idleKeys{ns: ns, sweeping: make(chan struct{}, 1)}

@@ -1,11 +1,8 @@
 package remote
 
 import (
-	"bytes"
-	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"math/rand/v2"
 	"slices"
 	"sync"
@@ -173,16 +170,6 @@ func (q *keyQueue) serve() {
 	}
 }
 
-// An update is what some calls make of a key's value.
-type update struct {
-	value    []byte // nil if there is nothing to write
-	life     time.Duration
-	optional bool // it changes no decision, so a racing write will do as well
-
-	entry backend.Entry
-	clone backend.Clone
-}
-
 func (q *keyQueue) attempt(ctx context.Context, calls []*Call, outs []backend.Outcome) error {
 	w, began := q.swapper, backend.Now()
 	prev, err := w.ns.Storage.Load(ctx, q.key)
@@ -195,25 +182,23 @@ func (q *keyQueue) attempt(ctx context.Context, calls []*Call, outs []backend.Ou
 	if err != nil {
 		return err
 	}
-	apply := w.applyToEntry
-	if w.ns.Cloner != nil {
-		apply = w.applyToClone
+	var r record
+	if err := r.decode(w.ns, value, now); err != nil {
+		return err
 	}
-	u, err := apply(value, now, calls, outs)
+	for i, c := range calls {
+		r.apply(c, &outs[i])
+	}
+	u, err := r.encode()
 	if err == nil && u.value != nil {
 		err = q.store(ctx, calls, prev, &u, began, now)
 	}
-	if _, refused := errors.AsType[writeError](err); refused && w.ns.Cloner == nil {
-		u, _ = w.applyToEntry(value, now, nil, nil) // the failure policy goes on from what was loaded
+	if _, refused := errors.AsType[writeError](err); refused {
+		_ = r.decode(w.ns, value, now) // as it did above; the failure policy goes on from what was loaded
 	} else if err != nil {
 		return err
 	}
-	if c := calls[0]; u.clone != nil {
-		c.remote.mirror.RememberClone(c.Op.Key, u.clone, c.remote.clock.now())
-	} else if w.ns.Cloner == nil {
-		u.entry.Source.ReadAt = now
-		c.Remember(&u.entry, loaded)
-	}
+	r.remember(calls[0], loaded)
 	return err
 }
 
@@ -238,46 +223,4 @@ func (q *keyQueue) store(ctx context.Context, calls []*Call, prev storage.Record
 		return errLostRace
 	}
 	return nil
-}
-
-func (w *swapper) applyToEntry(value []byte, now int64, calls []*Call, outs []backend.Outcome) (u update, err error) {
-	if u.entry, err = backend.Decode(w.ns.Algorithm, value); err != nil {
-		return u, err
-	}
-	changed := false
-	for i, c := range calls {
-		changed = u.entry.Apply(w.ns.Algorithm, &c.Op, min(now, cmp.Or(c.AsOf, now)), &outs[i]) || changed
-	}
-	if changed || slices.ContainsFunc(calls, (*Call).IsProbe) {
-		u.value, u.life, u.optional = u.entry.Encode(), u.entry.SharedLife(w.ns.Algorithm, now), !changed
-	}
-	return u, nil
-}
-
-func (w *swapper) applyToClone(value []byte, now int64, calls []*Call, outs []backend.Outcome) (update, error) {
-	before, expires, err := backend.DecodeClone(value)
-	if err != nil {
-		return update{}, err
-	}
-	if !slices.ContainsFunc(calls, func(c *Call) bool { return !c.IsProbe() }) {
-		return update{value: backend.EncodeClone(before, expires), life: time.Duration(max(expires-now, 0)), optional: true}, nil
-	}
-	clone, err := newStorableClone(w.ns)
-	if err != nil {
-		return update{}, err
-	}
-	if now < expires {
-		if err := clone.UnmarshalBinary(bytes.Clone(before)); err != nil {
-			return update{}, fmt.Errorf("%w: UnmarshalBinary of %T: %w", backend.ErrCorrupt, clone, err)
-		}
-	}
-	for i, c := range calls {
-		outs[i].Allowed = !c.IsProbe() && clone.Allow()
-	}
-	after, err := clone.MarshalBinary()
-	if err != nil { // no outage, so the failure policy must not admit anybody
-		return update{}, fmt.Errorf("ratelimiter: %w: MarshalBinary of %T: %w", errors.ErrUnsupported, clone, err)
-	}
-	idle := w.ns.Cloner.Idle
-	return update{value: backend.EncodeClone(after, backend.SaturatingAdd(now, idle)), life: idle, optional: now < expires && bytes.Equal(before, after), clone: clone}, nil
 }

@@ -2,7 +2,6 @@ package remote
 
 import (
 	"context"
-	"errors"
 	"slices"
 
 	"github.com/ratelimiter/ratelimiter/internal/backend"
@@ -10,16 +9,19 @@ import (
 
 // A transaction is a batch of takes or peeks, of which at least one is remote.
 //
-// No storage is asked to be atomic across keys. Instead the limit with least room is
-// charged first, and with it only those that have far more room than is in flight;
-// the others follow once it has passed. So a refund is rare, and hardly ever of room
-// that somebody needed. A crash can only overcharge.
+// If one Updater has all the remote limits, it charges them in one step. Otherwise the
+// limit with least room is charged first, and with it only those that have far more room
+// than is in flight; the others follow once it has passed. So a refund is rare, and hardly
+// ever of room that somebody needed. A crash can only overcharge.
 type transaction struct {
 	ctx   context.Context
 	now   int64
 	ops   []backend.Op
 	out   []backend.Outcome
 	parts []part // in parallel with ops
+
+	grouped     bool // it has several ops, and one Updater has all that are remote
+	provisional bool // a limit may refuse after another has been charged
 }
 
 type part struct {
@@ -56,6 +58,10 @@ func takeAll(ctx context.Context, now int64, ops []backend.Op, out []backend.Out
 			p.id = gateID(p.hash, &ops[i])
 		}
 	}
+	if len(ops) > 1 {
+		t.grouped = t.hasOneUpdater()
+		t.provisional = !t.grouped || slices.ContainsFunc(t.parts, func(p part) bool { return p.remote == nil })
+	}
 	if ops[0].Verb == backend.Peek || ops[0].Namespace.Cloner != nil {
 		t.ask(func(int) backend.Verb { return ops[0].Verb })
 		return
@@ -67,6 +73,20 @@ func takeAll(ctx context.Context, now int64, ops []backend.Op, out []backend.Out
 	for round := 0; !t.try(round); round++ {
 		t.now = backend.Now()
 	}
+}
+
+func (t *transaction) hasOneUpdater() bool {
+	var only *updater
+	for i := range t.parts {
+		if r := t.parts[i].remote; r != nil {
+			u, ok := r.transport.(*updater)
+			if !ok || only != nil && u != only {
+				return false
+			}
+			only = u
+		}
+	}
+	return true
 }
 
 // hasPlenty reports whether a lone take can do without the gate, which costs two
@@ -157,7 +177,10 @@ func (t *transaction) predict(i int, mayWait, hold bool) (prediction, <-chan str
 		others = *g
 		for j := range i { // this key may be in the batch twice
 			if t.parts[j].gate == g {
-				others.holders, others.provisional, others.held = others.holders-1, others.provisional-1, others.held-t.ops[j].Cost
+				others.holders, others.held = others.holders-1, others.held-t.ops[j].Cost
+				if t.provisional {
+					others.provisional--
+				}
 			}
 		}
 	}
@@ -165,7 +188,7 @@ func (t *transaction) predict(i int, mayWait, hold bool) (prediction, <-chan str
 	p.ample = known && (op.Cost+others.held) <= (out.Remaining-op.Reserved)/ampleFactor
 
 	// Plain takes of a key never seen can share one round trip: none of them will be refunded.
-	crowded := out.Allowed && p.room < 0 && others.holders > 0 && (known || len(t.parts) > 1 || others.provisional > 0)
+	crowded := out.Allowed && p.room < 0 && others.holders > 0 && (known || t.provisional || others.provisional > 0)
 	switch {
 	case mayWait && !out.Blocked && op.Cost > 0 && (crowded || !out.Allowed && others.provisional > 0):
 		return dependsOnOthers, g.nextRound()
@@ -174,7 +197,7 @@ func (t *transaction) predict(i int, mayWait, hold bool) (prediction, <-chan str
 	case !out.Allowed:
 		return willFail, nil
 	case hold:
-		p.gate = s.holdLocked(p.id, op.Cost, len(t.parts) > 1)
+		p.gate = s.holdLocked(p.id, op.Cost, t.provisional)
 		p.refunds = p.gate.refunds
 	}
 	return willPass, nil
@@ -188,13 +211,13 @@ func (t *transaction) leave(refused bool) (doubted bool) {
 		if p.gate == nil {
 			continue
 		}
-		s, provisional := p.remote.shard(p.hash), len(t.parts) > 1
+		s := p.remote.shard(p.hash)
 		s.mu.Lock()
 		if refused && p.charged {
 			p.gate.refunds++
 		}
 		changed := p.gate.refunds != p.refunds
-		s.releaseLocked(p.id, p.gate, t.ops[i].Cost, provisional)
+		s.releaseLocked(p.id, p.gate, t.ops[i].Cost, t.provisional)
 		doubted = doubted || !t.out[i].Allowed && t.out[i].Err == nil && (changed || p.gate.provisional > 0)
 		s.mu.Unlock()
 		p.gate, p.charged = nil, false
@@ -222,172 +245,5 @@ func (t *transaction) waitFor(others <-chan struct{}) bool {
 func (t *transaction) fail(err error) {
 	for i := range t.out {
 		t.out[i] = backend.Outcome{Err: err}
-	}
-}
-
-// charge takes from every limit, and stops at the first denial.
-func (t *transaction) charge() (passed bool) {
-	for first := true; ; first = false {
-		tightest := -1
-		for i := range t.parts {
-			if p := &t.parts[i]; p.remote != nil && !p.charged && (tightest < 0 || p.tighterThan(&t.parts[tightest])) {
-				tightest = i
-			}
-		}
-		if tightest < 0 {
-			break
-		}
-		t.ask(func(i int) backend.Verb {
-			switch p := &t.parts[i]; {
-			case p.charged || p.remote == nil:
-				return skip
-			case i == tightest || p.ample:
-				return backend.Take
-			case first:
-				return backend.Peek // it may well refuse, and the caller should hear by how much
-			}
-			return skip
-		})
-		if !backend.AllAllowed(t.out) {
-			return false
-		}
-	}
-	return t.chargeLocal()
-}
-
-func (p *part) tighterThan(other *part) bool {
-	if p.ample != other.ample {
-		return other.ample
-	}
-	return p.room < other.room
-}
-
-// chargeLocal comes last, so that the limits in this process never need a refund.
-func (t *transaction) chargeLocal() (passed bool) {
-	var ops []backend.Op
-	for i := range t.parts {
-		if t.parts[i].remote == nil {
-			ops = append(ops, t.ops[i])
-		}
-	}
-	if ops == nil {
-		return true
-	}
-	out := make([]backend.Outcome, len(ops))
-	backend.Apply(t.ctx, backend.Now(), ops, out)
-	passed = backend.AllAllowed(out)
-	for i := range t.parts {
-		if t.parts[i].remote == nil {
-			t.out[i], out = out[0], out[1:]
-		}
-	}
-	return passed
-}
-
-func (t *transaction) applyLocal(i int, verb backend.Verb) {
-	op := &t.ops[i]
-	own := op.Verb
-	op.Verb = verb
-	backend.Apply(t.ctx, t.now, t.ops[i:i+1], t.out[i:i+1])
-	op.Verb = own
-}
-
-const skip backend.Verb = 0
-
-// ask sends the ops, each with the verb chosen for it, in one round trip.
-func (t *transaction) ask(choose func(i int) backend.Verb) {
-	calls, indexes := make([]*Call, 0, 4), make([]int, 0, 4)
-	for i := range t.parts {
-		p := &t.parts[i]
-		switch verb := choose(i); {
-		case verb == skip:
-		case p.remote == nil:
-			t.applyLocal(i, verb)
-		default:
-			if p.remote.held != nil && verb == backend.Take {
-				p.remote.name(&t.ops[i])
-			}
-			c := p.remote.newCall(t.ctx, &t.ops[i])
-			if c.Op.Verb = verb; verb == backend.Take {
-				c.Op.Reserved = 0 // the gate has seen to it, and no stored op can hold it
-			}
-			if p.failure == nil {
-				p.failure = p.remote.prepare(t.ctx, c)
-			}
-			if t.out[i] = (backend.Outcome{Err: p.failure}); p.failure == nil {
-				calls, indexes = append(calls, c), append(indexes, i)
-			} else {
-				t.conclude(i, c)
-			}
-		}
-	}
-	if len(calls) == 0 {
-		return
-	}
-	if !exchange(t.ctx, calls, refundLanded) {
-		for j, c := range calls {
-			c.withdraw()
-			t.out[indexes[j]] = backend.Outcome{Err: t.ctx.Err()}
-		}
-		return
-	}
-	for j, c := range calls {
-		c.outcome(&t.out[indexes[j]])
-		if t.conclude(indexes[j], c); c.out.Err == nil {
-			c.recycle()
-		}
-	}
-}
-
-// refundLanded gives back the takes that were charged after their caller had left.
-func refundLanded(calls []*Call) {
-	for _, c := range calls {
-		c.refund(&c.out)
-	}
-}
-
-// conclude has the failure policy answer if the storage did not.
-func (t *transaction) conclude(i int, c *Call) {
-	p, out := &t.parts[i], &t.out[i]
-	switch {
-	case out.Err != nil && errors.Is(out.Err, backend.ErrStorage):
-		p.failure = out.Err
-		uncertain := out.Uncertain
-		if p.remote.degrade(c, out); !uncertain || !out.Allowed {
-			c.withdraw()
-		}
-	case out.RetryAfter > 0:
-		s := p.remote.shard(p.hash)
-		s.mu.Lock()
-		s.refusalsLocked(p.id).confirm(p.id, c.made, backend.Now())
-		s.mu.Unlock()
-	}
-	p.charged = c.Op.Verb == backend.Take && out.Allowed
-}
-
-// refund gives back what was charged before a limit refused. One that fails has been
-// reported, and leaves only an overcharge.
-func (t *transaction) refund() {
-	ctx := context.WithoutCancel(t.ctx)
-	var calls []*Call
-	for i := range t.parts {
-		p, op, out := &t.parts[i], &t.ops[i], &t.out[i]
-		if !p.charged || op.Cost == 0 || out.At == 0 {
-			continue
-		}
-		if refund := op.Refund(out); out.Degraded {
-			p.remote.change(ctx, &refund, new(backend.Outcome))
-		} else {
-			calls = append(calls, p.remote.newCall(ctx, &refund))
-		}
-		out.Remaining = backend.SaturatingAdd(out.Remaining, op.Cost)
-	}
-	calls = slices.DeleteFunc(calls, func(c *Call) bool { return c.remote.outage(c) != nil })
-	switch {
-	case len(calls) == 0:
-	case t.ctx.Err() != nil:
-		go exchange(ctx, calls, nil)
-	default:
-		exchange(ctx, calls, nil)
 	}
 }

@@ -181,6 +181,9 @@ func (r *remote) writeCharges(key string, use *unwrittenUse) (err error) {
 	for _, c := range use.charges {
 		calls = append(calls, r.newCharge(key, use, c.cost, min(c.last, r.clock.now())))
 	}
+	if _, ok := r.transport.(*updater); ok {
+		join(calls) // two transactions could change places, and no charge is dated before the latest
+	}
 	exchange(context.Background(), calls, nil)
 	var unsent []charge
 	for i, c := range calls {
