@@ -17,6 +17,12 @@ need memcached memcached memcached
 need nginx nginx-light nginx
 need caddy caddy caddy
 need npm npm node
+need pgbouncer pgbouncer pgbouncer
+need pkill procps proctools
+# Debian and Homebrew keep Postgres's programs off PATH; the tests look in the same places.
+ls /usr/lib/postgresql/*/bin/initdb >/dev/null 2>&1 || ls /opt/homebrew/opt/postgresql*/bin/initdb >/dev/null 2>&1 ||
+	ls /usr/local/opt/postgresql*/bin/initdb >/dev/null 2>&1 || ls /home/linuxbrew/.linuxbrew/opt/postgresql*/bin/initdb >/dev/null 2>&1 ||
+	need initdb postgresql postgresql@17
 
 # shellcheck disable=SC2086 # the list is meant to split
 if [ -z "$missing" ]; then
@@ -24,11 +30,20 @@ if [ -z "$missing" ]; then
 elif command -v apt-get >/dev/null; then
 	sudo=
 	[ "$(id -u)" = 0 ] || sudo=sudo
+	install() { $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -qy --no-install-recommends "$@"; }
 	$sudo apt-get update -q
-	$sudo env DEBIAN_FRONTEND=noninteractive apt-get install -qy --no-install-recommends $missing
+	# Postgres's package would create a cluster and start it, unless told otherwise while it is installed.
+	case "$missing " in *" postgresql "*)
+		install postgresql-common
+		no_cluster=/etc/postgresql-common/createcluster.d/ratelimiter-test.conf
+		trap '$sudo rm -f "$no_cluster"' EXIT
+		$sudo mkdir -p "${no_cluster%/*}"
+		echo 'create_main_cluster = false' | $sudo tee "$no_cluster" >/dev/null
+	esac
+	install $missing
 	# Debian leaves each new server running, and some listen on every interface.
 	for package in $missing; do
-		case $package in redis-server | memcached | nginx-light | caddy)
+		case $package in redis-server | memcached | nginx-light | caddy | pgbouncer)
 			[ ! -d /run/systemd/system ] || $sudo systemctl disable --now "${package%-light}"
 		esac
 	done

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
 )
 
@@ -64,6 +65,9 @@ type Server struct {
 	ping, reply string
 	cmd         *exec.Cmd
 	busPort     string // of a cluster node
+
+	attr    *syscall.SysProcAttr // nil unless it runs as another user
+	dataDir string               // of Postgres, which has a process for each connection
 }
 
 // Redis starts a redis-server that saves nothing, with any further arguments.
@@ -150,10 +154,11 @@ func launch(s *Server) *Server {
 	return s
 }
 
-// Start brings back a server that was killed, empty and at the same address.
+// Start brings back a server that was killed, at the same address. Only Postgres keeps its data.
 func (s *Server) Start() {
 	s.t.Helper()
 	s.cmd = exec.Command(s.argv[0], s.argv[1:]...)
+	s.cmd.SysProcAttr = s.attr
 	check(s.t, s.cmd.Start())
 	s.await(s.ping, s.reply)
 }
@@ -161,6 +166,11 @@ func (s *Server) Start() {
 // Kill ends the server at once.
 func (s *Server) Kill() {
 	if s.cmd != nil && s.cmd.Process != nil {
+		if s.dataDir != "" {
+			s.signal("STOP") // so that it starts no more children
+			s.signalChildren("KILL")
+			defer s.freeSharedMemory()
+		}
 		_ = s.cmd.Process.Kill() // fails only if it has already ended
 		_ = s.cmd.Wait()
 	}
@@ -170,13 +180,17 @@ func (s *Server) Kill() {
 // Freeze stops the server, leaving its connections open.
 func (s *Server) Freeze() {
 	s.signal("STOP")
+	defer s.signalChildren("STOP") // last, when it can start no more
 	for err := error(nil); err == nil; { // on a busy machine its threads run on for a while
 		_, err = s.send(s.ping, 200*time.Millisecond)
 	}
 }
 
 // Thaw undoes Freeze.
-func (s *Server) Thaw() { s.signal("CONT") }
+func (s *Server) Thaw() {
+	s.signalChildren("CONT")
+	s.signal("CONT")
+}
 
 func (s *Server) signal(name string) {
 	check(s.t, exec.Command("sh", "-c", "kill -"+name+" "+strconv.Itoa(s.cmd.Process.Pid)).Run())
