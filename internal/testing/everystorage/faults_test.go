@@ -95,7 +95,7 @@ func (v victim) works(key string) {
 }
 
 func TestOutages(t *testing.T) {
-	for _, kind := range []string{"redis", "memcached"} {
+	for _, kind := range []string{"redis", "memcached", "postgres"} {
 		t.Run(kind+"/down at start", func(t *testing.T) {
 			server := start(t, kind)[0]
 			server.Kill()
@@ -127,7 +127,7 @@ func TestOutages(t *testing.T) {
 			proxy := testserver.NewProxy(t, start(t, kind)[0].Addr, 0)
 			v := newVictim(t, kind, proxy.Addr)
 			v.works("key")
-			proxy.LoseReply(map[string]int{"redis": 0, "memcached": 1}[kind]) // that of the write
+			proxy.LoseReply(map[string]int{"redis": 0, "memcached": 1, "postgres": 1}[kind]) // that of the write
 			assert.True(t, v.take("key").Degraded)
 			assert.Positive(t, v.reported.Load())
 			assert.Equal(t, 8, v.resumes("key"), "charged once")
@@ -136,7 +136,7 @@ func TestOutages(t *testing.T) {
 }
 
 func TestASettlementThatNeverReachedTheServerCanBeRetried(t *testing.T) {
-	for _, kind := range []string{"redis", "memcached"} {
+	for _, kind := range []string{"redis", "memcached", "postgres"} {
 		t.Run(kind, func(t *testing.T) {
 			server := start(t, kind)[0]
 			v := newVictim(t, kind, server.Addr)

@@ -50,7 +50,7 @@ func count(n int, gap time.Duration, f func(i int) bool) int {
 }
 
 func TestAPauseLiftsNothing(t *testing.T) {
-	for _, kind := range []string{"redis", "memcached"} {
+	for _, kind := range []string{"redis", "memcached", "postgres"} {
 		t.Run(kind, func(t *testing.T) {
 			server, template := start(t, kind)[0], algorithms.NewSlidingWindowLog(5, ages)
 			l, other := usual(t, "api", template, kind, server.Addr), usual(t, "api", template, kind, server.Addr)
@@ -100,6 +100,11 @@ func TestADistantRedisIsNoOutage(t *testing.T) {
 		l := usual(t, "api", algorithms.NewFixedWindow(5, ages), "redis", testserver.NewProxy(t, testserver.Redis(t).Addr, delay).Addr)
 		assert.Zero(t, count(1500, time.Millisecond, func(i int) bool { return take(t, l, strconv.Itoa(i), 1).Degraded }), delay)
 	}
+}
+
+func TestADistantPostgresIsNoOutage(t *testing.T) {
+	l := usual(t, "api", algorithms.NewFixedWindow(1000, ages), "postgres", testserver.NewProxy(t, testserver.Postgres(t).Addr, 50*time.Millisecond).Addr)
+	assert.Zero(t, count(1000, time.Millisecond, func(i int) bool { return take(t, l, strconv.Itoa(i%100), 1).Degraded }))
 }
 
 func TestABusyCPUIsNoOutage(t *testing.T) {

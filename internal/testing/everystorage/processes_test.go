@@ -71,7 +71,7 @@ func hammer(b ratelimiter.Bucket, callers, calls int) (int, error) {
 }
 
 func TestFourProcessesAdmitExactlyTheLimit(t *testing.T) {
-	for _, kind := range []string{"redis", "cluster", "memcached"} {
+	for _, kind := range []string{"redis", "cluster", "memcached", "postgres"} {
 		t.Run(kind, func(t *testing.T) { raceProcesses(t, kind, os.Args[0], os.Args[0], os.Args[0], os.Args[0]) })
 	}
 }

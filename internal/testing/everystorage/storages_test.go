@@ -3,6 +3,7 @@
 package everystorage
 
 import (
+	"context"
 	"encoding/binary"
 	"io"
 	"math/rand/v2"
@@ -14,6 +15,7 @@ import (
 	"time"
 
 	"github.com/bradfitz/gomemcache/memcache"
+	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -22,6 +24,7 @@ import (
 	"github.com/ratelimiter/ratelimiter/algorithms"
 	"github.com/ratelimiter/ratelimiter/internal/testing/testserver"
 	"github.com/ratelimiter/ratelimiter/storage/memcached"
+	"github.com/ratelimiter/ratelimiter/storage/postgres"
 	"github.com/ratelimiter/ratelimiter/storage/redisstore"
 	"github.com/ratelimiter/ratelimiter/storage/ristretto"
 	"github.com/ratelimiter/ratelimiter/storage/storagetest"
@@ -43,6 +46,10 @@ func start(t *testing.T, kind string) []*testserver.Server {
 		return []*testserver.Server{testserver.Memcached(t)}
 	case "memcacheds":
 		return []*testserver.Server{testserver.Memcached(t), testserver.Memcached(t)}
+	case "postgres":
+		return []*testserver.Server{testserver.Postgres(t)}
+	case "pgbouncer":
+		return []*testserver.Server{testserver.PgBouncer(t, testserver.Postgres(t))}
 	}
 	return nil
 }
@@ -69,6 +76,19 @@ func connect(kind string, addrs ...string) (ratelimiter.Storage, io.Closer) {
 	case "memcached", "memcacheds":
 		client := memcache.New(addrs...)
 		return memcached.New(client, memcached.Options{}), client
+	case "postgres", "pgbouncer":
+		pool, err := pgxpool.New(context.Background(), testserver.PostgresURL(addrs[0]))
+		if err != nil {
+			panic(err)
+		}
+		s, err := postgres.New(context.Background(), pool, postgres.Options{})
+		if err != nil { // the server is down
+			s, err = postgres.New(context.Background(), pool, postgres.Options{Lazy: true})
+		}
+		if err != nil {
+			panic(err)
+		}
+		return s, poolCloser{pool}
 	case "redis":
 		client = redis.NewClient(&redis.Options{Addr: addrs[0]})
 	case "cluster":
@@ -77,6 +97,13 @@ func connect(kind string, addrs ...string) (ratelimiter.Storage, io.Closer) {
 		client = redis.NewRing(&redis.RingOptions{Addrs: map[string]string{"a": addrs[0], "b": addrs[1]}})
 	}
 	return redisstore.New(client, redisstore.Options{}), client
+}
+
+type poolCloser struct{ pool *pgxpool.Pool }
+
+func (c poolCloser) Close() error {
+	c.pool.Close()
+	return nil
 }
 
 func open(t *testing.T, kind string, addrs ...string) ratelimiter.Storage {
@@ -127,7 +154,7 @@ var everyAlgorithm = []algorithms.Algorithm{
 }
 
 func TestEveryStorage(t *testing.T) {
-	for _, kind := range []string{"memory", "ristretto", "redis", "cluster", "ring", "memcached", "memcacheds"} {
+	for _, kind := range []string{"memory", "ristretto", "redis", "cluster", "ring", "memcached", "memcacheds", "postgres", "pgbouncer"} {
 		t.Run(kind, func(t *testing.T) {
 			t.Parallel()
 			s := open(t, kind, addrsOf(start(t, kind))...)

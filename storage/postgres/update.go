@@ -1,0 +1,100 @@
+package postgres
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/ratelimiter/ratelimiter/storage"
+)
+
+var errKeyOrder = errors.New("postgres: the keys of an Update must be sorted and distinct")
+
+// Update implements [storage.Updater]. The server ends a transaction whose client is
+// silent for two seconds, so change must be quicker than that.
+func (s *Storage) Update(ctx context.Context, keys []string, change func(now time.Time, values [][]byte) ([]storage.Write, error)) error {
+	for i := 1; i < len(keys); i++ {
+		if keys[i-1] >= keys[i] { // in any other order, two transactions could deadlock
+			return errKeyOrder
+		}
+	}
+	var changeErr error // goes back as it is, whatever it is made of
+	err := s.withConn(ctx, func(conn *pgconn.PgConn) (mayRepeat bool, err error) {
+		var read pgconn.Batch
+		queueBegin(&read)
+		s.sql.queueLockAndRead(&read, keys)
+		results, err := conn.ExecBatch(ctx, &read).ReadAll()
+		if err != nil {
+			return true, err
+		}
+		now, values, err := parseRead(results, keys)
+		if err != nil {
+			return false, err
+		}
+		live := make([]bool, len(keys)) // noted now, since values is change's
+		for i := range values {
+			live[i] = len(values[i]) > 0
+		}
+		var writes []storage.Write
+		if writes, changeErr = change(now, values); changeErr != nil || len(writes) == 0 {
+			return false, nil // the rollback spares the server a flush
+		}
+		return false, s.commit(ctx, conn, keys, live, writes, now)
+	})
+	if err != nil {
+		return err
+	}
+	return changeErr
+}
+
+// parseRead takes the results of a batch that ends with queueLockAndRead.
+func parseRead(results []*pgconn.Result, keys []string) (now time.Time, values [][]byte, err error) {
+	rows, clock := results[len(results)-2].Rows, results[len(results)-1].Rows[0][0]
+	if len(rows) != len(keys) {
+		return now, nil, fmt.Errorf("%w: a trigger or a row security policy hides rows of the table; remove it", errors.ErrUnsupported)
+	}
+	micros, values := decodeTimestamp(clock), make([][]byte, len(keys))
+	for _, row := range rows {
+		i, found := slices.BinarySearch(keys, string(row[0]))
+		if !found {
+			return now, nil, fmt.Errorf(`%w: the table's keys do not compare bytewise; give them the type text COLLATE "C"`, errors.ErrUnsupported)
+		}
+		if decodeTimestamp(row[2]) > micros {
+			values[i] = row[1]
+		}
+	}
+	return time.UnixMicro(micros + epochMicros), values, nil
+}
+
+// commit also deletes the rows that are left without a value, such as those made only to be locked.
+func (s *Storage) commit(ctx context.Context, conn *pgconn.PgConn, keys []string, live []bool, writes []storage.Write, now time.Time) error {
+	stored := make([]storage.Write, 0, len(writes))
+	for _, w := range writes {
+		i, found := slices.BinarySearch(keys, w.Key)
+		if !found {
+			return errors.New("an Update can write only the keys that it has locked")
+		}
+		if live[i] = len(w.Value) > 0; live[i] {
+			stored = append(stored, w)
+		}
+	}
+	var dead []string
+	for i, key := range keys {
+		if !live[i] {
+			dead = append(dead, key)
+		}
+	}
+	var b pgconn.Batch
+	if len(stored) > 0 {
+		s.sql.queueWrite(&b, stored, now)
+	}
+	if len(dead) > 0 {
+		s.sql.queueDelete(&b, dead)
+	}
+	queue(&b, "COMMIT")
+	return conn.ExecBatch(ctx, &b).Close()
+}
