@@ -1,4 +1,4 @@
-// Package storages times limits that are shared through Redis and memcached.
+// Package storages times limits that are shared through Redis, memcached and Postgres.
 package storages
 
 import (
