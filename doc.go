@@ -23,7 +23,7 @@
 // [FailurePolicy] decides. Everything in process works under testing/synctest.
 //
 // Package algorithms has the templates, and the packages under storage have
-// memory, ristretto, memcached and Redis. Package httplimit limits incoming
-// requests, throttle and proxy slow outgoing ones, and rules reads limits from
-// a file.
+// memory, ristretto, a file, Redis, memcached and Postgres. Package httplimit
+// limits incoming requests, throttle and proxy slow outgoing ones, and rules
+// reads limits from a file.
 package ratelimiter

@@ -15,6 +15,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/ratelimiter/ratelimiter/bench/file"
 	"github.com/ratelimiter/ratelimiter/bench/inprocess"
 	"github.com/ratelimiter/ratelimiter/bench/measure"
 	"github.com/ratelimiter/ratelimiter/bench/middleware"
@@ -24,7 +25,7 @@ import (
 	"github.com/ratelimiter/ratelimiter/bench/storages"
 )
 
-var order = []string{"decisions", "inputs", "verbs", "memory", "flood", "redis", "memcached", "middleware", "outgoing", "service"}
+var order = []string{"decisions", "inputs", "verbs", "memory", "flood", "file", "redis", "memcached", "postgres", "middleware", "outgoing", "service"}
 
 var suites = map[string]func() []measure.Table{
 	"decisions":  inprocess.Run,
@@ -32,6 +33,8 @@ var suites = map[string]func() []measure.Table{
 	"verbs":      inprocess.Verbs,
 	"memory":     inprocess.Memory,
 	"flood":      inprocess.Flood,
+	"file":       file.Run,
+	"postgres":   storages.Postgres,
 	"redis":      storages.Redis,
 	"memcached":  storages.Memcached,
 	"middleware": middleware.Run,

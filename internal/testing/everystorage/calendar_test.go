@@ -14,7 +14,7 @@ import (
 	"github.com/ratelimiter/ratelimiter/algorithms"
 )
 
-var sharedKinds = []string{"redis", "cluster", "memcached"}
+var sharedKinds = []string{"redis", "cluster", "memcached", "postgres"}
 
 func TestCalendarWindowsOnSharedStorages(t *testing.T) {
 	for _, kind := range sharedKinds {

@@ -7,6 +7,7 @@ import (
 	"encoding/binary"
 	"io"
 	"math/rand/v2"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -23,6 +24,7 @@ import (
 	"github.com/ratelimiter/ratelimiter"
 	"github.com/ratelimiter/ratelimiter/algorithms"
 	"github.com/ratelimiter/ratelimiter/internal/testing/testserver"
+	"github.com/ratelimiter/ratelimiter/storage/file"
 	"github.com/ratelimiter/ratelimiter/storage/memcached"
 	"github.com/ratelimiter/ratelimiter/storage/postgres"
 	"github.com/ratelimiter/ratelimiter/storage/redisstore"
@@ -73,6 +75,12 @@ func connect(kind string, addrs ...string) (ratelimiter.Storage, io.Closer) {
 			panic(err)
 		}
 		return s, s
+	case "file":
+		s, err := file.Open(addrs[0], file.Options{})
+		if err != nil {
+			panic(err)
+		}
+		return s, s
 	case "memcached", "memcacheds":
 		client := memcache.New(addrs...)
 		return memcached.New(client, memcached.Options{}), client
@@ -107,6 +115,9 @@ func (c poolCloser) Close() error {
 }
 
 func open(t *testing.T, kind string, addrs ...string) ratelimiter.Storage {
+	if kind == "file" {
+		addrs = []string{filepath.Join(t.TempDir(), "usage.db")}
+	}
 	s, client := connect(kind, addrs...)
 	t.Cleanup(func() { _ = client.Close() })
 	return s
@@ -154,7 +165,7 @@ var everyAlgorithm = []algorithms.Algorithm{
 }
 
 func TestEveryStorage(t *testing.T) {
-	for _, kind := range []string{"memory", "ristretto", "redis", "cluster", "ring", "memcached", "memcacheds", "postgres", "pgbouncer"} {
+	for _, kind := range []string{"memory", "ristretto", "file", "redis", "cluster", "ring", "memcached", "memcacheds", "postgres", "pgbouncer"} {
 		t.Run(kind, func(t *testing.T) {
 			t.Parallel()
 			s := open(t, kind, addrsOf(start(t, kind))...)

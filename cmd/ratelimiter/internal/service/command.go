@@ -10,12 +10,12 @@ import (
 	"io"
 	"log/slog"
 	"os"
-	"runtime"
-	"runtime/debug"
 	"strconv"
 	"strings"
 	"time"
 
+	"github.com/ratelimiter/ratelimiter/cmd/internal/store"
+	"github.com/ratelimiter/ratelimiter/cmd/internal/version"
 	"github.com/ratelimiter/ratelimiter/internal/rules/rulefile"
 )
 
@@ -52,7 +52,7 @@ type config struct {
 	file, listen, mode, upstream string
 	upstreamHost                 hostSource
 	storage, name                string
-	tls                          tlsFiles
+	tls                          store.TLSFiles
 	maxKeys                      int
 	timeout                      time.Duration
 	admin, token                 string
@@ -69,10 +69,10 @@ func (c *config) flags() *flag.FlagSet {
 	f.StringVar(&c.mode, "mode", defaultMode, "`who` asks: default (a backend), traefik, caddy or nginx")
 	f.StringVar(&c.upstream, "upstream", "", "be a reverse proxy, and pass allowed requests to this `URL`")
 	f.Func("upstream-host", "`whose` Host header the backend gets: client or upstream (default: client for http://, upstream for https://)", c.upstreamHost.set)
-	f.StringVar(&c.storage, "storage", "", "`where` use is kept (default $"+storageEnv+", or else a file in the state directory):\n"+storageForms)
-	f.StringVar(&c.tls.ca, "storage-ca", "", "a PEM `file` of the authorities to trust for a rediss:// storage (default: the system's)")
-	f.StringVar(&c.tls.cert, "storage-cert", "", "a PEM `file` with the client certificate for a rediss:// storage")
-	f.StringVar(&c.tls.key, "storage-key", "", "a PEM `file` with that certificate's key")
+	f.StringVar(&c.storage, "storage", "", "`where` use is kept (default $"+storageEnv+", or else a file in the state directory):\n"+store.Forms)
+	f.StringVar(&c.tls.CA, "storage-ca", "", "a PEM `file` of the authorities to trust for a rediss:// storage (default: the system's)")
+	f.StringVar(&c.tls.Cert, "storage-cert", "", "a PEM `file` with the client certificate for a rediss:// storage")
+	f.StringVar(&c.tls.Key, "storage-key", "", "a PEM `file` with that certificate's key")
 	f.StringVar(&c.name, "name", "", "a `name` for these rules, to keep them apart from others in the same storage")
 	f.IntVar(&c.maxKeys, "max-keys", 0, "the most keys that a file, memory or ristretto holds (default: the storage's own)")
 	f.DurationVar(&c.timeout, "storage-timeout", 250*time.Millisecond, "how long the storage may be silent before the file's onFailure decides")
@@ -97,7 +97,7 @@ func (c Command) Run(ctx context.Context, args []string) int {
 		return 0
 	}
 	fmt.Fprintln(c.Stderr, "ratelimiter:", err)
-	if errors.As(err, new(misuse)) {
+	if errors.As(err, new(misuse)) || errors.As(err, new(store.UsageError)) {
 		fmt.Fprintln(c.Stderr, "Run ratelimiter -h for help.")
 		return 2
 	}
@@ -121,7 +121,7 @@ func (c Command) run(ctx context.Context, args []string) error {
 	case err != nil:
 		return misuse{err}
 	case cfg.version:
-		fmt.Fprintf(c.Stdout, "ratelimiter %s (%s, %s/%s)\n", c.version(), runtime.Version(), runtime.GOOS, runtime.GOARCH)
+		fmt.Fprintln(c.Stdout, "ratelimiter", version.Describe(c.Version))
 		return nil
 	case checking && flags.NArg() == 0:
 		return c.check(cmp.Or(cfg.file, defaultFile))
@@ -191,11 +191,4 @@ func (c Command) check(paths ...string) error {
 		fmt.Fprint(c.Stdout, file)
 	}
 	return errors.Join(errs...)
-}
-
-func (c Command) version() string {
-	if info, ok := debug.ReadBuildInfo(); ok && c.Version == "" {
-		return info.Main.Version
-	}
-	return c.Version
 }

@@ -61,7 +61,7 @@ func TestCommandLines(t *testing.T) {
 		{"-storage redis://localhost -storage-ca GOOD", 2, "need a storage with TLS"},
 		{"-storage rediss://localhost -storage-ca GOOD", 1, "holds no certificate"},
 		{"-storage rediss://localhost -storage-cert GOOD", 2, "go together"},
-		{"-storage rediss://localhost -storage-cert GOOD -storage-key GOOD", 1, "-storage-cert and -storage-key: tls"},
+		{"-storage rediss://localhost -storage-cert GOOD -storage-key GOOD", 1, ": tls: failed"},
 		{"-storage memcached://u:s3cret@localhost", 2, "takes no password"},
 	} {
 		args := []string{"-f", good, "-p", "0"}

@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 
 	"github.com/ratelimiter/ratelimiter"
+	"github.com/ratelimiter/ratelimiter/cmd/internal/store"
 	"github.com/ratelimiter/ratelimiter/internal/rules/engine"
 )
 
@@ -42,15 +43,15 @@ func (s *service) run(ctx context.Context) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, s.closeStore(store)) }()
-	if store.path != "" {
-		s.log.Info("usage is saved", "path", store.path, "keys", store.stats().Keys)
+	if store.Path != "" {
+		s.log.Info("usage is saved", "path", store.Path, "keys", store.Stats().Keys)
 	}
-	if err := store.check(ctx, s.log); err != nil {
+	if err := store.Check(ctx, s.log); err != nil {
 		return err
 	}
-	s.metrics = newMetrics(store.stats)
-	if store.unsaved != nil {
-		s.metrics.watchFile(store.unsaved)
+	s.metrics = newMetrics(store.Stats)
+	if store.Unsaved != nil {
+		s.metrics.watchFile(store.Unsaved)
 	}
 	s.engine, err = engine.New(file, ratelimiter.Options{Storage: store.Storage, Name: s.name, Timeout: s.timeout, OnError: s.storageTrouble()}, s.observe)
 	if err != nil {
@@ -67,7 +68,7 @@ func (s *service) run(ctx context.Context) (err error) {
 	for _, server := range servers {
 		go func() { failed <- server.serve(server.listener) }()
 	}
-	s.announce(servers, store.kind, sampled)
+	s.announce(servers, store.Kind, sampled)
 
 	var background sync.WaitGroup
 	defer background.Wait()
@@ -82,8 +83,8 @@ func (s *service) run(ctx context.Context) (err error) {
 }
 
 // closeStore fails only for a file, since no other storage has anything waiting to be written.
-func (s *service) closeStore(store store) error {
-	if err := store.close(); err != nil && store.path != "" {
+func (s *service) closeStore(store store.Store) error {
+	if err := store.Close(); err != nil && store.Path != "" {
 		s.log.Error("the last write failed", "error", err)
 		return errors.New("some usage was not saved")
 	}

@@ -13,6 +13,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/ratelimiter/ratelimiter/cmd/internal/store"
 	"github.com/ratelimiter/ratelimiter/internal/backend/boltlog"
 )
 
@@ -23,9 +24,9 @@ const (
 
 // chooseStore opens the storage that was named. If none was, rules from a file get a state
 // file, so that a restart hands out no new allowance; failing that, limits still hold in memory.
-func (s *service) chooseStore(ctx context.Context, sampled bool) (store, error) {
-	if s.storage != "" || sampled || s.tls != (tlsFiles{}) { // openStore refuses the last
-		return openStore(cmp.Or(s.storage, "memory"), s.maxKeys, s.tls)
+func (s *service) chooseStore(ctx context.Context, sampled bool) (store.Store, error) {
+	if s.storage != "" || sampled || s.tls != (store.TLSFiles{}) { // store.Open refuses the last
+		return store.Open(ctx, cmp.Or(s.storage, "memory"), store.Options{MaxKeys: s.maxKeys, TLS: s.tls})
 	}
 	opened, err := s.openStateFile(ctx)
 	if err == nil || errors.Is(err, context.Canceled) || errors.As(err, new(addressError)) {
@@ -33,8 +34,8 @@ func (s *service) chooseStore(ctx context.Context, sampled bool) (store, error) 
 	}
 	s.log.Error("usage is kept only in memory, so a restart will forget it", "error", err,
 		"remedy", "mend that and restart; or set $STATE_DIRECTORY to a writable directory, or -storage=file:PATH; -storage=memory accepts the loss")
-	opened, err = openStore("memory", s.maxKeys, s.tls)
-	opened.unsaved = func() bool { return true }
+	opened, err = store.Open(ctx, "memory", store.Options{MaxKeys: s.maxKeys})
+	opened.Unsaved = func() bool { return true }
 	return opened, err
 }
 
@@ -42,22 +43,22 @@ func (s *service) chooseStore(ctx context.Context, sampled bool) (store, error) 
 type addressError struct{ error }
 
 // openStateFile waits for an instance that has stopped listening and is still draining.
-func (s *service) openStateFile(ctx context.Context) (store, error) {
+func (s *service) openStateFile(ctx context.Context) (store.Store, error) {
 	path, err := s.statePath()
 	if err == nil {
 		err = os.MkdirAll(filepath.Dir(path), 0o700)
 	}
 	if err != nil {
-		return store{}, err
+		return store.Store{}, err
 	}
 	for deadline, first := time.Now().Add(lockPatience), true; ; first = false {
-		opened, err := openFile(path, s.maxKeys)
+		opened, err := store.File(path, s.maxKeys)
 		if !errors.Is(err, boltlog.ErrLocked) || anyPort(s.listen) || time.Now().After(deadline) {
 			return opened, err
 		}
 		probe, err := net.Listen("tcp", s.listen)
 		if err != nil {
-			return store{}, addressError{fmt.Errorf("-p: %w", err)}
+			return store.Store{}, addressError{fmt.Errorf("-p: %w", err)}
 		}
 		probe.Close()
 		if first {
@@ -65,7 +66,7 @@ func (s *service) openStateFile(ctx context.Context) (store, error) {
 		}
 		select {
 		case <-ctx.Done():
-			return store{}, context.Canceled
+			return store.Store{}, context.Canceled
 		case <-time.After(lockPoll):
 		}
 	}

@@ -31,6 +31,10 @@ func TestSentinel(t *testing.T) {
 	shared(t, "-storage", "redis+sentinel://"+testserver.Sentinel(t, testserver.Redis(t)).Addr+"?master_name=main")
 }
 
+func TestPostgres(t *testing.T) {
+	shared(t, "-storage", testserver.PostgresURL(testserver.Postgres(t).Addr))
+}
+
 func TestUnixSocket(t *testing.T) {
 	socket := filepath.Join(t.TempDir(), "s")
 	testserver.Redis(t, "--unixsocket", socket)

@@ -1,4 +1,4 @@
-package service
+package store
 
 import (
 	"context"
@@ -8,29 +8,27 @@ import (
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/ratelimiter/ratelimiter"
 	"github.com/ratelimiter/ratelimiter/storage/postgres"
 )
 
-var errPostgresURL = misuse{errors.New("the Postgres URL is not valid; check its options and the files that they name, percent-encode its password, " +
+var errPostgresURL = UsageError{errors.New("the Postgres URL is not valid; check its options and the files that they name, percent-encode its password, " +
 	"and write it like postgres://[user[:password]@]host[:port]/database[?sslmode=verify-full][&table=NAME]")}
 
-// openPostgres never quotes the URL in an error, since it may hold a password. It fails
-// if the storage can never work, but not if the server is down.
-func openPostgres(ctx context.Context, url string) (storage ratelimiter.Storage, closePool func() error, err error) {
+// openPostgres takes what follows the URL's scheme. It fails if the storage can never
+// work, but not if the server is down.
+func openPostgres(ctx context.Context, rest string) (Store, error) {
 	const patience = time.Second // with a server that is silent, at the start and at the end
 
-	scheme, rest, _ := strings.Cut(url, "://")
 	// Part of a password that is not encoded would pass for the host or database, which errors do quote.
 	if end := strings.IndexAny(rest, "/?#"); end >= 0 && strings.Contains(rest[end:], "@") {
-		return nil, nil, errPostgresURL
+		return Store{}, errPostgresURL
 	}
 	if credentials, _, _ := strings.Cut(rest, "/"); strings.Count(credentials, "@") > 1 {
-		return nil, nil, errPostgresURL
+		return Store{}, errPostgresURL
 	}
-	config, err := pgxpool.ParseConfig(strings.ToLower(scheme) + "://" + rest)
+	config, err := pgxpool.ParseConfig("postgres://" + rest)
 	if err != nil {
-		return nil, nil, errPostgresURL
+		return Store{}, errPostgresURL
 	}
 	opts := postgres.Options{Table: config.ConnConfig.RuntimeParams["table"], Lazy: true}
 	delete(config.ConnConfig.RuntimeParams, "table")
@@ -39,9 +37,9 @@ func openPostgres(ctx context.Context, url string) (storage ratelimiter.Storage,
 	}
 	pool, err := pgxpool.NewWithConfig(context.WithoutCancel(ctx), config)
 	if err != nil {
-		return nil, nil, errPostgresURL
+		return Store{}, errPostgresURL
 	}
-	closePool = func() error {
+	closePool := func() error {
 		closed := make(chan struct{})
 		go func() {
 			pool.Close()
@@ -56,12 +54,12 @@ func openPostgres(ctx context.Context, url string) (storage ratelimiter.Storage,
 
 	lazy, err := postgres.New(ctx, pool, opts)
 	if err != nil {
-		return nil, nil, errors.Join(misuse{err}, closePool())
+		return Store{}, errors.Join(UsageError{err}, closePool())
 	}
 	checking, stop := context.WithTimeout(ctx, patience)
 	defer stop()
 	if _, err := postgres.New(checking, pool, postgres.Options{Table: opts.Table}); errors.Is(err, errors.ErrUnsupported) {
-		return nil, nil, errors.Join(err, closePool())
+		return Store{}, errors.Join(err, closePool())
 	}
-	return lazy, closePool, nil
+	return Store{Storage: lazy, Kind: "postgres", Close: closePool}, nil
 }

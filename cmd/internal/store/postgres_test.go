@@ -1,4 +1,4 @@
-package service
+package store
 
 import (
 	"errors"
@@ -15,23 +15,23 @@ func TestOpenPostgres(t *testing.T) {
 	server := testserver.Postgres(t)
 	base := "postgresql://postgres:secret@" + server.Addr
 	for _, rest := range []string{"/postgres?sslmode=wrong", "/postgres?table=a.b.c", "/secret@" + server.Addr} {
-		_, _, err := openPostgres(t.Context(), base+rest)
-		require.ErrorAs(t, err, new(misuse), rest)
+		_, err := Open(t.Context(), base+rest, Options{})
+		require.ErrorAs(t, err, new(UsageError), rest)
 		assert.NotContains(t, err.Error(), "secret")
 	}
 	for _, rest := range []string{"/absent", "/postgres?table=absent.limits"} {
-		_, _, err := openPostgres(t.Context(), base+rest)
+		_, err := Open(t.Context(), base+rest, Options{})
 		require.ErrorIs(t, err, errors.ErrUnsupported, rest)
 		assert.NotContains(t, err.Error(), "secret")
 	}
 
 	server.Kill()
-	s, closePool, err := openPostgres(t.Context(), base+"/postgres")
+	s, err := Open(t.Context(), base+"/postgres", Options{})
 	require.NoError(t, err, "a server that is down is an outage")
-	err = backend.Check(t.Context(), s)
+	err = backend.Check(t.Context(), s.Storage)
 	require.Error(t, err)
 	assert.NotContains(t, err.Error(), "secret")
 	server.Start()
-	assert.NoError(t, backend.Check(t.Context(), s), "the table is created now")
-	assert.NoError(t, closePool())
+	assert.NoError(t, backend.Check(t.Context(), s.Storage), "the table is created now")
+	assert.NoError(t, s.Close())
 }
