@@ -47,9 +47,10 @@ func openPostgres(ctx context.Context, rest string) (Store, error) {
 		}()
 		select {
 		case <-closed:
+			return nil
 		case <-time.After(patience):
+			return errors.New("the Postgres server does not answer, so its connections were not closed")
 		}
-		return nil
 	}
 
 	lazy, err := postgres.New(ctx, pool, opts)

@@ -180,7 +180,7 @@ func (s *Server) Kill() {
 // Freeze stops the server, leaving its connections open.
 func (s *Server) Freeze() {
 	s.signal("STOP")
-	defer s.signalChildren("STOP") // last, when it can start no more
+	defer s.signalChildren("STOP")       // last, when it can start no more
 	for err := error(nil); err == nil; { // on a busy machine its threads run on for a while
 		_, err = s.send(s.ping, 200*time.Millisecond)
 	}
