@@ -11,9 +11,11 @@ import (
 
 // The server's error codes.
 const (
+	featureNotSupported   = "0A000"
 	uniqueViolation       = "23505"
 	readOnlyTransaction   = "25006"
 	idleInTransaction     = "25P03"
+	undefinedStatement    = "26000"
 	undefinedDatabase     = "3D000"
 	undefinedSchema       = "3F000"
 	insufficientPrivilege = "42501"
@@ -30,7 +32,7 @@ func codeOf(err error) string {
 }
 
 // transact runs some statements as a transaction of one round trip, and returns the rows of the last.
-func (s *Storage) transact(ctx context.Context, queueAll func(*pgconn.Batch)) (rows [][][]byte, err error) {
+func (s *Storage) transact(ctx context.Context, queueAll func(*batch)) (rows [][][]byte, err error) {
 	err = s.withConn(ctx, func(conn *pgconn.PgConn) (mayRepeat bool, err error) {
 		rows, err = transactOn(ctx, conn, queueAll)
 		return false, err
@@ -38,12 +40,13 @@ func (s *Storage) transact(ctx context.Context, queueAll func(*pgconn.Batch)) (r
 	return rows, err
 }
 
-func transactOn(ctx context.Context, conn *pgconn.PgConn, queueAll func(*pgconn.Batch)) (rows [][][]byte, err error) {
-	var b pgconn.Batch
-	queueBegin(&b)
+func transactOn(ctx context.Context, conn *pgconn.PgConn, queueAll func(*batch)) (rows [][][]byte, err error) {
+	var b batch
+	b.queue(begin)
+	b.queue(configure)
 	queueAll(&b)
-	queue(&b, "COMMIT")
-	results, err := conn.ExecBatch(ctx, &b).ReadAll()
+	b.queue(commit)
+	results, err := conn.ExecBatch(ctx, &b.Batch).ReadAll()
 	if err != nil {
 		return nil, err
 	}
@@ -62,6 +65,7 @@ func (s *Storage) withConn(ctx context.Context, j job) error {
 		switch code := codeOf(err); {
 		case err == nil:
 			return nil
+		case errors.Is(err, errUnprepared): // which a connection says only once
 		case code == undefinedTable && !created:
 			if err := s.createTable(ctx); err != nil {
 				return err
@@ -99,9 +103,9 @@ func (s *Storage) attempt(ctx context.Context, j job) (connDied bool, err error)
 
 func (s *Storage) createTable(ctx context.Context) error {
 	_, err := s.attempt(ctx, func(conn *pgconn.PgConn) (mayRepeat bool, err error) {
-		_, err = transactOn(ctx, conn, func(b *pgconn.Batch) {
-			queue(b, lockCreation)
-			queue(b, s.sql.create)
+		_, err = transactOn(ctx, conn, func(b *batch) {
+			b.queue(lockCreation)
+			b.queue(s.sql.create)
 		})
 		return false, err
 	})
@@ -126,7 +130,7 @@ func (s *Storage) explain(err error) error {
 		remedy = "create the database, or connect to another"
 	case code == insufficientPrivilege:
 		remedy = "the user needs CONNECT on the database, USAGE on the schema, and SELECT, INSERT, UPDATE and DELETE on " + s.sql.table
-	case strings.HasPrefix(code, "42"), strings.HasPrefix(code, "23"), strings.HasPrefix(code, "22"), code == "0A000":
+	case strings.HasPrefix(code, "42"), strings.HasPrefix(code, "23"), strings.HasPrefix(code, "22"), code == featureNotSupported:
 		// The statements do not fit the table's columns, constraints, types or kind.
 		remedy = "name another table in Options.Table, or make this one as by: " + s.sql.create
 	default:

@@ -14,7 +14,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/ratelimiter/ratelimiter/storage"
@@ -68,7 +67,7 @@ func New(ctx context.Context, pool *pgxpool.Pool, opts Options) (*Storage, error
 
 // check runs each statement of an update on no keys, which needs the same rights and columns.
 func (s *Storage) check(ctx context.Context) error {
-	_, err := s.transact(ctx, func(b *pgconn.Batch) {
+	_, err := s.transact(ctx, func(b *batch) {
 		s.sql.queueLockAndRead(b, nil)
 		s.sql.queueWrite(b, nil, time.Time{})
 		s.sql.queueDelete(b, nil)
@@ -78,7 +77,7 @@ func (s *Storage) check(ctx context.Context) error {
 
 // Load implements [storage.Storage].
 func (s *Storage) Load(ctx context.Context, key string) (storage.Record, error) {
-	rows, err := s.transact(ctx, func(b *pgconn.Batch) { queue(b, s.sql.load, []byte(key)) })
+	rows, err := s.transact(ctx, func(b *batch) { b.queue(s.sql.load, []byte(key)) })
 	if err != nil || len(rows) == 0 {
 		return storage.Record{}, err
 	}
@@ -99,7 +98,7 @@ func (s *Storage) Store(ctx context.Context, key string, prev storage.Record, va
 
 // Delete implements [storage.Storage].
 func (s *Storage) Delete(ctx context.Context, key string) error {
-	_, err := s.transact(ctx, func(b *pgconn.Batch) { s.sql.queueDelete(b, []string{key}) })
+	_, err := s.transact(ctx, func(b *batch) { s.sql.queueDelete(b, []string{key}) })
 	return err
 }
 
@@ -116,7 +115,7 @@ func (s *Storage) Sweep(ctx context.Context) error {
 	defer s.sweeping.Unlock()
 	for began := time.Now(); time.Since(began) < longestSweep; {
 		stepBegan := time.Now()
-		rows, err := s.transact(ctx, func(b *pgconn.Batch) { queue(b, s.sql.sweep, []byte(s.sweptUpTo)) })
+		rows, err := s.transact(ctx, func(b *batch) { b.queue(s.sql.sweep, []byte(s.sweptUpTo)) })
 		if err != nil {
 			return err
 		}

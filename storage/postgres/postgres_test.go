@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -57,11 +58,31 @@ func TestOnAServerWithTheStrictestIsolation(t *testing.T) {
 	for name, test := range map[string]func(*testing.T, database){
 		"simultaneous News": simultaneousNews, "rights and columns": rightsAndColumns, "sweep": sweep,
 		"opposite orders": oppositeOrders, "one Update": oneUpdate, "paused client": pausedClient, "panic": panickingAlgorithm,
+		"discarded statements": discardedStatements,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			test(t, d)
 		})
+	}
+}
+
+func discardedStatements(t *testing.T, d database) {
+	pool := (d + "&pool_max_conns=1").pool(t)
+	for _, table := range []string{"first", "second"} { // which share some statements
+		s, err := postgres.New(t.Context(), pool, postgres.Options{Table: table})
+		require.NoError(t, err)
+		b := limiter(t, s, "api", algorithms.NewFixedWindow(10, ages)).GetOrAdd("key")
+		require.True(t, b.Allow() && b.Allow())
+		var prepared int
+		require.NoError(t, pool.QueryRow(t.Context(), `SELECT count(*) FROM pg_prepared_statements WHERE name LIKE 'ratelimiter%'`, pgx.QueryExecModeExec).Scan(&prepared))
+		assert.Positive(t, prepared)
+		if table == "second" {
+			_, err = pool.Exec(t.Context(), "DISCARD ALL")
+			require.NoError(t, err)
+		}
+		require.True(t, b.Allow())
+		assert.Equal(t, 7, remaining(t, b))
 	}
 }
 

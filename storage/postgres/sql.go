@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/ratelimiter/ratelimiter/storage"
@@ -68,41 +67,36 @@ func statementsFor(table string) statements {
 // The number is "ratelimi" in ASCII.
 const lockCreation = `SELECT pg_advisory_xact_lock(8241996772024085865)`
 
-// queueBegin starts a transaction, with settings that end with it.
-//
-// Under a stricter isolation, waiting for a row would end in an error. The first timeout
-// frees the rows of a client that is frozen or cut off, and the second those of one that is
-// itself waiting. The planner would scan a table of a few thousand rows for each batch.
-func queueBegin(b *pgconn.Batch) {
-	queue(b, `BEGIN ISOLATION LEVEL READ COMMITTED`)
-	queue(b, `SELECT set_config('idle_in_transaction_session_timeout', '2s', true),
-		set_config('lock_timeout', '5s', true), set_config('enable_seqscan', 'off', true)`)
-}
+const (
+	// Under a stricter isolation, waiting for a row would end in an error.
+	begin = `BEGIN ISOLATION LEVEL READ COMMITTED`
+
+	// These end with the transaction. The first timeout frees the rows of a client that is frozen or cut off,
+	// and the second those of one that is itself waiting. The planner would scan a small table for each batch.
+	configure = `SELECT set_config('idle_in_transaction_session_timeout', '2s', true),
+		set_config('lock_timeout', '5s', true), set_config('enable_seqscan', 'off', true)`
+
+	readClockAndProcess = `SELECT clock_timestamp(), pg_backend_pid()`
+	commit              = `COMMIT`
+)
 
 // queueLockAndRead reads in statements of their own, since one sees only what was
 // committed before it began.
-func (s *statements) queueLockAndRead(b *pgconn.Batch, keys []string) {
+func (s *statements) queueLockAndRead(b *batch, keys []string) {
 	array := encodeKeys(keys)
-	queue(b, s.lock, array)
-	queue(b, s.read, array)
-	queue(b, `SELECT clock_timestamp()`)
+	b.queue(s.lock, array)
+	b.queue(s.read, array)
+	b.queue(readClockAndProcess)
 }
 
-func (s *statements) queueWrite(b *pgconn.Batch, writes []storage.Write, now time.Time) {
+func (s *statements) queueWrite(b *batch, writes []storage.Write, now time.Time) {
 	keys, values, expiries := newArray(pgtype.TextOID, len(writes)), newArray(pgtype.ByteaOID, len(writes)), newArray(pgtype.TimestamptzOID, len(writes))
 	for _, w := range writes {
 		keys, values, expiries = appendElement(keys, w.Key), appendElement(values, w.Value), appendExpiry(expiries, now, w.TTL)
 	}
-	queue(b, s.write, keys, values, expiries)
+	b.queue(s.write, keys, values, expiries)
 }
 
-func (s *statements) queueDelete(b *pgconn.Batch, keys []string) {
-	queue(b, s.delete, encodeKeys(keys))
-}
-
-var allBinary = []int16{pgtype.BinaryFormatCode}
-
-// queue adds an unnamed statement, whatever the pool's mode, so that no session has to remember it.
-func queue(b *pgconn.Batch, sql string, params ...[]byte) {
-	b.ExecParams(sql, params, nil, allBinary, allBinary)
+func (s *statements) queueDelete(b *batch, keys []string) {
+	b.queue(s.delete, encodeKeys(keys))
 }

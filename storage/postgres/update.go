@@ -24,13 +24,17 @@ func (s *Storage) Update(ctx context.Context, keys []string, change func(now tim
 	}
 	var changeErr error // goes back as it is, whatever it is made of
 	err := s.withConn(ctx, func(conn *pgconn.PgConn) (mayRepeat bool, err error) {
-		var read pgconn.Batch
-		queueBegin(&read)
+		var read batch
+		session := s.sql.sessionOf(conn)
+		read.queue(begin) // before any other statement
+		session.prepareIfDue(&read, s.sql.lock, s.sql.read, s.sql.write, s.sql.delete, configure, readClockAndProcess)
+		read.queue(configure)
 		s.sql.queueLockAndRead(&read, keys)
-		results, err := conn.ExecBatch(ctx, &read).ReadAll()
+		results, err := conn.ExecBatch(ctx, &read.Batch).ReadAll()
 		if err != nil {
-			return true, err
+			return true, session.unprepareIfUseless(err)
 		}
+		session.noteProcess(conn, results[len(results)-1].Rows[0][1])
 		now, values, err := parseRead(results, keys)
 		if err != nil {
 			return false, err
@@ -43,7 +47,11 @@ func (s *Storage) Update(ctx context.Context, keys []string, change func(now tim
 		if writes, changeErr = change(now, values); changeErr != nil || len(writes) == 0 {
 			return false, nil // the rollback spares the server a flush
 		}
-		return false, s.commit(ctx, conn, keys, live, writes, now)
+		write := batch{prepared: session.prepared}
+		if err := s.sql.queueCommit(&write, keys, live, writes, now); err != nil {
+			return false, err
+		}
+		return false, conn.ExecBatch(ctx, &write.Batch).Close()
 	})
 	if err != nil {
 		return err
@@ -70,8 +78,8 @@ func parseRead(results []*pgconn.Result, keys []string) (now time.Time, values [
 	return time.UnixMicro(micros + epochMicros), values, nil
 }
 
-// commit also deletes the rows that are left without a value, such as those made only to be locked.
-func (s *Storage) commit(ctx context.Context, conn *pgconn.PgConn, keys []string, live []bool, writes []storage.Write, now time.Time) error {
+// queueCommit also deletes the rows that are left without a value, such as those made only to be locked.
+func (s *statements) queueCommit(b *batch, keys []string, live []bool, writes []storage.Write, now time.Time) error {
 	stored := make([]storage.Write, 0, len(writes))
 	for _, w := range writes {
 		i, found := slices.BinarySearch(keys, w.Key)
@@ -88,13 +96,12 @@ func (s *Storage) commit(ctx context.Context, conn *pgconn.PgConn, keys []string
 			dead = append(dead, key)
 		}
 	}
-	var b pgconn.Batch
 	if len(stored) > 0 {
-		s.sql.queueWrite(&b, stored, now)
+		s.queueWrite(b, stored, now)
 	}
 	if len(dead) > 0 {
-		s.sql.queueDelete(&b, dead)
+		s.queueDelete(b, dead)
 	}
-	queue(&b, "COMMIT")
-	return conn.ExecBatch(ctx, &b).Close()
+	b.queue(commit)
+	return nil
 }
