@@ -102,6 +102,22 @@ func TestAKeyHasItsOwnBillingDay(t *testing.T) {
 	})
 }
 
+func TestATakeIsRefundedAfterItsKeysAnchorHasMoved(t *testing.T) {
+	onBothPaths(t, func(w world) {
+		b := w.bucket(algorithms.NewCalendarWindow(10, algorithms.Month, time.Time{}))
+		take(w, b, 1) // which fixes the window's end at 1 February
+		moved := b.WithQuota(algorithms.Quota{Limit: 10, Per: algorithms.Month, Anchor: at(w, "1999-12-20 00:00", "UTC")})
+		first, second := take(w, moved, 5), take(w, moved, 3)
+		require.NoError(w, moved.Settle(w.Context(), first, 0))
+		assert.Equal(w, 6, peek(w, moved).Remaining)
+
+		time.Sleep(31 * day)
+		take(w, moved, 7)
+		require.NoError(w, moved.Settle(w.Context(), second, 0))
+		assert.Equal(w, 3, peek(w, moved).Remaining, "last month's refund is void")
+	})
+}
+
 func TestACalendarTakeIsSettledAfterJSON(t *testing.T) {
 	onBothPaths(t, func(w world) {
 		b := w.bucket(algorithms.NewCalendarWindow(10, algorithms.Day, at(w, "1999-07-01 00:00", "Europe/Berlin")))

@@ -41,10 +41,17 @@ func (w Window) Spend(s *Schedule, limit, now, cost, settles int64) (_ Window, f
 		return w, false
 	case cost >= 0:
 		w.Used += min(cost, math.MaxInt64-w.Used)
-	case s.same(s.end(settles), w.End):
+	case s.stillCounts(settles, now, w.End):
 		w.Used = max(w.Used+cost, 0)
 	}
 	return w, true
+}
+
+// stillCounts reports whether a take belongs to the window that ends at end. That window
+// may have been opened under an earlier anchor, and so outlast the take's by this schedule.
+func (s *Schedule) stillCounts(taken, now, end int64) bool {
+	own := s.end(taken)
+	return now < own || s.same(own, end)
 }
 
 // same reports whether the window that ends at later is, by some process's reckoning,
