@@ -131,8 +131,11 @@ func (s *Storage) explain(err error) error {
 	case code == insufficientPrivilege:
 		remedy = "the user needs CONNECT on the database, USAGE on the schema, and SELECT, INSERT, UPDATE and DELETE on " + s.sql.table
 	case strings.HasPrefix(code, "42"), strings.HasPrefix(code, "23"), strings.HasPrefix(code, "22"), code == featureNotSupported:
-		// The statements do not fit the table's columns, constraints, types or kind.
-		remedy = "name another table in Options.Table, or make this one as by: " + s.sql.create
+		if errors.As(err, new(*pgconn.ConnectError)) { // pgx hands the server any option that it does not know
+			remedy = "correct the connection's options"
+		} else { // the statements do not fit the table's columns, constraints, types or kind
+			remedy = "name another table in Options.Table, or make this one as by: " + s.sql.create
+		}
 	default:
 		return fmt.Errorf("postgres: %w", err)
 	}

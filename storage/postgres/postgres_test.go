@@ -59,6 +59,7 @@ func TestOnAServerWithTheStrictestIsolation(t *testing.T) {
 		"simultaneous News": simultaneousNews, "rights and columns": rightsAndColumns, "sweep": sweep,
 		"opposite orders": oppositeOrders, "one Update": oneUpdate, "paused client": pausedClient, "panic": panickingAlgorithm,
 		"discarded statements": discardedStatements,
+		"bad settings":         badSettings,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -116,6 +117,14 @@ func rightsAndColumns(t *testing.T, d database) {
 			assert.ErrorIs(t, err, errors.ErrUnsupported)
 			assert.ErrorContains(t, err, step.remedy)
 		}
+	}
+}
+
+func badSettings(t *testing.T, d database) {
+	for _, setting := range []string{"&tabel=limits", "&statement_timeout=soon"} {
+		_, err := postgres.New(t.Context(), (d + database(setting)).pool(t), postgres.Options{})
+		assert.ErrorIs(t, err, errors.ErrUnsupported)
+		assert.ErrorContains(t, err, "connection's options")
 	}
 }
 
