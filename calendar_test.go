@@ -111,9 +111,12 @@ func TestATakeIsRefundedAfterItsKeysAnchorHasMoved(t *testing.T) {
 		require.NoError(w, moved.Settle(w.Context(), first, 0))
 		assert.Equal(w, 6, peek(w, moved).Remaining)
 
-		time.Sleep(31 * day)
+		time.Sleep(30 * day)
+		last := take(w, moved, 2)
+		time.Sleep(day)
 		take(w, moved, 7)
 		require.NoError(w, moved.Settle(w.Context(), second, 0))
+		require.NoError(w, moved.Settle(w.Context(), last, 0))
 		assert.Equal(w, 3, peek(w, moved).Remaining, "last month's refund is void")
 	})
 }

@@ -13,7 +13,7 @@ import (
 // denial or another key's take, it does nothing. So it can be deferred after any take.
 //
 // It takes no context, since work that was cancelled must be released too. If the
-// storage is out, OnError hears of that and the places come back within one lease.
+// storage is out, OnError hears of that, and the release is sent again once it is back.
 func (b Bucket) Release(taken Result) {
 	if b.l == nil || !b.l.inFlight || !taken.Allowed || taken.At <= 0 || taken.Quota.Validate() != nil {
 		return

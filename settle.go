@@ -4,7 +4,9 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/ratelimiter/ratelimiter/algorithms"
 	"github.com/ratelimiter/ratelimiter/internal/backend"
+	"github.com/ratelimiter/ratelimiter/internal/calendar"
 )
 
 // sign gives the result of a take its receipt.
@@ -48,7 +50,7 @@ func (b Bucket) Settle(ctx context.Context, taken Result, actual int) error {
 
 	first, err := b.l.settled.add(taken.receipt())
 	switch {
-	case actual == taken.Cost || *b.quota() == unlimited:
+	case actual == taken.Cost || *b.quota() == unlimited || actual < taken.Cost && b.l.calendar && taken.windowOfOldAnchorHasEnded(b.quota()):
 		return nil
 	case err != nil:
 		b.l.ns.Report(err)
@@ -64,6 +66,13 @@ func (b Bucket) Settle(ctx context.Context, taken Result, actual int) error {
 		b.l.settled.remove(taken.receipt())
 	}
 	return err
+}
+
+// windowOfOldAnchorHasEnded is for a take in a window that was opened before the key's anchor
+// moved. By the new anchor the storage would count that take to the next window.
+func (r *Result) windowOfOldAnchorHasEnded(q *algorithms.Quota) bool {
+	end := backend.SaturatingAdd(r.At, r.ResetAfter)
+	return r.ResetAfter > 0 && backend.Now() >= end && end < (&calendar.Schedule{Anchor: q.Anchor, Per: q.Per}).Around(r.At).At[1]
 }
 
 // useQuotaOf keeps b's own anchor if that is the take's. JSON keeps an anchor's offset but not its zone.

@@ -107,3 +107,15 @@ func TestAnotherProgramsFile(t *testing.T) {
 	assert.True(t, refusedOrWhole(t, path, read(t, path), "a bbolt file"))
 	assert.True(t, refusedOrWhole(t, path, bytes.Repeat([]byte("text\n"), 10_000), "text"))
 }
+
+func TestARemovedFileIsReported(t *testing.T) {
+	path := newPath(t)
+	s, err := file.Open(path, file.Options{})
+	require.NoError(t, err)
+	if os.Remove(path) != nil {
+		require.NoError(t, s.Close())
+		t.Skip("this system does not remove an open file")
+	}
+	take(t, daily(t, s, 1).GetOrAdd("key"), 1)
+	assert.ErrorContains(t, s.Close(), "has been removed or replaced")
+}

@@ -30,6 +30,7 @@ var (
 type Log struct {
 	db     *bolt.DB
 	file   *os.File // db's
+	path   string   // absolute
 	header header
 	broken error // bbolt panicked, and may still hold its locks
 }
@@ -79,6 +80,9 @@ func (l *Log) Trim(before uint64, snapshotSize int64) error {
 }
 
 func (l *Log) update(change func(*header, *bolt.Bucket) error) error {
+	if !l.isAtItsPath() {
+		return errors.New("the file has been removed or replaced, so the next start would not find what is written")
+	}
 	var h header
 	err := l.guard(func() error {
 		return l.db.Update(func(tx *bolt.Tx) (err error) {
@@ -96,6 +100,15 @@ func (l *Log) update(change func(*header, *bolt.Bucket) error) error {
 		l.header = h
 	}
 	return err
+}
+
+func (l *Log) isAtItsPath() bool {
+	opened, err := l.file.Stat()
+	if err != nil {
+		return true // writing says why
+	}
+	named, err := os.Stat(l.path)
+	return err == nil && os.SameFile(opened, named)
 }
 
 // Read hands the log to consume in pieces. That returns how much of a piece it has used, and gets

@@ -75,7 +75,11 @@ func verify(path string) error {
 }
 
 func open(path string, readOnly bool) (*Log, error) {
-	l := new(Log)
+	absolute, err := filepath.Abs(path)
+	if err != nil {
+		return nil, err
+	}
+	l := &Log{path: absolute}
 	options := &bolt.Options{
 		ReadOnly: readOnly, Timeout: lockTimeout, FreelistType: bolt.FreelistMapType, NoStatistics: true,
 		OpenFile: func(name string, flag int, perm os.FileMode) (_ *os.File, err error) {
@@ -83,7 +87,7 @@ func open(path string, readOnly bool) (*Log, error) {
 			return l.file, err
 		},
 	}
-	err := l.guard(func() (err error) {
+	err = l.guard(func() (err error) {
 		l.db, err = bolt.Open(path, mode, options)
 		return err
 	})

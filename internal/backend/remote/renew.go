@@ -15,7 +15,7 @@ import (
 // heldLeases are the takes in flight that this limiter has made and not released.
 //
 // Nothing of them is written back after an outage. A renewal restores whatever lease the
-// storage lacks, and one whose release was lost runs out.
+// storage lacks. A release that failed takes the renewal's place, until the lease has run out.
 type heldLeases struct {
 	mu      sync.Mutex // guards the leases' fields too
 	byTake  map[backend.Receipt]*heldLease
@@ -25,7 +25,8 @@ type heldLeases struct {
 type heldLease struct {
 	renewal  backend.Op
 	due      int64
-	renewing bool // a renewal may still be on its way
+	renewing bool  // a renewal may still be on its way
+	ends     int64 // unless 0, the lease has been released, and has run out by then
 }
 
 const (
@@ -53,12 +54,16 @@ func holdLeases(ops []backend.Op, out []backend.Outcome) {
 func (r *remote) hold(take *backend.Op, out *backend.Outcome) {
 	lease := &heldLease{renewal: *take}
 	lease.renewal.Verb, lease.renewal.Reserved = backend.Renew, 0
-	wait := lease.schedule(out.Degraded)
+	r.keep(lease, out.Degraded)
+}
+
+func (r *remote) keep(lease *heldLease, storageFailed bool) {
+	wait := lease.schedule(storageFailed)
 	r.held.mu.Lock()
 	if r.held.byTake == nil {
 		r.held.byTake = map[backend.Receipt]*heldLease{}
 	}
-	r.held.byTake[take.Receipt] = lease
+	r.held.byTake[lease.renewal.Receipt] = lease
 	r.held.mu.Unlock()
 	r.held.renewer.Schedule(wait)
 }
@@ -82,12 +87,20 @@ func (r *remote) changeLease(ctx context.Context, op *backend.Op, out *backend.O
 		if delete(r.held.byTake, op.Receipt); lease == nil || lease.renewing {
 			c.Op.Cost = backend.MaybeRenewed
 		}
-	case lease != nil:
+	case lease != nil && lease.ends == 0:
 		lease.renewal.Cost = max(backend.SaturatingAdd(op.Cost, lease.renewal.Cost), 1)
 	}
 	r.held.mu.Unlock()
 
-	if *out = r.send(ctx, c); errors.Is(out.Err, backend.ErrStorage) && r.ns.OnFailure == backend.FailLocal {
+	sent := c.Op
+	if *out = r.send(ctx, c); !errors.Is(out.Err, backend.ErrStorage) {
+		return
+	}
+	if sent.Verb == backend.Release {
+		sent.Cost = backend.MaybeRenewed
+		r.keep(&heldLease{renewal: sent, renewing: true, ends: backend.SaturatingAdd(backend.Now(), op.Quota.Per)}, true)
+	}
+	if r.ns.OnFailure == backend.FailLocal {
 		var here backend.Outcome
 		if r.decideLocally(op, nil, &here); op.Degraded {
 			*out = here
@@ -130,7 +143,7 @@ func (r *remote) renew(calls []*Call) {
 	var sent []*Call
 	r.held.mu.Lock()
 	for _, c := range calls {
-		if r.held.byTake[c.Op.Receipt] == nil {
+		if lease := r.held.byTake[c.Op.Receipt]; lease == nil || lease.renewal.Verb != c.Op.Verb {
 			continue
 		}
 		if c.out.Err = r.outage(c); c.out.Err == nil && r.life.Err() == nil {
@@ -146,7 +159,11 @@ func (r *remote) renew(calls []*Call) {
 	defer r.held.mu.Unlock()
 	for _, c := range calls {
 		switch lease := r.held.byTake[c.Op.Receipt]; {
-		case lease == nil:
+		case lease == nil || lease.renewal.Verb != c.Op.Verb:
+		case lease.ends != 0:
+			if lease.schedule(true); c.out.Err == nil || backend.Now() >= lease.ends {
+				delete(r.held.byTake, c.Op.Receipt)
+			}
 		case c.out.Err != nil:
 			if lease.schedule(true); r.ns.OnFailure == backend.FailLocal {
 				r.decideLocally(&c.Op, nil, new(backend.Outcome))

@@ -154,3 +154,25 @@ func TestTenThousandPlacesAreRenewedInAFewCalls(t *testing.T) {
 		})
 	}
 }
+
+func TestAReleaseInAnOutageIsSentAfterIt(t *testing.T) {
+	for _, kind := range []string{"redis", "memcached", "postgres"} {
+		t.Run(kind, func(t *testing.T) {
+			server, template := start(t, kind)[0], algorithms.NewInFlight(2, time.Hour)
+			b, other := usual(t, "api", template, kind, server.Addr).GetOrAdd("key"), usual(t, "api", template, kind, server.Addr).GetOrAdd("key")
+			first, err := b.Take(t.Context(), 1)
+			require.NoError(t, err)
+			second, err := b.Take(t.Context(), 1)
+			require.NoError(t, err)
+			require.Zero(t, remaining(t, other))
+
+			server.Freeze()
+			for range 4 { // until nothing is sent any more
+				b.Release(first)
+			}
+			b.Release(second)
+			server.Thaw()
+			assert.Eventually(t, func() bool { return remaining(t, other) == 2 }, 20*time.Second, 20*time.Millisecond)
+		})
+	}
+}
