@@ -91,7 +91,7 @@ func TestAKeyHasItsOwnBillingDay(t *testing.T) {
 
 		time.Sleep(30*day - 1)
 		assert.False(w, ownDay("b", 31).Allow())
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		assert.Equal(w, 29*day, take(w, ownDay("b", 31), 4).ResetAfter)
 		require.NoError(w, l.GetOrAdd("b").Settle(w.Context(), taken, 0))
 		assert.Equal(w, 6, peek(w, ownDay("b", 31)).Remaining, "last month's refund is void")

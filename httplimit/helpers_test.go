@@ -148,13 +148,13 @@ type outcome struct {
 }
 
 // together sends n requests at one instant of virtual time.
-func together(h http.Handler, n int, edits ...edit) map[outcome]int {
+func together(h http.Handler, n int) map[outcome]int {
 	var mu sync.Mutex
 	var wg sync.WaitGroup
 	outcomes := map[outcome]int{}
 	for range n {
 		wg.Go(func() {
-			got := timed(h, edits...)
+			got := timed(h)
 			mu.Lock()
 			defer mu.Unlock()
 			outcomes[got]++

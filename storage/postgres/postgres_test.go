@@ -74,7 +74,8 @@ func discardedStatements(t *testing.T, d database) {
 		s, err := postgres.New(t.Context(), pool, postgres.Options{Table: table})
 		require.NoError(t, err)
 		b := limiter(t, s, "api", algorithms.NewFixedWindow(10, ages)).GetOrAdd("key")
-		require.True(t, b.Allow() && b.Allow())
+		require.True(t, b.Allow())
+		require.True(t, b.Allow()) // which prepares them
 		var prepared int
 		require.NoError(t, pool.QueryRow(t.Context(), `SELECT count(*) FROM pg_prepared_statements WHERE name LIKE 'ratelimiter%'`, pgx.QueryExecModeExec).Scan(&prepared))
 		assert.Positive(t, prepared)

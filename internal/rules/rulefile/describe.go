@@ -76,7 +76,7 @@ func (r *Rule) describe(out *strings.Builder) {
 	}
 	keys := map[string]int64{}
 	for _, q := range r.Overrides {
-		if len(r.Overrides) > mostDates && q.Anchor != r.Quota.Anchor { //nolint:staticcheck // the zone counts too
+		if len(r.Overrides) > mostDates && q.Anchor != r.Quota.Anchor { // the zone counts too
 			q.Anchor = time.Time{}
 			keys[r.describeQuota(q)+", from a date of its own,"]++
 		} else {
