@@ -15,8 +15,10 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/ratelimiter/ratelimiter/bench/envoy"
 	"github.com/ratelimiter/ratelimiter/bench/file"
 	"github.com/ratelimiter/ratelimiter/bench/inprocess"
+	"github.com/ratelimiter/ratelimiter/bench/interceptors"
 	"github.com/ratelimiter/ratelimiter/bench/measure"
 	"github.com/ratelimiter/ratelimiter/bench/middleware"
 	"github.com/ratelimiter/ratelimiter/bench/outgoing"
@@ -25,21 +27,23 @@ import (
 	"github.com/ratelimiter/ratelimiter/bench/storages"
 )
 
-var order = []string{"decisions", "inputs", "verbs", "memory", "flood", "file", "redis", "memcached", "postgres", "middleware", "outgoing", "service"}
+var order = []string{"decisions", "inputs", "verbs", "memory", "flood", "file", "redis", "memcached", "postgres", "middleware", "interceptors", "outgoing", "service", "envoy"}
 
 var suites = map[string]func() []measure.Table{
-	"decisions":  inprocess.Run,
-	"inputs":     inprocess.Inputs,
-	"verbs":      inprocess.Verbs,
-	"memory":     inprocess.Memory,
-	"flood":      inprocess.Flood,
-	"file":       file.Run,
-	"postgres":   storages.Postgres,
-	"redis":      storages.Redis,
-	"memcached":  storages.Memcached,
-	"middleware": middleware.Run,
-	"outgoing":   outgoing.Run,
-	"service":    service.Run,
+	"decisions":    inprocess.Run,
+	"inputs":       inprocess.Inputs,
+	"verbs":        inprocess.Verbs,
+	"memory":       inprocess.Memory,
+	"flood":        inprocess.Flood,
+	"file":         file.Run,
+	"postgres":     storages.Postgres,
+	"redis":        storages.Redis,
+	"memcached":    storages.Memcached,
+	"middleware":   middleware.Run,
+	"interceptors": interceptors.Run,
+	"outgoing":     outgoing.Run,
+	"envoy":        envoy.Run,
+	"service":      service.Run,
 }
 
 func main() {

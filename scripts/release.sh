@@ -1,5 +1,5 @@
 #!/bin/sh
-# Builds the release archives of cmd/ratelimiter, and their SHA256SUMS.
+# Builds the release archives, each with both commands, and their SHA256SUMS.
 #
 #   scripts/release.sh VERSION [OS/ARCH ...]
 #
@@ -42,7 +42,7 @@ mkdir "$work/archives"
 licences() {
 	echo "==> Go <=="
 	cat "$(go env GOROOT)/LICENSE"
-	modules=$(go -C "$root" list -deps -f '{{with .Module}}{{if not .Main}}{{.Path}} {{.Dir}}{{end}}{{end}}' ./cmd/ratelimiter)
+	modules=$(go -C "$root" list -deps -f '{{with .Module}}{{if not .Main}}{{.Path}} {{.Dir}}{{end}}{{end}}' ./cmd/ratelimiter ./cmd/envoy-ratelimit)
 	echo "$modules" | sort -u | while read -r module dir; do
 		printf '\n==> %s <==\n' "$module"
 		find "$dir" -maxdepth 1 -type f \( -iname 'licen[cs]e*' -o -iname 'notice*' -o -iname 'copying*' \) -exec cat {} +
@@ -53,7 +53,7 @@ for platform; do
 	echo "building $platform" >&2
 	export CGO_ENABLED=0 GOOS="${platform%/*}" GOARCH="${platform#*/}" GOARM=6
 	name=ratelimiter_${version}_${GOOS}_$GOARCH
-	go -C "$root" build -trimpath -ldflags="-s -w -X main.version=$version" -o "$work/$name/" ./cmd/ratelimiter
+	go -C "$root" build -trimpath -ldflags="-s -w -X main.version=$version" -o "$work/$name/" ./cmd/ratelimiter ./cmd/envoy-ratelimit
 	cp "$root/LICENSE" "$work/$name/"
 	licences >"$work/$name/THIRD_PARTY_LICENSES"
 	if [ "$GOOS" = windows ]; then

@@ -1,7 +1,9 @@
 package remote
 
 import (
+	"cmp"
 	"context"
+	"math"
 	"runtime"
 	"slices"
 	"sync"
@@ -96,7 +98,7 @@ func exchange(ctx context.Context, calls []*Call, afterwards func([]*Call)) (com
 	if w == nil {
 		w = newCompletion()
 	}
-	p := patience{last: backend.Now()}
+	p := patience{last: backend.Now(), due: backend.DueOf(ctx)}
 	for _, c := range calls {
 		c.done, c.made = w.signal, p.last
 		c.remote.transport.Submit(c)
@@ -118,6 +120,7 @@ func exchange(ctx context.Context, calls []*Call, afterwards func([]*Call)) (com
 // to notice when it was this process that was paused or starved of CPU.
 type patience struct {
 	last   int64
+	due    int64         // unless 0, when the calls end however well the server is
 	waited time.Duration // in all, not counting such time
 }
 
@@ -141,7 +144,11 @@ func (p *patience) await(cancelled <-chan struct{}, w *completion, pool *sync.Po
 				step, now = nextStep(calls), p.last
 				continue
 			}
-			w.signalBy(p.last+int64(step), now)
+			if p.due != 0 && now >= p.due {
+				c.timeOut(backend.ErrLate)
+				continue
+			}
+			w.signalBy(min(p.last+int64(step), cmp.Or(p.due, math.MaxInt64)), now)
 			if cancelled == nil {
 				<-w.signal
 			} else {

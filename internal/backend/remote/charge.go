@@ -185,7 +185,7 @@ func (t *transaction) refund() {
 	calls = slices.DeleteFunc(calls, func(c *Call) bool { return c.remote.outage(c) != nil })
 	switch {
 	case len(calls) == 0:
-	case t.ctx.Err() != nil:
+	case t.ctx.Err() != nil, backend.DueOf(t.ctx) != 0:
 		go exchange(ctx, calls, nil)
 	default:
 		exchange(ctx, calls, nil)

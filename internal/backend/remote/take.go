@@ -2,6 +2,7 @@ package remote
 
 import (
 	"context"
+	"math"
 	"slices"
 
 	"github.com/ratelimiter/ratelimiter/internal/backend"
@@ -185,7 +186,8 @@ func (t *transaction) predict(i int, mayWait, hold bool) (prediction, <-chan str
 		}
 	}
 	p.room = out.Remaining - op.Reserved - op.Cost - others.held
-	p.ample = known && (op.Cost+others.held) <= (out.Remaining-op.Reserved)/ampleFactor
+	counts := op.Quota.Limit == math.MaxInt // and limits nothing
+	p.ample = (known || counts) && (op.Cost+others.held) <= (out.Remaining-op.Reserved)/ampleFactor
 
 	// Plain takes of a key never seen can share one round trip: none of them will be refunded.
 	crowded := out.Allowed && p.room < 0 && others.holders > 0 && (known || t.provisional || others.provisional > 0)
@@ -230,6 +232,12 @@ func (t *transaction) waitFor(others <-chan struct{}) bool {
 	since := backend.Now()
 	select {
 	case <-others:
+	case <-backend.WhenDue(t.ctx):
+		for i := range t.parts {
+			if t.parts[i].remote != nil {
+				t.parts[i].failure = backend.ErrLate
+			}
+		}
 	case <-t.ctx.Done():
 		t.fail(t.ctx.Err())
 		return false

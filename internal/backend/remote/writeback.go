@@ -35,6 +35,8 @@ func (r *remote) writeBack(ctx context.Context, key string) error {
 
 	select {
 	case <-writing:
+	case <-backend.WhenDue(ctx):
+		return backend.ErrLate
 	case <-ctx.Done():
 		return ctx.Err()
 	}

@@ -19,14 +19,17 @@ import (
 
 const module = "github.com/ratelimiter/ratelimiter"
 
-// Build builds the command into dir, as the Dockerfile does, and returns its path.
-func Build(dir string) (string, error) {
+// Build builds the service into dir, as the Dockerfile does, and returns its path.
+func Build(dir string) (string, error) { return BuildCommand(dir, "ratelimiter") }
+
+// BuildCommand is Build for any folder of cmd.
+func BuildCommand(dir, name string) (string, error) {
 	root, err := exec.Command("go", "list", "-m", "-f", "{{.Dir}}", module).Output()
 	if err != nil {
 		return "", fmt.Errorf("finding the module: %w", err)
 	}
-	binary := filepath.Join(dir, "ratelimiter.exe") // Windows needs the suffix, and no other system minds
-	build := exec.Command("go", "build", "-trimpath", "-o", binary, "./cmd/ratelimiter")
+	binary := filepath.Join(dir, name+".exe") // Windows needs the suffix, and no other system minds
+	build := exec.Command("go", "build", "-trimpath", "-o", binary, "./cmd/"+name)
 	build.Dir, build.Env = strings.TrimSpace(string(root)), append(os.Environ(), "CGO_ENABLED=0")
 	if out, err := build.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("building: %w\n%s", err, out)

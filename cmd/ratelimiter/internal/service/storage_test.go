@@ -1,19 +1,11 @@
 package service_test
 
 import (
-	"crypto/ed25519"
-	"crypto/rand"
-	"crypto/x509"
-	"encoding/pem"
-	"net"
-	"os"
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 
 	"github.com/ratelimiter/ratelimiter/cmd/ratelimiter/internal/service"
 	"github.com/ratelimiter/ratelimiter/internal/testing/servicetest"
@@ -41,26 +33,8 @@ func TestUnixSocket(t *testing.T) {
 	shared(t, "-storage", "redis+unix://"+socket+"?db=1")
 }
 
-// selfSigned writes a certificate for loopback that is its own authority.
-func selfSigned(t *testing.T) (certFile, keyFile string) {
-	public, private, err := ed25519.GenerateKey(nil)
-	require.NoError(t, err)
-	template := &x509.Certificate{NotAfter: time.Now().Add(time.Hour), IsCA: true, BasicConstraintsValid: true, IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}}
-	template.Subject.CommonName = "test"
-	cert, err := x509.CreateCertificate(rand.Reader, template, template, public, private)
-	require.NoError(t, err)
-	key, err := x509.MarshalPKCS8PrivateKey(private)
-	require.NoError(t, err)
-	write := func(kind string, der []byte) string {
-		file := filepath.Join(t.TempDir(), "file.pem")
-		require.NoError(t, os.WriteFile(file, pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der}), 0o600))
-		return file
-	}
-	return write("CERTIFICATE", cert), write("PRIVATE KEY", key)
-}
-
 func TestTLSWithOwnAuthorityAndClientCertificate(t *testing.T) {
-	cert, key := selfSigned(t)
+	cert, key := testserver.Certificate(t)
 	addr := testserver.FreeAddr(t)
 	_, port, _ := strings.Cut(addr, ":")
 	testserver.Redis(t, "--tls-port", port, "--tls-cert-file", cert, "--tls-key-file", key, "--tls-ca-cert-file", cert)

@@ -1,0 +1,132 @@
+// Package config reads envoyproxy/ratelimit's YAML, and matches descriptors against it.
+package config
+
+import (
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	rls "github.com/envoyproxy/go-control-plane/envoy/service/ratelimit/v3"
+	"google.golang.org/protobuf/types/known/structpb"
+
+	"github.com/ratelimiter/ratelimiter/algorithms"
+)
+
+// A Config is a valid set of files.
+type Config struct {
+	Domains map[string]*Domain
+	Limits  int // in all of them
+}
+
+// A Domain is the descriptors that requests of one name are matched against.
+type Domain struct {
+	AllOrNone bool
+
+	root node
+	file string // that first had it
+}
+
+// A Limit is what a descriptor is held to.
+type Limit struct {
+	Unlimited bool
+	Algorithm algorithms.Algorithm // nil for the original's windows, which count refused requests too
+	Quota     algorithms.Quota
+	Report    *rls.RateLimitResponse_RateLimit // as a status shows it
+	Replaces  []string
+
+	Shadow, QuotaMode bool
+	Metadata          *structpb.Struct
+
+	// Looked says that a request has asked about it at a cost of 0.
+	Looked atomic.Bool
+
+	path     []string // as the metrics name it: key or key_value, for each level
+	detailed bool
+}
+
+// Unit is the unit of a limit.
+type Unit = rls.RateLimitResponse_RateLimit_Unit
+
+const day = 24 * time.Hour
+
+var unitLengths = map[Unit]time.Duration{
+	rls.RateLimitResponse_RateLimit_SECOND: time.Second,
+	rls.RateLimitResponse_RateLimit_MINUTE: time.Minute,
+	rls.RateLimitResponse_RateLimit_HOUR:   time.Hour,
+	rls.RateLimitResponse_RateLimit_DAY:    day,
+	rls.RateLimitResponse_RateLimit_WEEK:   7 * day,
+	rls.RateLimitResponse_RateLimit_MONTH:  30 * day,
+	rls.RateLimitResponse_RateLimit_YEAR:   365 * day,
+}
+
+// Options are the settings that change what a file means.
+type Options struct {
+	MergeDomains   bool // several files may have one domain
+	CalendarMonths bool // a month with no zone is a calendar month in UTC, and not 30 days
+	IgnoreDotFiles bool
+}
+
+// unixEpoch is what the original aligns its windows to, so its weeks start on Thursdays.
+var unixEpoch = time.Unix(0, 0).UTC()
+
+const longestWindow = 100 * 365 * day
+
+// quotaOf returns the quota of a limit that has no zone.
+func (o Options) quotaOf(report *rls.RateLimitResponse_RateLimit) (q algorithms.Quota, err error) {
+	length, multiplier := unitLengths[report.GetUnit()], uint32(1)
+	if report.GetUnitMultiplier() != nil {
+		multiplier = report.GetUnitMultiplier().GetValue()
+	}
+	switch {
+	case length == 0:
+		return q, fmt.Errorf("the unit %v is not a length of time", report.GetUnit())
+	case multiplier == 0 || time.Duration(multiplier) > longestWindow/length:
+		return q, fmt.Errorf("unit_multiplier must be from 1 to %d for this unit, or left out", longestWindow/length)
+	case o.CalendarMonths && report.GetUnit() == rls.RateLimitResponse_RateLimit_MONTH && multiplier == 1:
+		length = algorithms.Month
+	}
+	return algorithms.Quota{Limit: int(min(uint64(report.GetRequestsPerUnit()), largestLimit)), Per: length * time.Duration(multiplier), Anchor: unixEpoch}, nil
+}
+
+// largestLimit binds only where an int has 32 bits.
+const largestLimit = uint64(^uint(0) >> 2)
+
+// Print writes a line for each limit, as the original's /rlconfig does.
+func (c *Config) Print(w io.Writer) {
+	for _, name := range slices.Sorted(maps.Keys(c.Domains)) {
+		c.Domains[name].root.print(w, name)
+	}
+}
+
+func (n *node) print(w io.Writer, domain string) {
+	if l := n.limit; l != nil {
+		fmt.Fprintf(w, "%s.%s: unit=%v requests_per_unit=%d, shadow_mode: %t, quota_mode: %t%s\n",
+			domain, strings.Join(l.path, "."), l.Report.GetUnit(), l.Report.GetRequestsPerUnit(), l.Shadow, l.QuotaMode, l.extras())
+	}
+	for _, text := range slices.Sorted(maps.Keys(n.children)) {
+		n.children[text].print(w, domain)
+	}
+}
+
+func (l *Limit) extras() (text string) {
+	if l.Unlimited {
+		return ", unlimited: true"
+	}
+	if m := l.Report.GetUnitMultiplier(); m != nil {
+		text += fmt.Sprint(", unit_multiplier: ", m.GetValue())
+	}
+	if l.Algorithm != nil {
+		text += ", algorithm: " + algorithmNames[slices.Index(algorithmChoices, l.Algorithm)]
+	}
+	if l.Quota.Burst > 0 {
+		text += fmt.Sprint(", burst: ", l.Quota.Burst)
+	}
+	if !l.Quota.Anchor.Equal(unixEpoch) {
+		text += fmt.Sprint(", zone: ", l.Quota.Anchor.Location())
+	}
+	return text
+}

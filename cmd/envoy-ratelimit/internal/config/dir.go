@@ -1,0 +1,82 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// A File is one of a directory's, as it was when that was listed.
+type File struct {
+	Path string
+	info fs.FileInfo
+}
+
+// Same reports whether two listings show no change.
+func Same(a, b []File) bool {
+	return slices.EqualFunc(a, b, func(a, b File) bool {
+		return a.Path == b.Path && os.SameFile(a.info, b.info) && a.info.ModTime().Equal(b.info.ModTime()) && a.info.Size() == b.info.Size()
+	})
+}
+
+// deepestFolder ends a loop of links.
+const deepestFolder = 16
+
+// List returns every file under dir, whatever its extension, through any links. It always leaves
+// out the names that begin with "..", in which a Kubernetes ConfigMap keeps a second copy.
+func List(dir string, opts Options) ([]File, error) { return list(nil, dir, opts, 0) }
+
+func list(files []File, dir string, opts Options, depth int) ([]File, error) {
+	if depth > deepestFolder {
+		return nil, fmt.Errorf("%s: folders are nested more than %d deep; remove the link that leads back", dir, deepestFolder)
+	}
+	entries, err := os.ReadDir(dir)
+	if err != nil {
+		return nil, err
+	}
+	for _, entry := range entries {
+		if strings.HasPrefix(entry.Name(), "..") || opts.IgnoreDotFiles && strings.HasPrefix(entry.Name(), ".") {
+			continue
+		}
+		path := filepath.Join(dir, entry.Name())
+		switch info, err := os.Stat(path); {
+		case errors.Is(err, fs.ErrNotExist): // a ConfigMap removes a file before its link
+		case err != nil:
+			return nil, err
+		case info.IsDir():
+			if files, err = list(files, path, opts, depth+1); err != nil {
+				return nil, err
+			}
+		case info.Mode().IsRegular():
+			files = append(files, File{path, info})
+		}
+	}
+	return files, nil
+}
+
+const largestFile = 64 << 20
+
+// Load reads a listing. One bad file fails it all, and each one's first error is returned.
+func Load(files []File, opts Options) (*Config, error) {
+	c := &Config{Domains: map[string]*Domain{}}
+	var errs []error
+	for _, f := range files {
+		if f.info.Size() > largestFile {
+			errs = append(errs, fmt.Errorf("%s: the file is larger than 64 MB; split it, and set MERGE_DOMAIN_CONFIG=true", f.Path))
+			continue
+		}
+		text, err := os.ReadFile(f.Path)
+		if err == nil {
+			err = c.Add(f.Path, text, opts)
+		}
+		errs = append(errs, err)
+	}
+	if err := errors.Join(errs...); err != nil {
+		return nil, err
+	}
+	return c, nil
+}

@@ -1,0 +1,158 @@
+package config
+
+import (
+	"slices"
+	"strings"
+
+	ratelimit "github.com/envoyproxy/go-control-plane/envoy/extensions/common/ratelimit/v3"
+	rls "github.com/envoyproxy/go-control-plane/envoy/service/ratelimit/v3"
+
+	"github.com/ratelimiter/ratelimiter/internal/web"
+)
+
+// A node is one descriptor of a file. As in the original it goes by the text key_value,
+// or by its key if it has no value.
+type node struct {
+	text  string
+	limit *Limit
+	line  int
+
+	shared, valueToMetric bool
+
+	children map[string]*node
+
+	// wildcards are the children with a *, by the text before the first. So a lookup takes
+	// a step for each length that such a text has, and not for each child.
+	wildcards     map[string][]wildcard
+	prefixLengths []int // sorted
+}
+
+type wildcard struct {
+	*node
+	order int // in the file; the first that fits is taken
+}
+
+func (n *node) add(child *node) {
+	if n.children == nil {
+		n.children = map[string]*node{}
+	}
+	n.children[child.text] = child
+	prefix, _, isWildcard := strings.Cut(child.text, "*")
+	if !isWildcard {
+		return
+	}
+	if n.wildcards == nil {
+		n.wildcards = map[string][]wildcard{}
+	}
+	n.wildcards[prefix] = append(n.wildcards[prefix], wildcard{child, len(n.children)})
+	if i, found := slices.BinarySearch(n.prefixLengths, len(prefix)); !found {
+		n.prefixLengths = slices.Insert(n.prefixLengths, i, len(prefix))
+	}
+}
+
+// child takes the exact value, or else a wildcard, or else the key alone.
+func (n *node) child(e *ratelimit.RateLimitDescriptor_Entry) *node {
+	text := append(append(append(make([]byte, 0, 128), e.GetKey()...), '_'), e.GetValue()...)
+	if exact := n.children[string(text)]; exact != nil {
+		return exact
+	}
+	var first wildcard
+	for _, length := range n.prefixLengths {
+		if length > len(text) {
+			break
+		}
+		for _, w := range n.wildcards[string(text[:length])] {
+			if first.node != nil && w.order > first.order {
+				break
+			}
+			if fits(w.text[length+1:], string(text[length:])) {
+				first = w
+			}
+		}
+	}
+	if first.node != nil {
+		return first.node
+	}
+	return n.children[e.GetKey()]
+}
+
+// fits reports whether text fits what follows a *, which is any run of characters.
+func fits(afterStar, text string) bool {
+	for {
+		piece, rest, more := strings.Cut(afterStar, "*")
+		if !more {
+			return strings.HasSuffix(text, piece)
+		}
+		var found bool
+		if _, text, found = strings.Cut(text, piece); !found {
+			return false
+		}
+		afterStar = rest
+	}
+}
+
+// A Match is the limit of one descriptor of a request.
+type Match struct {
+	*Limit // nil if there is none
+
+	// Counter tells apart the descriptors of a domain that count apart.
+	Counter []byte
+
+	// Path is how the metrics name the limit. If it has anything that the request chose,
+	// Plain is the same without that.
+	Path, Plain []string
+}
+
+// Match walks one level of the tree for each entry, and never goes back. The limit is that
+// of the last node alone. The counter is appended to buffer.
+func (d *Domain) Match(buffer []byte, descriptor *ratelimit.RateLimitDescriptor, opts Options) (m Match, err error) {
+	entries := descriptor.GetEntries()
+	if descriptor.GetLimit() != nil {
+		return override(buffer, descriptor, opts)
+	}
+	n, nodes, namedByRequest := &d.root, make([]*node, 0, 4), false
+	for _, e := range entries {
+		if n = n.child(e); n == nil {
+			return m, nil
+		}
+		nodes, namedByRequest = append(nodes, n), namedByRequest || n.valueToMetric
+		buffer = web.AppendPart(web.AppendPart(buffer, e.GetKey()), n.counted(e))
+	}
+	if n.limit == nil {
+		return m, nil
+	}
+	m = Match{Limit: n.limit, Counter: buffer, Path: n.limit.path}
+	if namedByRequest || m.detailed {
+		m.Plain, m.Path = m.Path, slices.Clone(m.Path)
+		for i, e := range entries {
+			if (m.detailed || nodes[i].valueToMetric) && e.GetValue() != "" {
+				m.Path[i] = e.GetKey() + "_" + nodes[i].counted(e)
+			}
+		}
+	}
+	return m, nil
+}
+
+// counted is the entry's value, unless all that fit the node share a counter.
+func (n *node) counted(e *ratelimit.RateLimitDescriptor_Entry) string {
+	if n.shared {
+		return strings.TrimPrefix(n.text, e.GetKey()+"_")
+	}
+	return e.GetValue()
+}
+
+var overridePath = []string{"override"}
+
+// override takes the request's own limit. Its values may be secrets, so metrics get only its keys.
+func override(buffer []byte, descriptor *ratelimit.RateLimitDescriptor, opts Options) (m Match, err error) {
+	own := descriptor.GetLimit()
+	m.Limit = &Limit{Report: &rls.RateLimitResponse_RateLimit{
+		RequestsPerUnit: own.GetRequestsPerUnit(), Unit: Unit(own.GetUnit()), UnitMultiplier: own.GetUnitMultiplier(),
+	}}
+	for _, e := range descriptor.GetEntries() {
+		buffer, m.Path = web.AppendPart(web.AppendPart(buffer, e.GetKey()), e.GetValue()), append(m.Path, e.GetKey())
+	}
+	m.Counter, m.Plain = buffer, overridePath
+	m.Quota, err = opts.quotaOf(m.Report)
+	return m, err
+}

@@ -1,0 +1,203 @@
+package decide
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/ratelimiter/ratelimiter"
+	"github.com/ratelimiter/ratelimiter/algorithms"
+	"github.com/ratelimiter/ratelimiter/internal/enforce"
+)
+
+var (
+	enforced = new(enforce.Limit)
+	optional = &enforce.Limit{Shadow: true} // charged if it fits, and if the enforced ones do
+)
+
+// charge fills in the answer of each item that has a limit.
+func (d *Decider) charge(ctx context.Context, items []item, allOrNone bool) error {
+	counted, limited := make([]*item, 0, enforce.UsualCharges), []*item(nil)
+	for i := range items {
+		switch it := &items[i]; {
+		case !it.limited():
+		case it.refund:
+			if err := it.giveBack(ctx); err != nil {
+				return err
+			}
+		case it.Algorithm == nil && !allOrNone:
+			counted = append(counted, it)
+		default:
+			limited = append(limited, it)
+		}
+	}
+	err := d.count(ctx, counted)
+	if allOrNone {
+		return d.takeAllOrNone(ctx, limited)
+	}
+	for i := 0; i < len(limited) && err == nil; i++ {
+		err = take(ctx, limited[i:i+1], func(*item) bool { return true })
+	}
+	return err
+}
+
+// count does as the original: it adds each cost to its window whatever comes of it, and a
+// descriptor is over if the sum then is. So the limiter is given a limit that nothing reaches.
+func (d *Decider) count(ctx context.Context, items []*item) error {
+	charged := func(*item) bool { return true }
+	if d.opts.ChargeOnlyTheOverWhenRefused {
+		if err := add(ctx, items, func(*item) bool { return false }); err != nil {
+			return err
+		}
+		wouldBeOver := func(it *item) bool { return it.used+int64(it.cost) > int64(it.Quota.Limit) }
+		if slices.ContainsFunc(items, wouldBeOver) {
+			charged = wouldBeOver
+		}
+	}
+	return add(ctx, items, charged)
+}
+
+func add(ctx context.Context, items []*item, charged func(*item) bool) error {
+	charges := make([]enforce.Charge, 0, enforce.UsualCharges)
+	for _, it := range items {
+		c := enforce.Charge{Limit: enforced, Bucket: it.counter()}
+		if charged(it) {
+			c.Cost = it.cost
+		}
+		charges = append(charges, c)
+	}
+	if strictest := enforce.Decide(ctx, charges, nil); strictest != nil && strictest.Err != nil {
+		return strictest.Err
+	}
+	for i, it := range items {
+		r := &charges[i].Result
+		it.used, it.resetAfter = int64(r.Limit-r.Remaining), it.untilReset(r)
+		if it.over, it.retryAfter = it.used > int64(it.Quota.Limit), it.resetAfter; it.cost > it.Quota.Limit {
+			it.retryAfter = algorithms.Never
+		}
+	}
+	return nil
+}
+
+func (it *item) counter() ratelimiter.Bucket {
+	return it.bucket.WithQuota(algorithms.Quota{Limit: math.MaxInt, Per: it.Quota.Per, Anchor: it.Quota.Anchor})
+}
+
+// untilReset gives the end of a window that has had no use too, as the original does.
+func (it *item) untilReset(r *ratelimiter.Result) time.Duration {
+	if r.ResetAfter > 0 || it.Algorithm != nil {
+		return r.ResetAfter
+	}
+	_, v := algorithms.CalendarWindow{}.Decide(algorithms.State{}, it.Quota, algorithms.Request{Now: time.Now().UnixNano(), Cost: 1, Settles: 1})
+	return v.ResetAfter
+}
+
+// takeAllOrNone charges nothing if the request is refused. Quotas refuse it only if all are over.
+func (d *Decider) takeAllOrNone(ctx context.Context, items []*item) error {
+	quotas, spent := 0, 0
+	for _, it := range items {
+		if d.isQuota(it) {
+			r, err := it.bucket.WithQuota(it.Quota).Peek(ctx)
+			if !enforce.Decided(err) {
+				return err
+			}
+			if quotas++; !it.Shadow && r.Remaining < max(it.cost, 1) {
+				spent++
+			}
+		}
+	}
+	return take(ctx, items, func(it *item) bool { return !it.Shadow && (!d.isQuota(it) || spent == quotas) })
+}
+
+// take charges the items all or none. Those that do not bind are charged only where they fit.
+func take(ctx context.Context, items []*item, binds func(*item) bool) error {
+	charges := make([]enforce.Charge, 0, enforce.UsualCharges)
+	refusedByLook := false
+	for _, it := range items {
+		c := enforce.Charge{Limit: optional, Bucket: it.bucket.WithQuota(it.Quota), Cost: it.cost}
+		if binds(it) {
+			c.Limit = enforced
+		}
+		if charges = append(charges, c); it.cost > 0 {
+			continue
+		}
+		// A look is refused when nothing is left, since the cost to be reported will be at least 1.
+		if !it.Looked.Load() {
+			it.Looked.Store(true)
+		}
+		r, err := c.Bucket.Peek(ctx)
+		if err := it.answer(&r, err); err != nil {
+			return err
+		}
+		refusedByLook = refusedByLook || it.over && binds(it)
+	}
+	for i := 0; i < len(charges) && refusedByLook; i++ {
+		charges[i].Cost = 0
+	}
+
+	strictest := enforce.Decide(ctx, charges, nil)
+	refused := strictest != nil && !strictest.Allowed()
+	for i, it := range items {
+		c := &charges[i]
+		if refused && c.Limit == optional { // it was not asked
+			c.Result, c.Err = c.Bucket.Take(ctx, 0)
+		}
+		if it.cost > 0 {
+			if err := it.answer(&c.Result, c.Err); err != nil {
+				return err
+			}
+		}
+		// Envoy reports a response's cost in a second call, after a first that only looked. That
+		// cost was spent, so under such a limit it is charged even into debt.
+		if it.cost > 0 && (refused || it.over) && it.Looked.Load() {
+			if err := settle(ctx, c.Bucket, 0, it.cost); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// answer returns err unless that is itself an answer.
+func (it *item) answer(r *ratelimiter.Result, err error) error {
+	if !enforce.Decided(err) {
+		return err
+	}
+	it.over, it.retryAfter, it.resetAfter = !r.Allowed, cmp.Or(r.RetryAfter, algorithms.Never), it.untilReset(r)
+	if it.used = int64(r.Limit - r.Remaining); it.over {
+		it.used += int64(it.cost)
+	}
+	return nil
+}
+
+// settle corrects a take that was never made, as of now.
+func settle(ctx context.Context, b ratelimiter.Bucket, taken, actual int) error {
+	receipt, err := b.Take(ctx, 0)
+	if err != nil {
+		return err
+	}
+	receipt.Cost, receipt.ID = taken, rand.Uint32()
+	// A settlement that came too late for its call would be lost, so this one is given no time to be due.
+	if err := b.Settle(context.WithoutCancel(ctx), receipt, actual); !errors.Is(err, ratelimiter.ErrStorage) { // which OnError has heard of
+		return err
+	}
+	return nil
+}
+
+// giveBack is never over.
+func (it *item) giveBack(ctx context.Context) error {
+	b := it.bucket.WithQuota(it.Quota)
+	if it.Algorithm == nil {
+		b = it.counter()
+	}
+	if err := settle(ctx, b, it.cost, 0); err != nil {
+		return err
+	}
+	r, err := b.Take(ctx, 0)
+	it.used, it.resetAfter = int64(r.Limit-r.Remaining), it.untilReset(&r)
+	return err
+}

@@ -1,0 +1,201 @@
+// Package decide answers Envoy's calls from a configuration and a storage.
+package decide
+
+import (
+	"context"
+	"errors"
+	"hash/crc32"
+	"math"
+	"strconv"
+	"sync/atomic"
+	"time"
+
+	ratelimit "github.com/envoyproxy/go-control-plane/envoy/extensions/common/ratelimit/v3"
+	rls "github.com/envoyproxy/go-control-plane/envoy/service/ratelimit/v3"
+
+	"github.com/ratelimiter/ratelimiter"
+	"github.com/ratelimiter/ratelimiter/algorithms"
+	"github.com/ratelimiter/ratelimiter/cmd/envoy-ratelimit/internal/config"
+	"github.com/ratelimiter/ratelimiter/internal/backend"
+	"github.com/ratelimiter/ratelimiter/internal/web"
+)
+
+// Options are the settings that change the answers.
+type Options struct {
+	Config config.Options
+
+	Headers                      *HeaderNames // nil to send none
+	Shadow, QuotaMode, Metadata  bool
+	ChargeOnlyTheOverWhenRefused bool
+	NearLimit                    float32 // the part of a limit beyond which hits count as near it
+}
+
+// A Decider is safe for concurrent use.
+type Decider struct {
+	Metrics *Metrics
+
+	opts     Options
+	config   atomic.Pointer[config.Config]
+	limiters map[algorithms.Algorithm]*ratelimiter.BucketLimiter // the original's windows are under nil
+}
+
+// New returns a Decider that has no configuration yet.
+func New(limiter ratelimiter.Options, opts Options) (*Decider, error) {
+	d := &Decider{Metrics: newMetrics(opts.NearLimit), opts: opts, limiters: map[algorithms.Algorithm]*ratelimiter.BucketLimiter{}}
+	limiter.Name = "envoy-" + limiter.Name
+	limiter.Storage = backend.Grouped{Storage: limiter.Storage, GroupPrefix: groupLength}
+	for named, algorithm := range map[algorithms.Algorithm]algorithms.Algorithm{
+		nil:                               algorithms.CalendarWindow{},
+		algorithms.TokenBucket{}:          algorithms.TokenBucket{},
+		algorithms.SlidingWindowLog{}:     algorithms.SlidingWindowLog{},
+		algorithms.SlidingWindowCounter{}: algorithms.SlidingWindowCounter{},
+	} {
+		// No key is held to this quota, but its Per is part of every stored key.
+		template, err := algorithms.New(algorithm, algorithms.Quota{Limit: 1, Per: time.Second})
+		if err == nil {
+			d.limiters[named], err = ratelimiter.New(template, limiter)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return d, nil
+}
+
+// Close writes back what an outage has left, and leaves the storage open.
+func (d *Decider) Close() (err error) {
+	for _, l := range d.limiters {
+		err = errors.Join(err, l.Close())
+	}
+	return err
+}
+
+// SetConfig loses no count.
+func (d *Decider) SetConfig(c *config.Config) { d.config.Store(c) }
+
+// Config returns nil until one has been set.
+func (d *Decider) Config() *config.Config { return d.config.Load() }
+
+// ErrStorage wraps the errors that are not the request's or the configuration's fault.
+var ErrStorage = errors.New("the storage gave no decision")
+
+// The texts of these are the original's.
+var (
+	errNoDomain      = errors.New("rate limit domain must not be empty")
+	errNoDescriptors = errors.New("rate limit descriptor list must not be empty")
+	errNoConfig      = errors.New("no rate limit configuration loaded")
+)
+
+var errLogRefund = errors.New("a sliding_window_log takes no negative hits, since they do not say which request they refund; use another algorithm")
+
+// An item is one descriptor of a request.
+type item struct {
+	config.Match
+	bucket ratelimiter.Bucket // under no quota yet
+	cost   int
+	refund bool
+
+	// The rest is the answer.
+	used       int64 // of the capacity, with this cost whether or not it was charged
+	over       bool
+	retryAfter time.Duration // if over
+	resetAfter time.Duration
+}
+
+// limited reports whether the item draws on a counter.
+func (it *item) limited() bool { return it.Limit != nil && !it.Unlimited }
+
+// Decide answers one call.
+func (d *Decider) Decide(ctx context.Context, req *rls.RateLimitRequest) (*rls.RateLimitResponse, error) {
+	c := d.config.Load()
+	switch {
+	case req.GetDomain() == "":
+		return nil, errNoDomain
+	case len(req.GetDescriptors()) == 0:
+		return nil, errNoDescriptors
+	case c == nil:
+		return nil, errNoConfig
+	}
+	items := make([]item, len(req.GetDescriptors()))
+	if domain := c.Domains[req.GetDomain()]; domain != nil {
+		if err := d.match(items, domain, req); err != nil {
+			return nil, err
+		}
+		if err := d.charge(answerInTime(ctx), items, domain.AllOrNone); err != nil {
+			return nil, errors.Join(ErrStorage, err)
+		}
+		d.Metrics.count(req.GetDomain(), items)
+	}
+	return d.respond(req, items), nil
+}
+
+// answerInTime leaves a quarter of the call's time for the answer's way back. Since Envoy lets
+// through a request that gets no answer, a call is charged even if its caller has left.
+func answerInTime(ctx context.Context) context.Context {
+	deadline, ok := ctx.Deadline()
+	if ctx = context.WithoutCancel(ctx); !ok {
+		return ctx
+	}
+	return &backend.DueContext{Context: ctx, Due: backend.SaturatingAdd(backend.Now(), int64(max(time.Until(deadline)/4*3, 0)))}
+}
+
+func (d *Decider) match(items []item, domain *config.Domain, req *rls.RateLimitRequest) (err error) {
+	var replaced map[string]bool
+	buffer := make([]byte, groupLength, 256)
+	buffer = web.AppendPart(buffer, req.GetDomain())
+	for i, descriptor := range req.GetDescriptors() {
+		it := &items[i]
+		if it.Match, err = domain.Match(buffer, descriptor, d.opts.Config); err != nil {
+			return err
+		}
+		if it.Limit == nil {
+			continue
+		}
+		for _, name := range it.Replaces {
+			if replaced == nil {
+				replaced = map[string]bool{}
+			}
+			replaced[name] = true
+		}
+		if it.limited() {
+			it.bucket = d.limiters[it.Algorithm].GetOrAdd(keyOf(&it.Match, req.GetDomain(), descriptor))
+			it.cost, it.refund = costOf(req, descriptor), descriptor.GetIsNegativeHits()
+			if it.refund && it.Algorithm == (algorithms.SlidingWindowLog{}) {
+				return errLogRefund
+			}
+		}
+	}
+	for i := range items {
+		if it := &items[i]; it.limited() && replaced[it.Report.GetName()] {
+			it.Limit = nil
+		}
+	}
+	return nil
+}
+
+// groupLength is that of the start of a key, which is the same for all values of one
+// descriptor. By it, a full memory storage keeps a flood of those from hurting the others.
+const groupLength = 4
+
+func keyOf(m *config.Match, domain string, descriptor *ratelimit.RateLimitDescriptor) string {
+	group := crc32.ChecksumIEEE([]byte(domain))
+	for _, e := range descriptor.GetEntries() {
+		group = crc32.Update(group, crc32.IEEETable, []byte(e.GetKey()))
+	}
+	for i := range groupLength {
+		m.Counter[i] = 'a' + byte(group>>(8*i))%26
+	}
+	return string(strconv.AppendInt(m.Counter, int64(m.Quota.Per/time.Second), 10))
+}
+
+// largestCost leaves a counter room for millions of such hits.
+const largestCost = min(1<<40, math.MaxInt/4)
+
+// costOf takes the descriptor's own, where 0 only looks, or else the request's, where 0 means 1.
+func costOf(req *rls.RateLimitRequest, descriptor *ratelimit.RateLimitDescriptor) int {
+	cost := uint64(max(req.GetHitsAddend(), 1))
+	if own := descriptor.GetHitsAddend(); own != nil {
+		cost = own.GetValue()
+	}
+	return int(min(cost, largestCost))
+}

@@ -1,0 +1,154 @@
+package decide
+
+import (
+	"maps"
+	"math"
+	"regexp"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"github.com/prometheus/client_golang/prometheus"
+)
+
+// Metrics counts the hits of each limit, under the original's names. It is a prometheus.Collector.
+type Metrics struct {
+	nearLimit float32
+
+	mu        sync.RWMutex
+	series    map[labels]*hits
+	requested int // so many of them have a label that a request chose
+}
+
+// mostRequested bounds the series whose labels come from requests. Later values count under their limit's own.
+const mostRequested = 10_000
+
+// labels are the domain and the first two levels. Deeper ones are dropped.
+type labels struct{ domain, key1, key2 string }
+
+type hits [len(statNames)]atomic.Uint64
+
+const (
+	total = iota
+	within
+	near
+	over
+	shadow
+	negative
+)
+
+var statNames = [...]string{"total_hits", "within_limit", "near_limit", "over_limit", "shadow_mode", "total_negative_hits"}
+
+func newMetrics(nearLimit float32) *Metrics {
+	return &Metrics{nearLimit: nearLimit, series: map[labels]*hits{}}
+}
+
+func labelsOf(domain string, path []string) labels {
+	const longest = 256
+	l := labels{domain: domain}
+	for i, label := range []*string{&l.key1, &l.key2} {
+		if i < len(path) {
+			*label = path[i][:min(len(path[i]), longest)]
+		}
+	}
+	return l
+}
+
+func (m *Metrics) hitsOf(domain string, path, plain []string) *hits {
+	l := labelsOf(domain, path)
+	m.mu.RLock()
+	h, full := m.series[l], m.requested >= mostRequested
+	m.mu.RUnlock()
+	if h != nil {
+		return h
+	}
+	if full && plain != nil {
+		return m.hitsOf(domain, plain, nil)
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.series[l] == nil {
+		if m.series[labels{strings.Clone(l.domain), strings.Clone(l.key1), strings.Clone(l.key2)}] = new(hits); plain != nil {
+			m.requested++
+		}
+	}
+	return m.series[l]
+}
+
+// count adds costs, not requests. A cost that crosses the limit is over by its excess alone.
+func (m *Metrics) count(domain string, items []item) {
+	for i := range items {
+		it := &items[i]
+		if it.Limit == nil {
+			continue
+		}
+		h, cost := m.hitsOf(domain, it.Path, it.Plain), int64(it.cost)
+		add := func(stat int, n int64) {
+			if n > 0 {
+				h[stat].Add(uint64(n))
+			}
+		}
+		if it.refund {
+			add(negative, cost)
+			continue
+		}
+		if it.Unlimited {
+			continue
+		}
+		limit, before := it.capacity(), it.used-cost
+		add(total, cost)
+		add(near, min(it.used, limit)-max(before, int64(math.Floor(float64(float32(limit)*m.nearLimit)))))
+		if !it.over {
+			add(within, cost)
+			continue
+		}
+		excess := it.used - max(before, limit)
+		if add(over, excess); it.Shadow {
+			add(shadow, excess)
+		}
+	}
+}
+
+// Describe sends nothing, since key2 is only on the series that have one.
+func (*Metrics) Describe(chan<- *prometheus.Desc) {}
+
+// Collect implements prometheus.Collector.
+func (m *Metrics) Collect(out chan<- prometheus.Metric) {
+	sums := map[labels]*[len(statNames)]uint64{} // labels that differ can be shown alike
+	m.mu.RLock()
+	all := maps.Clone(m.series)
+	m.mu.RUnlock()
+	for l, h := range all {
+		l = labels{shown(l.domain), shown(l.key1), shown(l.key2)}
+		if sums[l] == nil {
+			sums[l] = new([len(statNames)]uint64)
+		}
+		for stat := range h {
+			sums[l][stat] += h[stat].Load()
+		}
+	}
+	for stat, name := range statNames {
+		name = "ratelimit_service_rate_limit_" + name
+		const help = "The cost of the requests to a limit."
+		flat := prometheus.NewDesc(name, help, []string{"domain", "key1"}, nil)
+		nested := prometheus.NewDesc(name, help, []string{"domain", "key1", "key2"}, nil)
+		for l, sum := range sums {
+			if l.key2 == "" {
+				out <- prometheus.MustNewConstMetric(flat, prometheus.CounterValue, float64(sum[stat]), l.domain, l.key1)
+			} else {
+				out <- prometheus.MustNewConstMetric(nested, prometheus.CounterValue, float64(sum[stat]), l.domain, l.key1, l.key2)
+			}
+		}
+	}
+}
+
+var (
+	ipv4       = regexp.MustCompile(`\d{1,3}(\.\d{1,3}){3}`)
+	separators = strings.NewReplacer(":", "_", "|", "_")
+)
+
+// shown spells a label as the original does, so that dashboards go on matching it.
+func shown(label string) string {
+	label = ipv4.ReplaceAllStringFunc(label, func(address string) string { return strings.ReplaceAll(address, ".", "_") })
+	return strings.ToValidUTF8(separators.Replace(label), "")
+}

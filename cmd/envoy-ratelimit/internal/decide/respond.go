@@ -1,0 +1,141 @@
+package decide
+
+import (
+	"cmp"
+	"math"
+	"strconv"
+	"time"
+
+	core "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	rls "github.com/envoyproxy/go-control-plane/envoy/service/ratelimit/v3"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/ratelimiter/ratelimiter/algorithms"
+)
+
+// HeaderNames are those of the limit headers.
+type HeaderNames struct{ Limit, Remaining, Reset string }
+
+func (it *item) capacity() int64 { return int64(cmp.Or(it.Quota.Burst, it.Quota.Limit)) }
+
+// refuses reports whether its status is OVER_LIMIT.
+func (it *item) refuses() bool { return it.limited() && it.over && !it.Shadow }
+
+func (d *Decider) isQuota(it *item) bool {
+	if it.Limit == nil {
+		return d.opts.QuotaMode
+	}
+	return !it.Unlimited && (it.QuotaMode || d.opts.QuotaMode)
+}
+
+// A status is allocated together with its duration.
+type status struct {
+	rls.RateLimitResponse_DescriptorStatus
+	untilReset durationpb.Duration
+}
+
+func (d *Decider) respond(req *rls.RateLimitRequest, items []item) *rls.RateLimitResponse {
+	response := &rls.RateLimitResponse{OverallCode: rls.RateLimitResponse_OK, Statuses: make([]*rls.RateLimitResponse_DescriptorStatus, len(items))}
+	statuses := make([]status, len(items))
+	for i := range items {
+		statuses[i].describe(&items[i])
+		response.Statuses[i] = &statuses[i].RateLimitResponse_DescriptorStatus
+	}
+	retryAfter := d.retryAfter(items)
+	if retryAfter > 0 && !d.opts.Shadow {
+		response.OverallCode = rls.RateLimitResponse_OVER_LIMIT
+	}
+	if d.opts.Headers != nil {
+		d.addHeaders(response, items, retryAfter)
+	}
+	if d.opts.Metadata {
+		response.DynamicMetadata = metadataOf(req, items)
+	}
+	return response
+}
+
+func (s *status) describe(it *item) {
+	s.Code = rls.RateLimitResponse_OK
+	switch {
+	case it.Limit == nil:
+		return
+	case it.Unlimited:
+		s.LimitRemaining = math.MaxUint32
+		return
+	case it.refuses():
+		s.Code = rls.RateLimitResponse_OVER_LIMIT
+	}
+	// Envoy can make a Retry-After of this, so for a refusal it is when a retry would pass.
+	wait := it.resetAfter
+	if it.over && it.retryAfter != algorithms.Never {
+		wait = it.retryAfter
+	}
+	s.untilReset.Seconds = seconds(wait)
+	s.CurrentLimit, s.DurationUntilReset = it.Report, &s.untilReset
+	if !it.over {
+		s.LimitRemaining = uint32(max(it.capacity()-it.used, 0))
+	}
+}
+
+// seconds rounds up, so that whoever waits that long is not early.
+func seconds(d time.Duration) int64 { return int64((d-1)/time.Second) + min(int64(d), 1) }
+
+// retryAfter is 0 unless the request is refused: by any ordinary descriptor, or by all its quotas.
+func (d *Decider) retryAfter(items []item) (wait time.Duration) {
+	soonestQuota, quotas := algorithms.Never, 0
+	for i := range items {
+		var own time.Duration
+		if items[i].refuses() {
+			own = items[i].retryAfter
+		}
+		if d.isQuota(&items[i]) {
+			soonestQuota, quotas = min(soonestQuota, own), quotas+1
+		} else {
+			wait = max(wait, own)
+		}
+	}
+	if quotas > 0 {
+		return max(wait, soonestQuota)
+	}
+	return wait
+}
+
+// addHeaders tells of the last ordinary descriptor that is over, or else the first with least remaining.
+func (d *Decider) addHeaders(response *rls.RateLimitResponse, items []item, retryAfter time.Duration) {
+	var told *rls.RateLimitResponse_DescriptorStatus
+	for i, s := range response.GetStatuses() {
+		if it := &items[i]; it.limited() && (told == nil || s.GetLimitRemaining() < told.GetLimitRemaining() || it.refuses() && !d.isQuota(it)) {
+			told = s
+		}
+	}
+	if told == nil || told.GetLimitRemaining() == math.MaxUint32 { // which stands for no limit
+		return
+	}
+	add := func(name string, n int64) {
+		response.ResponseHeadersToAdd = append(response.ResponseHeadersToAdd, &core.HeaderValue{Key: name, Value: strconv.FormatInt(n, 10)})
+	}
+	add(d.opts.Headers.Limit, int64(told.GetCurrentLimit().GetRequestsPerUnit()))
+	add(d.opts.Headers.Remaining, int64(told.GetLimitRemaining()))
+	add(d.opts.Headers.Reset, told.GetDurationUntilReset().GetSeconds())
+	if response.GetOverallCode() != rls.RateLimitResponse_OVER_LIMIT || retryAfter == algorithms.Never {
+		return
+	}
+	for i := range items {
+		if it := &items[i]; it.limited() && !it.Shadow && !it.refund && !d.isQuota(it) {
+			retryAfter = max(retryAfter, it.untilRoom())
+		}
+	}
+	add("Retry-After", seconds(retryAfter))
+}
+
+// untilRoom is for a limit that a refused request has itself used up, and that would refuse the retry.
+func (it *item) untilRoom() time.Duration {
+	lacking := it.used + int64(it.cost) - it.capacity()
+	switch {
+	case it.over || lacking <= 0:
+		return 0
+	case it.Algorithm == algorithms.TokenBucket{}:
+		return min(it.resetAfter, time.Duration(float64(it.Quota.Per)/float64(it.Quota.Limit)*float64(lacking)))
+	}
+	return it.resetAfter
+}

@@ -1,0 +1,91 @@
+// Package server is the command envoy-ratelimit: its settings, its listeners and its reloads.
+package server
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+
+	"github.com/ratelimiter/ratelimiter/cmd/envoy-ratelimit/internal/config"
+	"github.com/ratelimiter/ratelimiter/cmd/internal/version"
+)
+
+// A Command is the program, with what it needs of its process.
+type Command struct {
+	Version        string // if empty, the module's
+	Environ        []string
+	Stdout, Stderr io.Writer
+	Reload         <-chan os.Signal
+}
+
+const usage = `envoy-ratelimit is Envoy's global rate limit service, in place of envoyproxy/ratelimit.
+
+Usage:
+  envoy-ratelimit            serve
+  envoy-ratelimit check DIR  validate a folder of YAML files, and print its limits
+  envoy-ratelimit -version
+
+It is set up by the original's environment variables. This serves the files in ./config, with no Redis:
+  RUNTIME_ROOT=. BACKEND_TYPE=memory envoy-ratelimit
+`
+
+// Run returns the exit code: 1 for a failure, 2 for a bad command line.
+func (c Command) Run(ctx context.Context, args []string) int {
+	var err error
+	switch env := newEnvironment(c.Environ); {
+	case len(args) == 0:
+		err = c.serve(ctx, env)
+	case len(args) == 2 && args[0] == "check":
+		err = c.check(args[1], env)
+	case args[0] == "-version" || args[0] == "--version":
+		fmt.Fprintln(c.Stdout, "envoy-ratelimit", version.Describe(c.Version))
+	case args[0] == "-h" || args[0] == "-help" || args[0] == "--help":
+		fmt.Fprint(c.Stdout, usage)
+	default:
+		fmt.Fprint(c.Stderr, usage)
+		return 2
+	}
+	if err != nil {
+		fmt.Fprintln(c.Stderr, "envoy-ratelimit:", err)
+		return 1
+	}
+	return 0
+}
+
+func (c Command) check(dir string, env *environment) error {
+	opts := env.fileOptions()
+	if err := env.err(); err != nil {
+		return err
+	}
+	files, err := config.List(dir, opts)
+	if err != nil {
+		return err
+	}
+	if len(files) == 0 {
+		return fmt.Errorf("%s has no files, so nothing would be limited", dir)
+	}
+	loaded, err := config.Load(files, opts)
+	if err != nil {
+		return err
+	}
+	loaded.Print(c.Stdout)
+	return nil
+}
+
+func (c Command) serve(ctx context.Context, env *environment) error {
+	s := &server{Command: c, settings: env.settings()}
+	if err := env.err(); err != nil {
+		return err
+	}
+	var handler slog.Handler = slog.NewTextHandler(c.Stderr, &slog.HandlerOptions{Level: s.logLevel})
+	if s.logJSON {
+		handler = slog.NewJSONHandler(c.Stderr, &slog.HandlerOptions{Level: s.logLevel})
+	}
+	s.log = slog.New(handler)
+	if ignored := env.ignored(); len(ignored) > 0 {
+		s.log.Warn("these variables have no effect here, and change no decision", "names", ignored)
+	}
+	return s.run(ctx)
+}

@@ -1,0 +1,59 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	rls "github.com/envoyproxy/go-control-plane/envoy/service/ratelimit/v3"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
+	healthpb "google.golang.org/grpc/health/grpc_health_v1"
+
+	"github.com/ratelimiter/ratelimiter/cmd/envoy-ratelimit/internal/decide"
+)
+
+const (
+	largestRequest = 4 << 20 // gRPC's default
+
+	// Workers keep their stacks, which a new goroutine would have to grow for each call.
+	// While all of them wait for the storage, a call still gets a goroutine.
+	workers = 256
+
+	// With a fixed flow-control window, gRPC sends no pings to size one.
+	window = 1 << 20
+)
+
+func (s *server) grpcListener() listener {
+	opts := []grpc.ServerOption{
+		grpc.KeepaliveParams(s.connectionAge), grpc.MaxRecvMsgSize(largestRequest), grpc.NumStreamWorkers(workers),
+		grpc.StaticConnWindowSize(window), grpc.StaticStreamWindowSize(window),
+	}
+	if s.grpcTLS != nil {
+		opts = append(opts, grpc.Creds(credentials.NewTLS(s.grpcTLS)))
+	}
+	g := grpc.NewServer(opts...)
+	rls.RegisterRateLimitServiceServer(g, s)
+	healthpb.RegisterHealthServer(g, s.health)
+	return listener{name: "gRPC", network: s.grpcNetwork, address: s.grpcAddress, serve: g.Serve, shutDown: func(ctx context.Context) {
+		defer context.AfterFunc(ctx, g.Stop)()
+		g.GracefulStop()
+	}}
+}
+
+// ShouldRateLimit implements Envoy's RateLimitService. Its errors have the code Unknown, as the original's do.
+func (s *server) ShouldRateLimit(ctx context.Context, req *rls.RateLimitRequest) (*rls.RateLimitResponse, error) {
+	began := time.Now()
+	response, err := s.answer(ctx, req)
+	s.metrics.calls.Inc()
+	s.metrics.latency.Observe(time.Since(began).Seconds())
+	return response, err
+}
+
+func (s *server) answer(ctx context.Context, req *rls.RateLimitRequest) (*rls.RateLimitResponse, error) {
+	response, err := s.decider.Decide(ctx, req)
+	if err != nil && !errors.Is(err, decide.ErrStorage) { // which storageTrouble counts
+		s.metrics.badCalls.Inc()
+	}
+	return response, err
+}

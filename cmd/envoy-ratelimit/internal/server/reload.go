@@ -1,0 +1,58 @@
+package server
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/ratelimiter/ratelimiter/cmd/envoy-ratelimit/internal/config"
+)
+
+// The folder is polled by its path, which sees a swapped link as well as a write, on any file system.
+const pollInterval = 250 * time.Millisecond
+
+// load lists the files before it reads them, so that a write in between is seen later.
+func (s *server) load() (err error) {
+	var c *config.Config
+	if s.loaded, err = config.List(s.dir, s.decide.Config); err != nil {
+		err = fmt.Errorf("%w; the limits are read from $RUNTIME_ROOT/$RUNTIME_SUBDIRECTORY/$RUNTIME_APPDIRECTORY", err)
+	} else {
+		c, err = config.Load(s.loaded, s.decide.Config)
+	}
+	if err != nil {
+		s.metrics.loadErrors.Inc()
+		return err
+	}
+	s.decider.SetConfig(c)
+	s.metrics.loads.Inc()
+	if c.Limits == 0 {
+		s.log.Warn("the files have no limits, so nothing is limited", "folder", s.dir)
+	}
+	s.log.Info("loaded", "folder", s.dir, "domains", len(c.Domains), "limits", c.Limits)
+	return nil
+}
+
+func (s *server) watchFiles(ctx context.Context) {
+	for ticks := time.Tick(pollInterval); ; s.updateHealth() {
+		select {
+		case <-ctx.Done():
+			return
+		case <-s.Reload:
+		case <-ticks:
+			if !s.changed() {
+				continue
+			}
+		}
+		if err := s.load(); err != nil {
+			s.log.Error("keeping the old limits", "error", err)
+		}
+	}
+}
+
+// changed waits for two polls that agree. A file that is being written or replaced is
+// often valid, and has fewer limits.
+func (s *server) changed() bool {
+	before := s.listed
+	s.listed, _ = config.List(s.dir, s.decide.Config) // load tells of the error
+	return config.Same(before, s.listed) && !config.Same(s.loaded, s.listed)
+}

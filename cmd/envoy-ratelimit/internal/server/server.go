@@ -1,0 +1,117 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/time/rate"
+	"google.golang.org/grpc/health"
+	healthpb "google.golang.org/grpc/health/grpc_health_v1"
+
+	"github.com/ratelimiter/ratelimiter"
+	"github.com/ratelimiter/ratelimiter/cmd/envoy-ratelimit/internal/config"
+	"github.com/ratelimiter/ratelimiter/cmd/envoy-ratelimit/internal/decide"
+	"github.com/ratelimiter/ratelimiter/internal/backend"
+)
+
+type server struct {
+	Command
+	settings
+	log     *slog.Logger
+	decider *decide.Decider
+	metrics *metrics
+
+	health      *health.Server
+	storageDown atomic.Bool // kept only if the health depends on it
+
+	loaded, listed []config.File // the files as last read, and as last seen
+}
+
+// run serves until ctx ends, and then until the calls under way are answered.
+func (s *server) run(ctx context.Context) (err error) {
+	store, err := s.openStore(ctx)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, store.Close()) }()
+	if err := store.Check(ctx, s.log); err != nil {
+		return err
+	}
+	s.metrics, s.health = newMetrics(), health.NewServer()
+	s.decider, err = decide.New(ratelimiter.Options{Storage: store.Storage, Name: s.keyPrefix, OnError: s.storageTrouble()}, s.decide)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, s.decider.Close()) }()
+	s.metrics.registry.MustRegister(s.decider.Metrics)
+
+	if err := s.load(); err != nil {
+		if !s.startsWithoutConfig {
+			return err
+		}
+		s.log.Error("every call fails until the files are mended", "error", err)
+	}
+	s.updateHealth()
+	listeners, err := s.listen()
+	if err != nil {
+		return err
+	}
+	failed := make(chan error, len(listeners))
+	for _, l := range listeners {
+		go func() { failed <- l.serve(l.Listener) }()
+		s.log.Info("listening", "for", l.name, "address", l.Addr().String(), "storage", store.Kind)
+	}
+
+	var background sync.WaitGroup
+	defer background.Wait()
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	background.Go(func() { s.watchFiles(ctx) })
+	if s.healthNeedsServer {
+		background.Go(func() { s.watchStorage(ctx, store.Storage) })
+	}
+	select {
+	case err = <-failed:
+	case <-ctx.Done():
+	}
+	s.health.Shutdown()
+	shutDown(listeners)
+	return err
+}
+
+func (s *server) storageTrouble() func(error) {
+	sparingly := rate.Sometimes{Interval: time.Second}
+	return func(err error) {
+		s.metrics.storageErrors.Inc()
+		sparingly.Do(func() { s.log.Error("storage trouble", "error", err) })
+	}
+}
+
+// healthName is the original's. The empty name is serving until the shutdown.
+const healthName = "ratelimit"
+
+func (s *server) updateHealth() {
+	status := healthpb.HealthCheckResponse_SERVING
+	if c := s.decider.Config(); s.healthNeedsDomain && (c == nil || len(c.Domains) == 0) || s.storageDown.Load() {
+		status = healthpb.HealthCheckResponse_NOT_SERVING
+	}
+	s.health.SetServingStatus(healthName, status)
+}
+
+func (s *server) watchStorage(ctx context.Context, storage ratelimiter.Storage) {
+	const interval = time.Second
+	for ticks := time.Tick(interval); ; {
+		checking, stop := context.WithTimeout(ctx, interval)
+		s.storageDown.Store(backend.Check(checking, storage) != nil)
+		stop()
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticks:
+		}
+	}
+}
