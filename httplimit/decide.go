@@ -2,8 +2,6 @@ package httplimit
 
 import (
 	"cmp"
-	"errors"
-	"log/slog"
 	"net/http"
 
 	"github.com/ratelimiter/ratelimiter/algorithms"
@@ -93,13 +91,9 @@ func (l *limit) appendCharge(charges []enforce.Charge, key string, r *http.Reque
 
 // report tells of a refusal, which may have been waived.
 func (m *Middleware) report(r *http.Request, v verdict, refused *enforce.Charge, all []enforce.Charge) {
-	switch name, err := refused.Limit.Name, refused.Err; {
-	case m.opts.OnRefused != nil:
+	if m.opts.OnRefused != nil {
 		m.opts.OnRefused(r, v.decision(refused, all))
-	case err != nil && errors.Is(err, r.Context().Err()): // the client has left
-	case web.StatusOfFailure(err) == http.StatusServiceUnavailable:
-		m.logging.Do(func() { slog.Error("rate limiter could not decide on a request", "limit", name, "error", err) })
-	case v.allowed:
-		m.logging.Do(func() { slog.Info("rate limiter in shadow mode would have refused a request", "limit", name) })
+	} else {
+		m.log.Refusal(r.Context(), refused, v.allowed)
 	}
 }

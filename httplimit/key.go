@@ -1,11 +1,9 @@
 package httplimit
 
 import (
-	"errors"
 	"fmt"
 	"net/http"
 	"reflect"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -101,21 +99,9 @@ func ContextValue(key any) KeyFunc {
 // Combine keys by all of keys together, as [Join] writes them. A request that
 // lacks one of them has no key.
 func Combine(keys ...KeyFunc) KeyFunc {
-	if len(keys) == 0 || slices.ContainsFunc(keys, func(k KeyFunc) bool { return k == nil }) {
-		check(errors.New("a combined key needs at least one key function, and none that is nil"))
-	}
-	keys = slices.Clone(keys)
-	return func(r *http.Request) string {
-		joined := make([]byte, 0, 128)
-		for _, key := range keys {
-			part := key(r)
-			if part == "" {
-				return ""
-			}
-			joined = web.AppendPart(joined, part)
-		}
-		return string(joined)
-	}
+	combined, err := web.Combine(keys)
+	check(err)
+	return combined
 }
 
 // Join makes one key of several parts. Different lists never give the same key.

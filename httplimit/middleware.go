@@ -3,12 +3,8 @@ package httplimit
 import (
 	"cmp"
 	"net/http"
-	"time"
-
-	"golang.org/x/time/rate"
 
 	"github.com/ratelimiter/ratelimiter"
-	"github.com/ratelimiter/ratelimiter/algorithms"
 	"github.com/ratelimiter/ratelimiter/internal/enforce"
 	"github.com/ratelimiter/ratelimiter/internal/waitqueue"
 	"github.com/ratelimiter/ratelimiter/internal/web"
@@ -22,7 +18,7 @@ type Middleware struct {
 	filters []filter
 	clients *web.Clients
 	style   web.Style
-	logging rate.Sometimes
+	log     *enforce.Log
 
 	// settles means that a charge can change after the decision. Following the
 	// request for that costs a copy of it, which the plainest middleware is spared.
@@ -45,22 +41,19 @@ func New(limiter *ratelimiter.BucketLimiter, opts Options) *Middleware {
 	opts.Message = cmp.Or(opts.Message, http.StatusText(opts.Status)+"\n")
 	opts.ContentType = cmp.Or(opts.ContentType, web.PlainText)
 
-	m := &Middleware{opts: opts, clients: opts.Client.finder(), style: style, logging: rate.Sometimes{Interval: time.Second}}
+	m := &Middleware{opts: opts, clients: opts.Client.finder(), style: style, log: enforce.NewLog()}
 	m.filters = opts.filters(m.clients)
 	var bounds *waitqueue.Bounds
-	if opts.MaxWait > 0 && !opts.Shadow {
-		bounds = &waitqueue.Bounds{MaxWait: opts.MaxWait, MaxWaiting: cmp.Or(opts.MaxWaiting, enforce.MaxWaiting)}
+	if !opts.Shadow {
+		bounds = enforce.NewBounds(opts.MaxWait, opts.MaxWaiting)
 	}
 	for _, l := range limits {
-		_, inFlight := l.Limiter.Algorithm().(algorithms.InFlight)
-		if inFlight { // a place is held to the end, whatever the status
-			l.Count = nil
-		} else if l.Count == nil {
+		if l.Count == nil {
 			l.Count = opts.Count
 		}
-		policy := &enforce.Limit{Name: cmp.Or(l.Name, "default"), Block: l.Block, Shadow: l.Shadow, InFlight: inFlight, Wait: bounds, Counts: l.Count}
+		policy := enforce.NewLimit(l.Limiter, enforce.Limit{Name: l.Name, Block: l.Block, Shadow: l.Shadow, Wait: bounds, Counts: l.Count})
 		m.limits = append(m.limits, limit{l, policy})
-		m.settles = m.settles || inFlight || l.Count != nil || l.Cost != nil || l.Name != ""
+		m.settles = m.settles || policy.InFlight || l.Count != nil || l.Cost != nil || l.Name != ""
 	}
 	return m
 }

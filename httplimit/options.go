@@ -6,11 +6,11 @@ import (
 	"fmt"
 	"net/http"
 	"net/netip"
-	"slices"
 	"time"
 
 	"github.com/ratelimiter/ratelimiter"
 	"github.com/ratelimiter/ratelimiter/algorithms"
+	"github.com/ratelimiter/ratelimiter/internal/enforce"
 	"github.com/ratelimiter/ratelimiter/internal/web"
 )
 
@@ -146,18 +146,12 @@ func check(err error) {
 
 func (o *Options) validate() error {
 	switch {
-	case o.MaxWait < 0 || o.MaxWaiting < 0:
-		return fmt.Errorf("MaxWait and MaxWaiting must not be negative, got %v and %d", o.MaxWait, o.MaxWaiting)
-	case o.MaxWaiting > 0 && o.MaxWait == 0:
-		return errors.New("MaxWaiting needs MaxWait, the time for which to hold a request")
 	case o.Status != 0 && (o.Status < 200 || o.Status > 599):
 		return fmt.Errorf("the Status must be from 200 to 599, got %d", o.Status)
 	case o.Headers != NoHeaders && web.Families(o.Headers)&^web.AllFamilies != 0:
 		return errors.New("the Headers must be NoHeaders, or any of Standard, GitHub, IETF and Tollbooth")
-	case slices.ContainsFunc(o.Exempt, func(p netip.Prefix) bool { return p.Bits() == 0 }):
-		return errors.New("an Exempt range of /0 would switch limiting off; to refuse nobody, set Shadow")
 	}
-	return web.CheckRanges("Exempt", o.Exempt)
+	return cmp.Or(enforce.CheckWait(o.MaxWait, o.MaxWaiting), web.CheckExempt(o.Exempt))
 }
 
 func (o *Options) style() (web.Style, error) {
@@ -170,15 +164,13 @@ func (o *Options) style() (web.Style, error) {
 }
 
 func (o *Options) validateLimits(limits []Limit) error {
-	for i, l := range limits {
-		switch {
-		case l.Limiter == nil:
-			return errors.New("the limiter must not be nil, nor that of a Limit in Also")
-		case slices.ContainsFunc(limits[:i], func(earlier Limit) bool { return earlier.Limiter == l.Limiter }):
-			return fmt.Errorf("the Limiter of Also[%d] is already in use; each limit needs its own, or their keys would mix", i-1)
-		case l.Block < 0:
-			return fmt.Errorf("the Block must not be negative, got %v", l.Block)
-		case l.Limiter.Algorithm() == nil && (len(limits) > 1 || cmp.Or(o.Cost != nil, o.Quota != nil, o.Count != nil, o.MaxWait > 0, o.Block > 0)):
+	var earlier []*ratelimiter.BucketLimiter
+	for _, l := range limits {
+		if err := enforce.CheckLimit(l.Limiter, l.Block, earlier); err != nil {
+			return err
+		}
+		earlier = append(earlier, l.Limiter)
+		if l.Limiter.Algorithm() == nil && (len(limits) > 1 || cmp.Or(o.Cost != nil, o.Quota != nil, o.Count != nil, o.MaxWait > 0, o.Block > 0)) {
 			return errors.New("a Cloner template cannot do Cost, Quota, Also, Count, Block or MaxWait; use a *rate.Limiter or an *algorithms.Limiter")
 		}
 	}

@@ -2,8 +2,10 @@ package web
 
 import (
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 	"strings"
 )
 
@@ -80,6 +82,14 @@ func Unmapped(p netip.Prefix) netip.Prefix {
 		return netip.PrefixFrom(p.Addr().Unmap(), p.Bits()-96)
 	}
 	return p
+}
+
+// CheckExempt is [CheckRanges] for the clients that are not limited.
+func CheckExempt(ranges []netip.Prefix) error {
+	if slices.ContainsFunc(ranges, func(p netip.Prefix) bool { return p.Bits() == 0 }) {
+		return errors.New("an Exempt range of /0 would switch limiting off; to refuse nobody, set Shadow")
+	}
+	return CheckRanges("Exempt", ranges)
 }
 
 // CheckRanges says which of the ranges in a named setting is not valid, if any.

@@ -60,14 +60,18 @@ func NewClients(opts ClientOptions) (*Clients, error) {
 	return &Clients{opts: opts}, CheckRanges("Trusted", opts.Trusted)
 }
 
-// Of is [Find] for net/http.
+// Of is [Clients.Behind] for net/http.
 func (c *Clients) Of(r *http.Request) Address {
-	peer := ParseAddress(r.RemoteAddr)
-	if lines := r.Header[c.opts.Header]; len(lines) > 0 {
+	return c.Behind(ParseAddress(r.RemoteAddr), func(name string) []string { return r.Header[name] })
+}
+
+// Behind is [Find] for a request of which any header can be read.
+func (c *Clients) Behind(peer Address, header Lines) Address {
+	if lines := header(c.opts.Header); len(lines) > 0 {
 		return Find(c, peer, lines)
 	}
 	// A proxy that names the client in another header than ours is still a proxy.
-	if (peer.internal() || c.Trusts(peer)) && len(r.Header[ForwardedFor])+len(r.Header["X-Real-Ip"])+len(r.Header["Forwarded"]) > 0 {
+	if (peer.internal() || c.Trusts(peer)) && len(header(ForwardedFor))+len(header("X-Real-Ip"))+len(header("Forwarded")) > 0 {
 		return c.standIn(peer)
 	}
 	return peer

@@ -4,6 +4,8 @@
 package web
 
 import (
+	"errors"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -22,6 +24,25 @@ func Join(parts ...string) string {
 func AppendPart[T string | []byte](key []byte, part T) []byte {
 	key = append(strconv.AppendInt(key, int64(len(part)), 10), ':')
 	return append(append(key, part...), ',')
+}
+
+// Combine returns the function that joins the keys of a request. If one is "", so is the whole.
+func Combine[Request any](keys []func(*Request) string) (func(*Request) string, error) {
+	if len(keys) == 0 || slices.ContainsFunc(keys, func(k func(*Request) string) bool { return k == nil }) {
+		return nil, errors.New("a combined key needs at least one key function, and none that is nil")
+	}
+	keys = slices.Clone(keys)
+	return func(r *Request) string {
+		joined := make([]byte, 0, 128)
+		for _, key := range keys {
+			part := key(r)
+			if part == "" {
+				return ""
+			}
+			joined = AppendPart(joined, part)
+		}
+		return string(joined)
+	}, nil
 }
 
 // JoinEach is one step of [Join] for every pair of a key so far and a value of the next
