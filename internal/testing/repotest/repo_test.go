@@ -36,7 +36,7 @@ func TestImportsPointOneWay(t *testing.T) {
 		{"/storage/memory"},
 		{"/storage/file", "/storage/ristretto", "/storage/memcached", "/storage/redisstore", "/storage/postgres", "/storage/storagetest"},
 		{""},
-		{"/httplimit", "/throttle"},
+		{"/httplimit", "/grpclimit", "/throttle"},
 		{"/proxy", "/rules"},
 		{"/cmd/ratelimiter/internal/service"},
 	}
@@ -60,7 +60,7 @@ func TestTheLightPackagesNeedOnlyXTime(t *testing.T) {
 	assert.Equal(t, []string{module, "golang.org/x/time"}, modules(light...))
 
 	// What their tests import enters a user's go.sum.
-	assert.NotRegexp(t, "bbolt|pgx|redis|memcache|ristretto|fasthttp|prometheus", modules(append([]string{"-test", "./rules"}, light...)...))
+	assert.NotRegexp(t, "bbolt|pgx|redis|memcache|ristretto|fasthttp|prometheus|grpc|protobuf|genproto", modules(append([]string{"-test", "./rules"}, light...)...))
 	assert.NotContains(t, goIn(t, root, "mod", "edit", "-print"), "replace", "go install refuses a module that has one")
 }
 

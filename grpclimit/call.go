@@ -1,0 +1,70 @@
+package grpclimit
+
+import (
+	"context"
+	"slices"
+
+	"google.golang.org/grpc/metadata"
+)
+
+// A Call is what the functions in [Options] and [ThrottleOptions] are asked about: a unary
+// call, the opening of a stream, or one of its messages. They must not change or keep it.
+type Call struct {
+	Context context.Context
+	Method  string // as in "/package.Service/Method"
+	Request any    // the message; nil at the opening of a stream
+
+	clients  *clients // nil unless an Interceptor made it
+	outgoing bool
+	target   string // of an outgoing call
+	repeated []repeated
+}
+
+// Handlers differ on which value of repeated metadata counts. So a call notes the repeated
+// names that a key function reads, and the function is asked again about each combination
+// of their values. That works through any function of the user's around one of ours.
+
+type repeated struct {
+	name         string
+	index, count int
+}
+
+// metadata returns the current value of a name, which must be in lower case.
+func (c *Call) metadata(name string) string {
+	var values []string
+	if c.outgoing {
+		md, _ := metadata.FromOutgoingContext(c.Context)
+		values = md[name]
+	} else {
+		values = metadata.ValueFromIncomingContext(c.Context, name)
+	}
+	switch len(values) {
+	case 0:
+		return ""
+	case 1:
+		return values[0]
+	}
+	if i := slices.IndexFunc(c.repeated, func(r repeated) bool { return r.name == name }); i >= 0 {
+		return values[c.repeated[i].index]
+	}
+	c.repeated = append(c.repeated, repeated{name: name, count: len(values)})
+	return values[0]
+}
+
+// nextValues moves on to another combination, and reports whether there was one.
+func (c *Call) nextValues() bool {
+	for i := range c.repeated {
+		r := &c.repeated[i]
+		if r.index++; r.index < r.count {
+			return true
+		}
+		r.index = 0
+	}
+	return false
+}
+
+// isHealthCheck goes by whole names, since a server with an unknown-service handler serves any.
+func isHealthCheck(method string) bool {
+	const service = "/grpc.health.v1.Health/"
+	return method == service+"Check" || method == service+"Watch" || method == service+"List"
+}

@@ -1,0 +1,48 @@
+package grpclimit
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+
+	"google.golang.org/grpc/codes"
+
+	"github.com/ratelimiter/ratelimiter"
+	"github.com/ratelimiter/ratelimiter/internal/enforce"
+)
+
+// A Decision is a refusal, as [Options.OnRefused] is told of it.
+type Decision struct {
+	// Allowed means that a Shadow waived it. Result and Err then tell what would have happened.
+	Allowed bool
+
+	// Code is what the client is told, or OK if Allowed.
+	Code codes.Code
+
+	// Name, Key and Result are those of the limit that refused, or of the strictest if
+	// several did. Keys may be secrets: keep them out of logs.
+	Name   string
+	Key    string
+	Result ratelimiter.Result
+
+	// Err is why the limiter could not decide, or [ratelimiter.ErrCostTooLarge].
+	Err error
+}
+
+var warnOfUnknownLimit sync.Once
+
+// SetCost tells, from a handler with its context, what the call really cost under the limit of
+// that name. When the handler returns or panics, the charge is corrected to the last cost
+// given: less is refunded, and more is charged, even into debt. Of a stream, it is the
+// charge for the opening that is corrected.
+//
+// The limit must have a Name or a Cost. If the call was not charged to it, SetCost
+// does nothing, and logs that the first time.
+func SetCost(ctx context.Context, limit string, actual int) {
+	if err := enforce.SetCost(ctx, limit, actual); err != nil {
+		warnOfUnknownLimit.Do(func() {
+			slog.Warn("grpclimit.SetCost had no effect; unless the call is exempt, check the cost, and that a limit has this Name",
+				"limit", limit, "cost", actual, "error", err)
+		})
+	}
+}

@@ -1,0 +1,122 @@
+package grpclimit
+
+import (
+	"context"
+	"slices"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+
+	"github.com/ratelimiter/ratelimiter"
+	"github.com/ratelimiter/ratelimiter/internal/enforce"
+	"github.com/ratelimiter/ratelimiter/internal/waitqueue"
+)
+
+// An Interceptor limits the calls that a server takes. Install both of its methods, which
+// share its allowances. It is safe for concurrent use.
+type Interceptor struct {
+	opts          Options
+	limits        []limit // New's own, then Also
+	messageLimits []limit // those with EachMessage
+	clients       *clients
+	log           *enforce.Log
+
+	// Each of these costs an allocation a call, which the plainest interceptor is spared.
+	needsCall bool // a function of the user's takes part in the decision
+	settles   bool // a charge can change after the decision
+}
+
+type limit struct {
+	Limit
+	policy *enforce.Limit
+}
+
+// New returns interceptors that charge calls to limiter, which stays the
+// caller's to close. It panics on a bad argument.
+func New(limiter *ratelimiter.BucketLimiter, opts Options) *Interceptor {
+	own := Limit{Limiter: limiter, Name: opts.Name, Key: opts.Key, Cost: opts.Cost, Quota: opts.Quota, Block: opts.Block, EachMessage: opts.EachMessage}
+	limits := append([]Limit{own}, opts.Also...)
+	check(opts.validate(limits))
+	opts.Exempt = slices.Clone(opts.Exempt)
+
+	in := &Interceptor{opts: opts, clients: newClients(opts.Client), log: enforce.NewLog()}
+	var bounds *waitqueue.Bounds
+	if !opts.Shadow {
+		bounds = enforce.NewBounds(opts.MaxWait, opts.MaxWaiting)
+	}
+	for _, l := range limits {
+		if l.Count == nil {
+			l.Count = opts.Count
+		}
+		in.add(l, bounds)
+	}
+	return in
+}
+
+func (in *Interceptor) add(l Limit, bounds *waitqueue.Bounds) {
+	policy := enforce.Limit{Name: l.Name, Block: l.Block, Shadow: l.Shadow, Wait: bounds}
+	if l.EachMessage { // without Counts, since a message has no outcome
+		in.messageLimits = append(in.messageLimits, limit{l, enforce.NewLimit(l.Limiter, policy)})
+	}
+	if l.Count != nil {
+		policy.Counts = func(code int) bool { return l.Count(codes.Code(code)) }
+	}
+	added := limit{l, enforce.NewLimit(l.Limiter, policy)}
+	in.limits = append(in.limits, added)
+	in.needsCall = in.needsCall || l.Key != nil || l.Cost != nil || l.Quota != nil || l.Skip != nil
+	in.settles = in.settles || added.policy.InFlight || l.Count != nil || l.Cost != nil || l.Name != ""
+}
+
+// Unary is a [grpc.UnaryServerInterceptor].
+func (in *Interceptor) Unary(ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
+	call := Call{Context: ctx, Method: info.FullMethod, Request: req, clients: in.clients}
+	if in.passes(&call) {
+		return handler(ctx, req)
+	}
+	admission, err := in.decide(&call, in.limits, in.settles)
+	switch {
+	case err != nil:
+		return nil, err
+	case admission == nil:
+		return handler(ctx, req)
+	}
+	defer admission.End()
+	resp, err := handler(admission.Context(), req)
+	answer(admission, err, false)
+	return resp, err
+}
+
+// Stream is a [grpc.StreamServerInterceptor]. A stream is charged when it opens, and
+// holds its places in flight until its handler returns.
+func (in *Interceptor) Stream(srv any, ss grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
+	call := Call{Context: ss.Context(), Method: info.FullMethod, clients: in.clients}
+	if in.passes(&call) {
+		return handler(srv, ss)
+	}
+	admission, err := in.decide(&call, in.limits, in.settles)
+	// Where only the server streams, the opening has paid for the one request.
+	eachMessage := info.IsClientStream && len(in.messageLimits) > 0
+	switch {
+	case err != nil:
+		return err
+	case admission == nil && !eachMessage:
+		return handler(srv, ss)
+	}
+	s := &serverStream{ServerStream: ss, interceptor: in, ctx: call.Context, method: call.Method, eachMessage: eachMessage}
+	if admission == nil {
+		return s.serve(srv, handler)
+	}
+	defer admission.End()
+	s.ctx = admission.Context()
+	err = s.serve(srv, handler)
+	answer(admission, err, s.sent.Load())
+	return err
+}
+
+// answer tells admission how its handler ended. One that fails before it has sent anything, to a
+// client that has left, has no outcome and stays charged. Or hanging up would make a guess free.
+func answer(admission *enforce.Admission, err error, sent bool) {
+	if admission.WantsStatus() && (err == nil || sent || admission.Context().Err() == nil) {
+		admission.Answer(int(codeOf(err)))
+	}
+}

@@ -1,0 +1,121 @@
+package grpclimit
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/netip"
+	"time"
+
+	"google.golang.org/grpc/codes"
+
+	"github.com/ratelimiter/ratelimiter"
+	"github.com/ratelimiter/ratelimiter/algorithms"
+	"github.com/ratelimiter/ratelimiter/internal/enforce"
+	"github.com/ratelimiter/ratelimiter/internal/web"
+)
+
+// Options configure an [Interceptor]. The zero value limits every call by its
+// peer's address. The functions are called from many goroutines at once.
+type Options struct {
+	// Key says whose allowance a call spends; nil means [Peer].
+	Key KeyFunc
+
+	// Client says how to find a client's address. Set it if there is a proxy in front.
+	Client Client
+
+	// Cost is what a call spends; nil means 1. A cost of 0 is free, and a
+	// negative one is Unavailable.
+	Cost func(*Call) int
+
+	// Quota chooses a call's limit. The zero Quota means the limiter's own.
+	Quota func(*Call) algorithms.Quota
+
+	// Name stands for this limit in a [Decision] and in [SetCost]; "" means "default".
+	Name string
+
+	// Block, unless 0, is how long a key is refused once it goes over this limit.
+	// Further calls do not lengthen it.
+	Block time.Duration
+
+	// EachMessage charges this limit for every message that a client streams, as well
+	// as for opening the stream. A message that is refused ends its stream. The limit
+	// must not be an in-flight one.
+	EachMessage bool
+
+	// Also are more limits. A call is charged to all of them or to none, and
+	// its refusal tells of the strictest.
+	Also []Limit
+
+	// Exempt are the clients whose calls pass untouched.
+	Exempt []netip.Prefix
+
+	// Skip, unless nil, reports whether a call passes untouched, with all its messages.
+	Skip func(*Call) bool
+
+	// Count, unless nil, reports whether a call that ends with this code counts, as a
+	// failed login does. Each call is charged first, so that parallel ones cannot slip
+	// through. Those that do not count are refunded, to every limit without a Count
+	// of its own. The messages of a stream always count.
+	Count func(codes.Code) bool
+
+	// MaxWait is how long a call or message over the limit may be held until it fits. One
+	// that would miss its deadline is refused at once. MaxWaiting bounds how many are
+	// held at a time; 0 means 1,000.
+	MaxWait    time.Duration
+	MaxWaiting int
+
+	// Shadow decides and reports, but refuses nobody and holds nobody. It is for
+	// trying the limits out; [Limit] has one for a single limit.
+	Shadow bool
+
+	// OnRefused is told of each refusal, and of each that a Shadow waives. If nil,
+	// log/slog gets the waived ones and the errors, at most a line a second.
+	OnRefused func(*Call, Decision)
+}
+
+// A Limit is one of [Options.Also]. Its fields mean what they do in [Options],
+// for this limit alone. Only Count is inherited from there.
+type Limit struct {
+	Limiter     *ratelimiter.BucketLimiter // not one that another of the limits uses
+	Name        string
+	Key         KeyFunc
+	Cost        func(*Call) int
+	Quota       func(*Call) algorithms.Quota
+	Skip        func(*Call) bool // with EachMessage, it is asked about each message too
+	Count       func(codes.Code) bool
+	Block       time.Duration
+	EachMessage bool
+
+	// Shadow counts the calls that the other limits allow, and reports those
+	// that are over this one, but refuses nobody.
+	Shadow bool
+}
+
+// check panics on a mistake in how the program is put together.
+func check(err error) {
+	if err != nil {
+		panic(fmt.Errorf("grpclimit: %w", err))
+	}
+}
+
+func (o *Options) validate(limits []Limit) error {
+	var earlier []*ratelimiter.BucketLimiter
+	for _, l := range limits {
+		if err := enforce.CheckLimit(l.Limiter, l.Block, earlier); err != nil {
+			return err
+		}
+		earlier = append(earlier, l.Limiter)
+		switch l.Limiter.Algorithm().(type) {
+		case nil:
+			if len(limits) > 1 || cmp.Or(o.Cost != nil, o.Quota != nil, o.Count != nil, o.MaxWait > 0, o.Block > 0) {
+				return errors.New("a Cloner template cannot do Cost, Quota, Also, Count, Block or MaxWait; use a *rate.Limiter or an *algorithms.Limiter")
+			}
+		case algorithms.InFlight:
+			if l.EachMessage {
+				return errors.New("EachMessage does not suit an in-flight limit, since a message has no end; give it a limit of its own in Also")
+			}
+		}
+	}
+	return cmp.Or(enforce.CheckWait(o.MaxWait, o.MaxWaiting), web.CheckExempt(o.Exempt))
+}
