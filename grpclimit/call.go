@@ -2,8 +2,8 @@ package grpclimit
 
 import (
 	"context"
-	"slices"
 
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/metadata"
 )
 
@@ -14,10 +14,9 @@ type Call struct {
 	Method  string // as in "/package.Service/Method"
 	Request any    // the message; nil at the opening of a stream
 
-	clients  *clients // nil unless an Interceptor made it
-	outgoing bool
-	target   string // of an outgoing call
-	repeated []repeated
+	clients  *clients         // nil unless an Interceptor made it
+	conn     *grpc.ClientConn // nil unless a Throttle made it
+	repeated *repeated
 }
 
 // Handlers differ on which value of repeated metadata counts. So a call notes the repeated
@@ -27,12 +26,13 @@ type Call struct {
 type repeated struct {
 	name         string
 	index, count int
+	next         *repeated
 }
 
 // metadata returns the current value of a name, which must be in lower case.
 func (c *Call) metadata(name string) string {
 	var values []string
-	if c.outgoing {
+	if c.conn != nil {
 		md, _ := metadata.FromOutgoingContext(c.Context)
 		values = md[name]
 	} else {
@@ -44,17 +44,18 @@ func (c *Call) metadata(name string) string {
 	case 1:
 		return values[0]
 	}
-	if i := slices.IndexFunc(c.repeated, func(r repeated) bool { return r.name == name }); i >= 0 {
-		return values[c.repeated[i].index]
+	for r := c.repeated; r != nil; r = r.next {
+		if r.name == name {
+			return values[r.index]
+		}
 	}
-	c.repeated = append(c.repeated, repeated{name: name, count: len(values)})
+	c.repeated = &repeated{name: name, count: len(values), next: c.repeated}
 	return values[0]
 }
 
 // nextValues moves on to another combination, and reports whether there was one.
 func (c *Call) nextValues() bool {
-	for i := range c.repeated {
-		r := &c.repeated[i]
+	for r := c.repeated; r != nil; r = r.next {
 		if r.index++; r.index < r.count {
 			return true
 		}

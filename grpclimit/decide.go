@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/ratelimiter/ratelimiter/algorithms"
 	"github.com/ratelimiter/ratelimiter/internal/enforce"
@@ -64,7 +65,7 @@ func (in *Interceptor) decide(call *Call, limits []limit, settles bool) (*enforc
 // appendKeyedCharges appends one for each key that call can be read to have. It is ambiguous if there are too many.
 func (l *limit) appendKeyedCharges(charges []enforce.Charge, call *Call) (_ []enforce.Charge, ambiguous bool) {
 	first := len(charges)
-	defer func() { call.repeated = nil }()
+	call.repeated = nil // what an earlier limit or a Skip has read does not bear on this key
 	for range web.MaxValues {
 		key := web.Keyed(l.Key(call))
 		if key == "" {
@@ -77,13 +78,15 @@ func (l *limit) appendKeyedCharges(charges []enforce.Charge, call *Call) (_ []en
 			return charges, false
 		}
 	}
+	call.repeated = nil // the next limit starts from the first values
 	return charges, true
 }
 
 func (l *limit) appendCharge(charges []enforce.Charge, key string, call *Call) []enforce.Charge {
 	charges = append(charges, enforce.Charge{})
 	c := &charges[len(charges)-1]
-	c.Limit, c.Key, c.Cost, c.Bucket = l.policy, key, 1, l.Limiter.GetOrAdd(key)
+	c.Limit, c.Key, c.Cost = l.policy, key, 1
+	c.Bucket = l.Limiter.GetOrAdd(key)
 	if l.Cost != nil {
 		c.Cost = l.Cost(call)
 	}
@@ -97,12 +100,10 @@ func (l *limit) appendCharge(charges []enforce.Charge, key string, call *Call) [
 
 // refuse returns the status for the client, which is nil in shadow mode.
 func (in *Interceptor) refuse(call *Call, refused *enforce.Charge) (err error) {
-	code := codes.OK
 	if !in.opts.Shadow {
-		s := refusalOf(call.Context, refused)
-		code, err = s.Code(), s.Err()
+		err = refusalOf(call.Context, refused)
 	}
-	in.report(call, refused, code)
+	in.report(call, refused, status.Code(err))
 	return err
 }
 

@@ -127,7 +127,7 @@ func obey(ctx context.Context, message string) error {
 }
 
 func (e *echo) unary(method string) grpc.MethodHandler {
-	return func(_ any, ctx context.Context, decode func(any) error, intercept grpc.UnaryServerInterceptor) (any, error) { //nolint:revive // gRPC's order
+	return func(_ any, ctx context.Context, decode func(any) error, intercept grpc.UnaryServerInterceptor) (any, error) {
 		request := new(text)
 		if err := decode(request); err != nil {
 			return nil, err

@@ -69,7 +69,8 @@ func (in *Interceptor) add(l Limit, bounds *waitqueue.Bounds) {
 
 // Unary is a [grpc.UnaryServerInterceptor].
 func (in *Interceptor) Unary(ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
-	call := Call{Context: ctx, Method: info.FullMethod, Request: req, clients: in.clients}
+	var call Call // a literal would be built and then copied, which stalls the CPU
+	call.Context, call.Method, call.Request, call.clients = ctx, info.FullMethod, req, in.clients
 	if in.passes(&call) {
 		return handler(ctx, req)
 	}

@@ -19,8 +19,8 @@ type KeyFunc = func(*Call) string
 // In a [Throttle] it is the connection's target.
 func Peer(c *Call) string {
 	switch {
-	case c.outgoing:
-		return c.target
+	case c.conn != nil:
+		return c.conn.Target()
 	case c.clients == nil: // a user's test of a key function
 		return newClients(Client{}).key(c.Context)
 	}

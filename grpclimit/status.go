@@ -26,12 +26,12 @@ var (
 	tooManyKeys  = status.New(codes.InvalidArgument, "the metadata that the rate limit goes by has too many values")
 )
 
-func refusalOf(ctx context.Context, refused *enforce.Charge) *status.Status {
+func refusalOf(ctx context.Context, refused *enforce.Charge) error {
 	switch wait := refused.Result.RetryAfter; {
 	case refused.Err != nil:
-		return statusOfError(ctx, refused.Err)
+		return statusOfError(ctx, refused.Err).Err()
 	case wait == algorithms.Never:
-		return overLimit
+		return overLimit.Err()
 	default:
 		return overLimitFor(cmp.Or(wait, time.Second)) // a Cloner does not say how long
 	}
@@ -55,13 +55,13 @@ func statusOfError(ctx context.Context, err error) *status.Status {
 var retryStatuses [8192]atomic.Pointer[retryStatus]
 
 type retryStatus struct {
-	delay  time.Duration
-	status *status.Status
+	delay time.Duration
+	err   error
 }
 
 // overLimitFor rounds wait up, so that a retry is never early. It keeps three digits, but
 // goes in steps of at least a millisecond and at most a second.
-func overLimitFor(wait time.Duration) *status.Status {
+func overLimitFor(wait time.Duration) error {
 	const stepsInRange = 1000
 	step, firstSlot := time.Millisecond, 0
 	for wait > stepsInRange*step && step < time.Second {
@@ -71,14 +71,15 @@ func overLimitFor(wait time.Duration) *status.Status {
 	delay := max(steps*step, wait) // the product overflows in the last second of the range
 	slot := &retryStatuses[(time.Duration(firstSlot)+steps)%time.Duration(len(retryStatuses))]
 	if cached := slot.Load(); cached != nil && cached.delay == delay {
-		return cached.status
+		return cached.err
 	}
 	s, err := overLimit.WithDetails(&errdetails.RetryInfo{RetryDelay: durationpb.New(delay)})
 	if err != nil {
-		return overLimit
+		return overLimit.Err()
 	}
-	slot.Store(&retryStatus{delay, s})
-	return s
+	made := &retryStatus{delay, s.Err()}
+	slot.Store(made)
+	return made.err
 }
 
 // retryDelay is the pause that a server's error asks for, or 0. With another code, such as

@@ -66,7 +66,7 @@ func (t *Throttle) Unary(ctx context.Context, method string, req, reply any, cc 
 	if isHealthCheck(method) {
 		return invoker(ctx, method, req, reply, cc, opts...)
 	}
-	bucket, taken, err := t.wait(&Call{Context: ctx, Method: method, Request: req, outgoing: true, target: cc.Target()})
+	bucket, taken, err := t.wait(&Call{Context: ctx, Method: method, Request: req, conn: cc})
 	if err != nil {
 		return err
 	}
@@ -82,7 +82,7 @@ func (t *Throttle) Stream(ctx context.Context, desc *grpc.StreamDesc, cc *grpc.C
 	if isHealthCheck(method) {
 		return streamer(ctx, desc, cc, method, opts...)
 	}
-	bucket, taken, err := t.wait(&Call{Context: ctx, Method: method, outgoing: true, target: cc.Target()})
+	bucket, taken, err := t.wait(&Call{Context: ctx, Method: method, conn: cc})
 	if err != nil {
 		return nil, err
 	}
@@ -102,7 +102,7 @@ func (t *Throttle) Stream(ctx context.Context, desc *grpc.StreamDesc, cc *grpc.C
 func (t *Throttle) wait(call *Call) (bucket ratelimiter.Bucket, taken ratelimiter.Result, err error) {
 	key, cost := web.Keyed(t.opts.Key(call)), 1
 	if key == "" {
-		key = web.Keyless(call.target)
+		key = web.Keyless(Peer(call))
 	}
 	if t.opts.Cost != nil {
 		cost = t.opts.Cost(call)
