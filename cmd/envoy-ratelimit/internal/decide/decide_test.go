@@ -239,7 +239,7 @@ func TestMetricsCountCostsUnderBoundedLabels(t *testing.T) {
 		registry.MustRegister(s.Metrics)
 		families, err := registry.Gather()
 		require.NoError(t, err)
-		got := map[string]float64{}
+		got := map[string]int{}
 		for _, family := range families {
 			assert.Len(t, family.GetMetric(), 10_002)
 			for _, m := range family.GetMetric() {
@@ -247,13 +247,13 @@ func TestMetricsCountCostsUnderBoundedLabels(t *testing.T) {
 				for _, label := range m.GetLabel() {
 					name += " " + label.GetValue()
 				}
-				got[name] = m.GetCounter().GetValue()
+				got[name] = int(m.GetCounter().GetValue())
 			}
 		}
 		for stat, want := range map[string]int{"total_hits": 13, "within_limit": 9, "near_limit": 2, "over_limit": 3, "shadow_mode": 3, "total_negative_hits": 1} {
-			assert.EqualValues(t, want, got[stat+" d user ip_10_0_0_1"], stat)
+			assert.Equal(t, want, got[stat+" d user ip_10_0_0_1"], stat)
 		}
-		assert.EqualValues(t, 1, got["total_hits d id_9999"])
-		assert.EqualValues(t, 50, got["total_hits d id"])
+		assert.Equal(t, 1, got["total_hits d id_9999"])
+		assert.Equal(t, 50, got["total_hits d id"])
 	})
 }
