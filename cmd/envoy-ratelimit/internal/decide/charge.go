@@ -11,6 +11,7 @@ import (
 
 	"github.com/ratelimiter/ratelimiter"
 	"github.com/ratelimiter/ratelimiter/algorithms"
+	"github.com/ratelimiter/ratelimiter/internal/backend"
 	"github.com/ratelimiter/ratelimiter/internal/enforce"
 )
 
@@ -179,6 +180,9 @@ func settle(ctx context.Context, b ratelimiter.Bucket, taken, actual int) error 
 	receipt, err := b.Take(ctx, 0)
 	if err != nil {
 		return err
+	}
+	if !receipt.Allowed { // a key in debt refuses even a cost of 0, and a refusal settles nothing
+		receipt.Allowed, receipt.At = true, backend.Now()
 	}
 	receipt.Cost, receipt.ID = taken, rand.Uint32()
 	// A settlement that came too late for its call would be lost, so this one is given no time to be due.
