@@ -27,7 +27,7 @@ func (d *Decider) charge(ctx context.Context, items []item, allOrNone bool) erro
 		switch it := &items[i]; {
 		case !it.limited():
 		case it.refund:
-			if err := it.giveBack(ctx); err != nil {
+			if err := d.giveBack(ctx, it); err != nil {
 				return err
 			}
 		case it.Algorithm == nil && !allOrNone:
@@ -41,7 +41,7 @@ func (d *Decider) charge(ctx context.Context, items []item, allOrNone bool) erro
 		return d.takeAllOrNone(ctx, limited)
 	}
 	for i := 0; i < len(limited) && err == nil; i++ {
-		err = take(ctx, limited[i:i+1], func(*item) bool { return true })
+		err = d.take(ctx, limited[i:i+1], func(*item) bool { return true })
 	}
 	return err
 }
@@ -111,11 +111,11 @@ func (d *Decider) takeAllOrNone(ctx context.Context, items []*item) error {
 			}
 		}
 	}
-	return take(ctx, items, func(it *item) bool { return !it.Shadow && (!d.isQuota(it) || spent == quotas) })
+	return d.take(ctx, items, func(it *item) bool { return !it.Shadow && (!d.isQuota(it) || spent == quotas) })
 }
 
 // take charges the items all or none. Those that do not bind are charged only where they fit.
-func take(ctx context.Context, items []*item, binds func(*item) bool) error {
+func (d *Decider) take(ctx context.Context, items []*item, binds func(*item) bool) error {
 	charges := make([]enforce.Charge, 0, enforce.UsualCharges)
 	refusedByLook := false
 	for _, it := range items {
@@ -155,7 +155,7 @@ func take(ctx context.Context, items []*item, binds func(*item) bool) error {
 		// Envoy reports a response's cost in a second call, after a first that only looked. That
 		// cost was spent, so under such a limit it is charged even into debt.
 		if it.cost > 0 && (refused || it.over) && it.Looked.Load() {
-			if err := settle(ctx, c.Bucket, 0, it.cost); err != nil {
+			if err := d.settleInTime(ctx, c.Bucket, 0, it.cost); err != nil {
 				return err
 			}
 		}
@@ -175,6 +175,19 @@ func (it *item) answer(r *ratelimiter.Result, err error) error {
 	return nil
 }
 
+// settleInTime stops waiting when the answer is due, since Envoy would let a refused request through.
+func (d *Decider) settleInTime(ctx context.Context, b ratelimiter.Bucket, taken, actual int) error {
+	done := make(chan error, 1)
+	// A settlement that came too late for its call could be lost, so this one is given no time to be due.
+	d.settling.Go(func() { done <- settle(context.WithoutCancel(ctx), b, taken, actual) })
+	select {
+	case err := <-done:
+		return err
+	case <-backend.WhenDue(ctx):
+		return nil
+	}
+}
+
 // settle corrects a take that was never made, as of now.
 func settle(ctx context.Context, b ratelimiter.Bucket, taken, actual int) error {
 	receipt, err := b.Take(ctx, 0)
@@ -185,20 +198,19 @@ func settle(ctx context.Context, b ratelimiter.Bucket, taken, actual int) error 
 		receipt.Allowed, receipt.At = true, backend.Now()
 	}
 	receipt.Cost, receipt.ID = taken, rand.Uint32()
-	// A settlement that came too late for its call would be lost, so this one is given no time to be due.
-	if err := b.Settle(context.WithoutCancel(ctx), receipt, actual); !errors.Is(err, ratelimiter.ErrStorage) { // which OnError has heard of
+	if err := b.Settle(ctx, receipt, actual); !errors.Is(err, ratelimiter.ErrStorage) { // which OnError has heard of
 		return err
 	}
 	return nil
 }
 
 // giveBack is never over.
-func (it *item) giveBack(ctx context.Context) error {
+func (d *Decider) giveBack(ctx context.Context, it *item) error {
 	b := it.bucket.WithQuota(it.Quota)
 	if it.Algorithm == nil {
 		b = it.counter()
 	}
-	if err := settle(ctx, b, it.cost, 0); err != nil {
+	if err := d.settleInTime(ctx, b, it.cost, 0); err != nil {
 		return err
 	}
 	r, err := b.Take(ctx, 0)

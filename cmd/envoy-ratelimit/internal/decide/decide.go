@@ -7,6 +7,7 @@ import (
 	"hash/crc32"
 	"math"
 	"strconv"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -37,6 +38,7 @@ type Decider struct {
 	opts     Options
 	config   atomic.Pointer[config.Config]
 	limiters map[algorithms.Algorithm]*ratelimiter.BucketLimiter // the original's windows are under nil
+	settling sync.WaitGroup                                      // debts and refunds, which can outlast their calls
 }
 
 // New returns a Decider that has no configuration yet.
@@ -64,6 +66,7 @@ func New(limiter ratelimiter.Options, opts Options) (*Decider, error) {
 
 // Close writes back what an outage has left, and leaves the storage open.
 func (d *Decider) Close() (err error) {
+	d.settling.Wait()
 	for _, l := range d.limiters {
 		err = errors.Join(err, l.Close())
 	}
