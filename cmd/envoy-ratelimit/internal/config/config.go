@@ -28,6 +28,8 @@ type Domain struct {
 
 	root node
 	file string // that first had it
+
+	overrideLooked atomic.Bool // for all limits that requests bring, since those last only for one
 }
 
 // A Limit is what a descriptor is held to.
@@ -41,11 +43,9 @@ type Limit struct {
 	Shadow, QuotaMode bool
 	Metadata          *structpb.Struct
 
-	// Looked says that a request has asked about it at a cost of 0.
-	Looked atomic.Bool
-
 	path     []string // as the metrics name it: key or key_value, for each level
 	detailed bool
+	looked   atomic.Bool
 }
 
 // Unit is the unit of a limit.

@@ -3,6 +3,7 @@ package config
 import (
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	ratelimit "github.com/envoyproxy/go-control-plane/envoy/extensions/common/ratelimit/v3"
 	rls "github.com/envoyproxy/go-control-plane/envoy/service/ratelimit/v3"
@@ -95,6 +96,9 @@ func fits(afterStar, text string) bool {
 type Match struct {
 	*Limit // nil if there is none
 
+	// Looked says that a request has asked about the limit at a cost of 0.
+	Looked *atomic.Bool
+
 	// Counter tells apart the descriptors of a domain that count apart.
 	Counter []byte
 
@@ -108,7 +112,7 @@ type Match struct {
 func (d *Domain) Match(buffer []byte, descriptor *ratelimit.RateLimitDescriptor, opts Options) (m Match, err error) {
 	entries := descriptor.GetEntries()
 	if descriptor.GetLimit() != nil {
-		return override(buffer, descriptor, opts)
+		return d.override(buffer, descriptor, opts)
 	}
 	n, nodes, namedByRequest := &d.root, make([]*node, 0, 4), false
 	for _, e := range entries {
@@ -121,7 +125,7 @@ func (d *Domain) Match(buffer []byte, descriptor *ratelimit.RateLimitDescriptor,
 	if n.limit == nil {
 		return m, nil
 	}
-	m = Match{Limit: n.limit, Counter: buffer, Path: n.limit.path}
+	m = Match{Limit: n.limit, Looked: &n.limit.looked, Counter: buffer, Path: n.limit.path}
 	if namedByRequest || m.detailed {
 		m.Plain, m.Path = m.Path, slices.Clone(m.Path)
 		for i, e := range entries {
@@ -144,7 +148,7 @@ func (n *node) counted(e *ratelimit.RateLimitDescriptor_Entry) string {
 var overridePath = []string{"override"}
 
 // override takes the request's own limit. Its values may be secrets, so metrics get only its keys.
-func override(buffer []byte, descriptor *ratelimit.RateLimitDescriptor, opts Options) (m Match, err error) {
+func (d *Domain) override(buffer []byte, descriptor *ratelimit.RateLimitDescriptor, opts Options) (m Match, err error) {
 	own := descriptor.GetLimit()
 	m.Limit = &Limit{Report: &rls.RateLimitResponse_RateLimit{
 		RequestsPerUnit: own.GetRequestsPerUnit(), Unit: Unit(own.GetUnit()), UnitMultiplier: own.GetUnitMultiplier(),
@@ -152,7 +156,7 @@ func override(buffer []byte, descriptor *ratelimit.RateLimitDescriptor, opts Opt
 	for _, e := range descriptor.GetEntries() {
 		buffer, m.Path = web.AppendPart(web.AppendPart(buffer, e.GetKey()), e.GetValue()), append(m.Path, e.GetKey())
 	}
-	m.Counter, m.Plain = buffer, overridePath
+	m.Counter, m.Plain, m.Looked = buffer, overridePath, &d.overrideLooked
 	m.Quota, err = opts.quotaOf(m.Report)
 	return m, err
 }

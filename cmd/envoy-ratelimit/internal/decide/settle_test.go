@@ -3,6 +3,8 @@ package decide_test
 import (
 	"testing"
 
+	ratelimit "github.com/envoyproxy/go-control-plane/envoy/extensions/common/ratelimit/v3"
+	typev3 "github.com/envoyproxy/go-control-plane/envoy/type/v3"
 	"github.com/stretchr/testify/assert"
 
 	"github.com/ratelimiter/ratelimiter/cmd/envoy-ratelimit/internal/decide"
@@ -17,4 +19,18 @@ func TestReportsAndRefundsCountWhileInDebt(t *testing.T) {
 			assert.EqualValues(t, 3, s.answer(request("k=a 0")).GetStatuses()[0].GetLimitRemaining(), algorithm)
 		})
 	}
+}
+
+func TestAReportUnderTheRequestsOwnLimitIsNotDropped(t *testing.T) {
+	run(t, decide.Options{}, "all_or_none: true", func(s service) {
+		ask := func(descriptor string) string {
+			req := request(descriptor)
+			req.GetDescriptors()[0].Limit = &ratelimit.RateLimitDescriptor_RateLimitOverride{RequestsPerUnit: 5, Unit: typev3.RateLimitUnit_MINUTE}
+			return summary(s.answer(req))
+		}
+		ask("k=a 60")
+		assert.Equal(t, "OK 5/60", ask("k=a 0"), "before any look, a refusal is free")
+		ask("k=a 60")
+		assert.Equal(t, "OVER_LIMIT 0/60!", ask("k=a 0"))
+	})
 }
