@@ -4,6 +4,7 @@ package decide
 import (
 	"context"
 	"errors"
+	"fmt"
 	"hash/crc32"
 	"math"
 	"strconv"
@@ -89,6 +90,12 @@ var (
 	errNoConfig      = errors.New("no rate limit configuration loaded")
 )
 
+// mostDescriptors bounds a call. Its charges hold locks that other calls need, for
+// a time that grows with the square of their number.
+const mostDescriptors = 1000
+
+var errTooMany = fmt.Errorf("a call can have at most %d descriptors", mostDescriptors)
+
 var errLogRefund = errors.New("a sliding_window_log takes no negative hits, since they do not say which request they refund; use another algorithm")
 
 // An item is one descriptor of a request.
@@ -116,6 +123,8 @@ func (d *Decider) Decide(ctx context.Context, req *rls.RateLimitRequest) (*rls.R
 		return nil, errNoDomain
 	case len(req.GetDescriptors()) == 0:
 		return nil, errNoDescriptors
+	case len(req.GetDescriptors()) > mostDescriptors:
+		return nil, errTooMany
 	case c == nil:
 		return nil, errNoConfig
 	}

@@ -218,6 +218,15 @@ func TestTheRequestsOwnLimit(t *testing.T) {
 	})
 }
 
+func TestACallHasAtMostAThousandDescriptors(t *testing.T) {
+	run(t, decide.Options{}, userAndPath, func(s service) {
+		thousand := "path=p" + strings.Repeat("; user=a", 999)
+		_, err := s.Decide(t.Context(), request(thousand+"; user=b"))
+		assert.ErrorContains(t, err, "at most 1000 descriptors")
+		assert.EqualValues(t, 9, s.answer(request(thousand)).GetStatuses()[0].GetLimitRemaining())
+	})
+}
+
 func TestValuesThatJoinAlikeCountApart(t *testing.T) {
 	run(t, decide.Options{}, "descriptors: [{key: a, descriptors: [{key: b, rate_limit: {unit: minute, requests_per_unit: 1}}]}]", func(s service) {
 		s.expect("a=1_b_2,b=3; a=1,b=2_b_3", "OK 0/60 0/60")
