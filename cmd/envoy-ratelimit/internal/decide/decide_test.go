@@ -236,11 +236,13 @@ func TestValuesThatJoinAlikeCountApart(t *testing.T) {
 func TestMetricsCountCostsUnderBoundedLabels(t *testing.T) {
 	run(t, decide.Options{NearLimit: 0.8}, `descriptors:
 - {key: user, descriptors: [{key: ip, value: 10.0.0.1, shadow_mode: true, rate_limit: {unit: minute, requests_per_unit: 10}}]}
+- {key: free, detailed_metric: true, rate_limit: {unlimited: true}}
 - {key: id, detailed_metric: true, rate_limit: {unit: minute, requests_per_unit: 10}}
 `, func(s service) {
 		for _, cost := range []string{"7", "2", "4", "-1"} {
 			s.answer(request("user=secret,ip=10.0.0.1 " + cost))
 		}
+		s.answer(request("free=a")) // which has no series
 		for i := range 10_050 {
 			s.answer(request(fmt.Sprint("id=\xff", i)))
 		}

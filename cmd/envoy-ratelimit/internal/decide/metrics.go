@@ -79,7 +79,7 @@ func (m *Metrics) hitsOf(domain string, path, plain []string) *hits {
 func (m *Metrics) count(domain string, items []item) {
 	for i := range items {
 		it := &items[i]
-		if it.Limit == nil {
+		if !it.limited() {
 			continue
 		}
 		h, cost := m.hitsOf(domain, it.Path, it.Plain), int64(it.cost)
@@ -90,9 +90,6 @@ func (m *Metrics) count(domain string, items []item) {
 		}
 		if it.refund {
 			add(negative, cost)
-			continue
-		}
-		if it.Unlimited {
 			continue
 		}
 		limit, before := it.capacity(), it.used-cost
