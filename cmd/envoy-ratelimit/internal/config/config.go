@@ -7,7 +7,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	rls "github.com/envoyproxy/go-control-plane/envoy/service/ratelimit/v3"
@@ -29,7 +28,7 @@ type Domain struct {
 	root node
 	file string // that first had it
 
-	overrideLooked atomic.Bool // for all limits that requests bring, since those last only for one
+	overrideLooks Looks // for all limits that requests bring, since those last only for one
 }
 
 // A Limit is what a descriptor is held to.
@@ -45,7 +44,7 @@ type Limit struct {
 
 	path     []string // as the metrics name it: key or key_value, for each level
 	detailed bool
-	looked   atomic.Bool
+	looks    Looks
 }
 
 // Unit is the unit of a limit.

@@ -3,7 +3,6 @@ package config
 import (
 	"slices"
 	"strings"
-	"sync/atomic"
 
 	ratelimit "github.com/envoyproxy/go-control-plane/envoy/extensions/common/ratelimit/v3"
 	rls "github.com/envoyproxy/go-control-plane/envoy/service/ratelimit/v3"
@@ -96,8 +95,7 @@ func fits(afterStar, text string) bool {
 type Match struct {
 	*Limit // nil if there is none
 
-	// Looked says that a request has asked about the limit at a cost of 0.
-	Looked *atomic.Bool
+	Looks *Looks // at the limit
 
 	// Counter tells apart the descriptors of a domain that count apart.
 	Counter []byte
@@ -125,7 +123,7 @@ func (d *Domain) Match(buffer []byte, descriptor *ratelimit.RateLimitDescriptor,
 	if n.limit == nil {
 		return m, nil
 	}
-	m = Match{Limit: n.limit, Looked: &n.limit.looked, Counter: buffer, Path: n.limit.path}
+	m = Match{Limit: n.limit, Looks: &n.limit.looks, Counter: buffer, Path: n.limit.path}
 	if namedByRequest || m.detailed {
 		m.Plain, m.Path = m.Path, slices.Clone(m.Path)
 		for i, e := range entries {
@@ -156,7 +154,7 @@ func (d *Domain) override(buffer []byte, descriptor *ratelimit.RateLimitDescript
 	for _, e := range descriptor.GetEntries() {
 		buffer, m.Path = web.AppendPart(web.AppendPart(buffer, e.GetKey()), e.GetValue()), append(m.Path, e.GetKey())
 	}
-	m.Counter, m.Plain, m.Looked = buffer, overridePath, &d.overrideLooked
+	m.Counter, m.Plain, m.Looks = buffer, overridePath, &d.overrideLooks
 	m.Quota, err = opts.quotaOf(m.Report)
 	return m, err
 }

@@ -127,9 +127,7 @@ func (d *Decider) take(ctx context.Context, items []*item, binds func(*item) boo
 			continue
 		}
 		// A look is refused when nothing is left, since the cost to be reported will be at least 1.
-		if !it.Looked.Load() {
-			it.Looked.Store(true)
-		}
+		it.Looks.Note()
 		r, err := c.Bucket.Peek(ctx)
 		if err := it.answer(&r, err); err != nil {
 			return err
@@ -152,9 +150,8 @@ func (d *Decider) take(ctx context.Context, items []*item, binds func(*item) boo
 				return err
 			}
 		}
-		// Envoy reports a response's cost in a second call, after a first that only looked. That
-		// cost was spent, so under such a limit it is charged even into debt.
-		if it.cost > 0 && (refused || it.over) && it.Looked.Load() {
+		// A reported cost has been spent, so it is charged even into debt.
+		if it.cost > 0 && it.Looks.Claim() && (refused || it.over) {
 			if err := d.settleInTime(ctx, c.Bucket, 0, it.cost); err != nil {
 				return err
 			}

@@ -166,6 +166,17 @@ func TestACostReportedAfterTheResponseIsNeverDropped(t *testing.T) {
 	}
 }
 
+func TestAStrayLookDoesNotMakeRefusalsCostForEver(t *testing.T) {
+	run(t, decide.Options{}, "descriptors: [{key: k, rate_limit: {unit: minute, requests_per_unit: 2, algorithm: token_bucket}}]", func(s service) {
+		s.expect("k=stray 0", "OK 2/0")
+		s.expect("k=a", "OK 1/30")
+		s.expect("k=a", "OK 0/60")
+		for range 5 {
+			s.expect("k=a", "OVER_LIMIT 0/30!")
+		}
+	})
+}
+
 func TestAllOrNone(t *testing.T) {
 	run(t, decide.Options{}, "all_or_none: true\n"+userAndPath+"- {key: trial, shadow_mode: true, rate_limit: {unit: minute, requests_per_unit: 1}}", func(s service) {
 		s.expect("user=a; path=p; trial=t", "OK 1/60 9/30 0/60")

@@ -77,7 +77,7 @@ func (e *environment) differs(name, unset string) bool {
 
 // unsupported are the original's variables that would change the answers, or where they come from.
 var unsupported = []struct{ name, unset, remedy string }{
-	{"CONFIG_TYPE", "FILE", "xDS is not supported; mount the limits as files"},
+	{"CONFIG_TYPE", "FILE", "mount the limits as files, in place of xDS"},
 	{"MEMCACHE_SRV", "", "list the servers in MEMCACHE_HOST_PORT"},
 	{"REDIS_AWS_IAM_AUTH", "", "use a password, in REDIS_AUTH"},
 	{"WEEK_RATE_LIMIT_RESET_DAY", "Thursday", "give the limit a zone, and its weeks start on Mondays"},

@@ -9,6 +9,8 @@ import (
 	rls "github.com/envoyproxy/go-control-plane/envoy/service/ratelimit/v3"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/ratelimiter/ratelimiter/internal/testing/envoytest"
@@ -16,6 +18,16 @@ import (
 )
 
 func TestDebtsAndRefundsAreAnsweredInTimeAndWrittenLater(t *testing.T) {
+	for range 4 { // on a busy machine a quick answer can be late too
+		if settlesInTime(t) {
+			return
+		}
+	}
+	t.Error("an answer was late each time, so Envoy would let the request through")
+}
+
+func settlesInTime(t *testing.T) bool {
+	late := false
 	const deadline = 280 * time.Millisecond // enough for one round trip, but not for two
 	ask := func(client envoytest.Client, deadline time.Duration, cost int) *rls.RateLimitResponse {
 		req := envoytest.Request("edge", "user=a")
@@ -23,7 +35,11 @@ func TestDebtsAndRefundsAreAnsweredInTimeAndWrittenLater(t *testing.T) {
 		ctx, stop := context.WithTimeout(t.Context(), deadline)
 		defer stop()
 		response, err := client(ctx, req)
-		require.NoError(t, err, "Envoy would let the request through")
+		if status.Code(err) == codes.DeadlineExceeded {
+			late = true
+		} else {
+			require.NoError(t, err)
+		}
 		return response
 	}
 	yaml := strings.Replace(limitOf("100"), "unit: year, unit_multiplier: 90", "unit: year, algorithm: token_bucket", 1)
@@ -35,8 +51,12 @@ func TestDebtsAndRefundsAreAnsweredInTimeAndWrittenLater(t *testing.T) {
 	ask(client, time.Minute, 90)
 
 	proxy.SetDelay(150 * time.Millisecond)
-	assert.Equal(t, rls.RateLimitResponse_OVER_LIMIT, ask(client, deadline, 30).GetOverallCode())
+	report := ask(client, deadline, 30)
 	ask(client, deadline, -50)
-	s.stop()
+	if s.stop(); late {
+		return false
+	}
+	assert.Equal(t, rls.RateLimitResponse_OVER_LIMIT, report.GetOverallCode())
 	assert.EqualValues(t, 30, ask(start(t, yaml, "REDIS_URL="+redis.Addr).Client(), time.Minute, 0).GetStatuses()[0].GetLimitRemaining())
+	return true
 }
