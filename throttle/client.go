@@ -7,13 +7,13 @@ import (
 	"net/url"
 	"sync/atomic"
 
-	"github.com/ratelimiter/ratelimiter"
 	"github.com/ratelimiter/ratelimiter/internal/pace"
 )
 
 // An HTTPClient is an [http.Client] that sends at one steady rate, to all hosts
 // together. Each redirect is a request of its own, Timeout includes the wait,
-// and a server's Retry-After pauses the whole client, as described at [Transport].
+// and requests to a host are held when it says that it has no room, as described
+// at [Transport].
 //
 // Where an *http.Client is wanted, pass &c.Client: it keeps to the same rate, as
 // long as Client.Transport, which does the limiting, is left in place or wrapped.
@@ -24,13 +24,13 @@ type HTTPClient struct {
 	// [http.DefaultTransport], and may be replaced or wrapped before use.
 	Transport http.RoundTripper
 
-	limiter *ratelimiter.BucketLimiter
+	limit *Transport // its Base is not used
 }
 
 // NewHTTPClient returns a client that sends at most rate requests a second. It
 // panics if rate is not above zero.
 func NewHTTPClient(rate float64) *HTTPClient {
-	c := &HTTPClient{Transport: http.DefaultTransport, limiter: pace.New("throttle.NewHTTPClient", rate)}
+	c := &HTTPClient{Transport: http.DefaultTransport, limit: &Transport{Limiter: pace.New("throttle.NewHTTPClient", rate), Key: Global}}
 	c.Client.Transport = gate{c}
 	return c
 }
@@ -60,13 +60,17 @@ func (c *HTTPClient) limited() *http.Client {
 	if own := (gate{c}); client.Transport == nil {
 		client.Transport = own
 	} else if client.Transport != own {
-		client.Transport = c.around(prepaid{own, client.Transport})
+		client.Transport = prepaid{own, client.Transport}
 	}
 	return &client
 }
 
-func (c *HTTPClient) around(base http.RoundTripper) *Transport {
-	return &Transport{Limiter: c.limiter, Base: base, Key: Global}
+// transport gives a client that NewHTTPClient did not make one that fails each request with the reason.
+func (c *HTTPClient) transport() *Transport {
+	if c.limit == nil {
+		return new(Transport)
+	}
+	return c.limit
 }
 
 // A gate is the embedded client's transport. It looks up the outer Transport
@@ -74,22 +78,29 @@ func (c *HTTPClient) around(base http.RoundTripper) *Transport {
 type gate struct{ c *HTTPClient }
 
 func (g gate) RoundTrip(r *http.Request) (*http.Response, error) {
-	t := g.c.around(g.c.Transport)
-	if used, ok := r.Context().Value(g).(*atomic.Bool); ok && !used.Swap(true) {
-		return t.send(r, t.Limiter.GetOrAdd(Global(r)))
+	if pass, ok := r.Context().Value(g).(*atomic.Pointer[call]); ok {
+		if c := pass.Swap(nil); c != nil {
+			return c.send(r, g.c.Transport)
+		}
 	}
-	return t.RoundTrip(r)
+	return g.c.transport().roundTrip(r, g.c.Transport)
 }
 
-func (g gate) CloseIdleConnections() { g.c.around(g.c.Transport).CloseIdleConnections() }
+func (g gate) CloseIdleConnections() { (&http.Client{Transport: g.c.Transport}).CloseIdleConnections() }
 
-// prepaid gives a request one free pass through a gate. What took the gate's
-// place may well be a wrapper around it, and a request should not wait twice.
+// prepaid limits a request, and gives it one free pass through a gate. What took the
+// gate's place may well be a wrapper around it, and a request should not wait twice.
 type prepaid struct {
 	gate gate
 	next http.RoundTripper
 }
 
 func (p prepaid) RoundTrip(r *http.Request) (*http.Response, error) {
-	return p.next.RoundTrip(r.WithContext(context.WithValue(r.Context(), p.gate, new(atomic.Bool))))
+	return p.gate.c.transport().roundTrip(r, p)
+}
+
+func (p prepaid) pass(r *http.Request, c *call) *http.Request {
+	pass := new(atomic.Pointer[call])
+	pass.Store(c)
+	return r.WithContext(context.WithValue(r.Context(), p.gate, pass))
 }

@@ -1,0 +1,278 @@
+package learn
+
+import (
+	"hash/maphash"
+	"math"
+	"net/http"
+	"strings"
+	"time"
+)
+
+// maxReports bounds the budgets that are read from one response.
+const maxReports = 8
+
+// unknown is a number that the server did not give.
+const unknown = -1
+
+// A report is what a response says of one of the server's budgets.
+type report struct {
+	id               uint64 // a hash of the budget's name, so that no text of the server's is kept
+	limit, remaining float64
+	used             float64
+	cost             float64 // of this request
+	reset            moment
+	resetIsExact     bool          // it came from Reset-After, which outranks Reset
+	window           time.Duration // 0 if not given
+	roundedTo        float64       // remaining may be up to this much below the truth
+	unit             unit
+	steady           bool // it refills evenly, and reset is when it is full
+}
+
+// A unit is what a budget counts.
+type unit uint8
+
+const (
+	unnamed unit = iota
+	requests
+	tokens
+	parallel
+	otherUnit
+)
+
+// A reading is all that a response's headers say of limits.
+type reading struct {
+	reports [maxReports]report
+	n       int
+
+	retryAfter moment
+	date       time.Time // parsed only if some time is measured from it
+	resource   string    // GitHub's name for the budget that this route draws on
+	bucket     string    // Discord's
+	rate       float64   // requests a second, from a server that says no more
+}
+
+var seed = maphash.MakeSeed()
+
+func hash(kind, name string) uint64 {
+	return maphash.String(seed, kind)*31 + maphash.String(seed, name)
+}
+
+// report finds or adds a budget's report. It returns nil if there are too many.
+func (r *reading) report(id uint64) *report {
+	for i := range r.n {
+		if r.reports[i].id == id {
+			return &r.reports[i]
+		}
+	}
+	if r.n == maxReports {
+		return nil
+	}
+	r.n++
+	r.reports[r.n-1] = report{id: id, limit: unknown, remaining: unknown, used: unknown, roundedTo: 1}
+	return &r.reports[r.n-1]
+}
+
+// read takes in the limit headers of h, and ignores those that are malformed.
+func (r *reading) read(h http.Header) {
+	for name, values := range h {
+		if len(values) > 0 && mayBeOfLimits(name) {
+			r.readHeader(name, values)
+		}
+	}
+	if r.rate > 0 {
+		r.rate = tollboothRate(first(h, "X-Rate-Limit-Limit"), r.rate)
+	}
+	for i := range r.n {
+		r.reports[i].complete()
+	}
+}
+
+// readRetryAfter prefers the milliseconds that OpenAI and Azure send beside the seconds.
+func (r *reading) readRetryAfter(h http.Header) {
+	r.retryAfter = parseMoment(first(h, "Retry-After"))
+	for _, name := range [...]string{"X-Ms-Retry-After-Ms", "Retry-After-Ms"} {
+		if ms, ok := parseNumber(first(h, name)); ok {
+			r.retryAfter = moment{delay: seconds(ms / 1000), grain: time.Millisecond}
+		}
+	}
+}
+
+func (r *reading) readDate(h http.Header) {
+	needed := !r.retryAfter.date.IsZero()
+	for i := range r.n {
+		needed = needed || !r.reports[i].reset.date.IsZero()
+	}
+	if needed {
+		r.date = parseDate(first(h, "Date"))
+	}
+}
+
+func first(h http.Header, canonicalName string) string {
+	if values := h[canonicalName]; len(values) > 0 {
+		return strings.TrimSpace(values[0])
+	}
+	return ""
+}
+
+// mayBeOfLimits turns most headers away by their first letter.
+func mayBeOfLimits(name string) bool {
+	if len(name) < len("ratelimit") {
+		return false
+	}
+	c := name[0] | ' '
+	return (c == 'x' || c == 'r' || c == 'a') && strings.Contains(name, "imit")
+}
+
+const anthropic = "Anthropic-Ratelimit-"
+
+// prefixes begin the names of the families that have a header for each number.
+var prefixes = [...]string{
+	"X-Ratelimit-", "Ratelimit-", "X-Rate-Limit-", "Rate-Limit-", anthropic, "X-User-Limit-24hour-", "X-App-Limit-24hour-",
+}
+
+func (r *reading) readHeader(name string, values []string) {
+	value := strings.TrimSpace(values[0])
+	switch name {
+	case "Ratelimit":
+		r.readIETFState(values)
+	case "Ratelimit-Policy":
+		r.readIETFPolicy(values)
+	case "X-Shopify-Shop-Api-Call-Limit":
+		r.readShopify(value)
+	case "X-Ratelimit-Resource":
+		r.resource = value
+	case "X-Ratelimit-Bucket":
+		r.bucket = value
+	case "X-Rate-Limit-Duration":
+		r.rate, _ = parseNumber(value) // read divides the limit by it
+	default:
+		for _, prefix := range prefixes {
+			if rest, ok := strings.CutPrefix(name, prefix); ok {
+				r.readField(prefix, rest, value)
+				return
+			}
+		}
+		// A RoundTripper other than net/http's may not have put the name in its usual form.
+		if canonical := http.CanonicalHeaderKey(name); canonical != name {
+			r.readHeader(canonical, values)
+		}
+	}
+}
+
+// splitField takes apart the end of a name, such as Remaining, Remaining-Tokens or Input-Tokens-Remaining.
+func splitField(rest string) (field, budget string) {
+	for _, field := range [...]string{"Remaining", "Limit", "Reset-After", "Reset", "Used", "Resettime"} {
+		if after, ok := strings.CutPrefix(rest, field); ok && (after == "" || after[0] == '-') {
+			return field, strings.TrimPrefix(after, "-")
+		}
+		if before, ok := strings.CutSuffix(rest, field); ok && strings.HasSuffix(before, "-") {
+			return field, before[:len(before)-1]
+		}
+	}
+	return "", ""
+}
+
+func (r *reading) readField(prefix, rest, value string) {
+	field, budget := splitField(rest)
+	if field == "" {
+		return
+	}
+	p := r.report(hash(prefix, budget))
+	if p == nil {
+		return
+	}
+	p.describe(prefix, budget)
+	switch field {
+	case "Limit":
+		p.limit = parseCount(value)
+	case "Remaining":
+		p.remaining = parseCount(value)
+	case "Used":
+		p.used = parseCount(value)
+	case "Reset-After":
+		if m := parseMoment(value); m.given() {
+			p.reset, p.resetIsExact = m, true
+		}
+	default:
+		if m := parseMoment(value); m.given() && !p.resetIsExact && (field == "Reset" || !p.reset.given()) {
+			p.reset = m
+		}
+	}
+}
+
+// describe fills in what a budget's name implies.
+func (p *report) describe(prefix, budget string) {
+	switch {
+	case budget == "":
+	case strings.Contains(budget, "Tokens"):
+		p.unit, p.steady = tokens, true
+		if prefix == anthropic {
+			p.roundedTo = 1000
+		}
+	case strings.Contains(budget, "Requests"):
+		p.unit, p.steady = requests, true
+	case budget == "Minute":
+		p.window = time.Minute
+	case budget == "Hour":
+		p.window = time.Hour
+	case budget == "Day":
+		p.window = 24 * time.Hour
+	}
+}
+
+// parseCount reads the first number of a list such as Envoy's "10, 10;w=60", and rounds it down.
+func parseCount(value string) float64 {
+	if end := strings.IndexAny(value, ",;"); end >= 0 {
+		value = strings.TrimSpace(value[:end])
+	}
+	if n, ok := parseNumber(value); ok {
+		return math.Floor(n)
+	}
+	return unknown
+}
+
+// readShopify reads used/size. The bucket leaks a twentieth of its size a second, and 2 on the smallest plan.
+func (r *reading) readShopify(value string) {
+	before, after, _ := strings.Cut(value, "/")
+	used, size := parseCount(strings.TrimSpace(before)), parseCount(strings.TrimSpace(after))
+	if used == unknown || size < 1 {
+		return
+	}
+	if p := r.report(hash("shopify", "")); p != nil {
+		used = min(used+1, size) // a request that has partly leaked may not be shown
+		p.limit, p.remaining, p.unit, p.steady = size, size-used, requests, true
+		p.reset = moment{delay: seconds(used / max(2, size/20)), grain: time.Millisecond}
+	}
+}
+
+// tollboothRate allows for the limit having been rounded up in its last decimal.
+func tollboothRate(limit string, duration float64) float64 {
+	n, _ := parseNumber(limit)
+	if _, decimals, found := strings.Cut(limit, "."); found {
+		n -= math.Pow10(-len(decimals)) / 2
+	}
+	return max(min(n/duration, largestNumber), 0)
+}
+
+// complete works out what the headers imply.
+func (p *report) complete() {
+	switch {
+	case p.used == unknown:
+	case p.limit == unknown && p.remaining != unknown:
+		p.limit = p.used + p.remaining
+	case p.limit != unknown && p.remaining == unknown:
+		p.remaining = max(p.limit-p.used, 0)
+	}
+	if p.limit < max(p.remaining, 1) {
+		p.limit = unknown
+	}
+	if p.unit == otherUnit {
+		p.remaining = unknown
+	}
+	if p.roundedTo > 1 && p.remaining > 0 { // to the nearest, so possibly up
+		if math.Mod(p.remaining, p.roundedTo) == 0 {
+			p.remaining -= p.roundedTo / 2
+		}
+	}
+	p.steady = p.steady && p.limit != unknown && p.reset.given()
+}

@@ -1,0 +1,235 @@
+package learn
+
+import (
+	"container/list"
+	"net/http"
+	"slices"
+	"time"
+)
+
+const (
+	maxBudgets = 16
+
+	// shortestPause is what a refusal costs at least, so that a server is never hammered.
+	shortestPause = time.Second
+
+	// shortestShared is the least hold that is worth a write to the limiter's storage.
+	shortestShared = 100 * time.Millisecond
+)
+
+// A host is what one server has said to one key, and the requests on their way to it. Hosts.mu guards it.
+type host struct {
+	name  name
+	idle  *list.Element // its place in Hosts.idle, once it has been without users
+	users int
+
+	budgets     []budget
+	routes      routes
+	clock       serverClock
+	pausedUntil time.Time
+	sharedUntil time.Time // the end of the last pause that was passed on
+
+	// For a server that gives only a rate.
+	gap      time.Duration
+	nextTurn time.Time
+
+	admitted     load // sent, or waiting for the user's limits
+	sent         load
+	lastAdmitted time.Time
+	lastSent     time.Time
+	seq          uint64 // counts arrivals, sendings and answers
+
+	queues map[uint64]*list.List // of *waiter, by partition
+}
+
+// readyAt returns when t may go beside those ahead of it, of which the last went at last.
+func (h *host) readyAt(t *Trip, ahead load, last time.Time) time.Time {
+	at := h.pausedUntil
+	if h.gap > 0 {
+		unsent := max(ahead.count-h.sent.count, 0)
+		at = later(at, h.nextTurn.Add(seconds(unsent*h.gap.Seconds())))
+	}
+	partition := h.routes.partition(t.request)
+	for i := range h.budgets {
+		if b := &h.budgets[i]; b.covers(partition) {
+			at = later(at, b.readyAt(t.cost, ahead, last, t.maxHold))
+		}
+	}
+	return at
+}
+
+// covers takes a request whose partition is not known to be of every one.
+func (b *budget) covers(partition uint64) bool {
+	return partition == 0 || b.partition == 0 || b.partition == partition
+}
+
+func (h *host) send(t *Trip, now time.Time) {
+	h.seq++
+	h.sent.add(t.cost)
+	t.sent, t.sentAs, h.lastSent = now, h.seq, now
+	if h.gap > 0 {
+		const lateTimer = 2 * time.Millisecond // is made up for, so that it does not lower the rate
+		h.nextTurn = later(h.nextTurn, now.Add(-lateTimer)).Add(h.gap)
+	}
+}
+
+// hear takes in the end of t, and returns how long nothing should be sent to the host, if that is news.
+func (h *host) hear(t *Trip, status int, r *reading, now time.Time) time.Duration {
+	h.seq++
+	refused := r.refuses(status)
+	serverNow := h.clock.read(r.date, t.sent, now)
+	partition := h.routes.learn(t.request, r)
+	reported := false
+	for i := range r.n {
+		a := answer{report: &r.reports[i], cost: t.cost, sent: t.sent, received: now, sentAs: t.sentAs, seq: h.seq, refused: refused, inFlight: h.sent}
+		if a.remaining != unknown && a.place(serverNow) {
+			h.budget(&a, partition).hear(&a)
+			reported = true
+		}
+	}
+	h.countUnreported(t, status != 0 && !refused, partition, now)
+	if status != 0 && !refused || r.rate > 0 {
+		h.setRate(t, r.rate, reported, now)
+	}
+	if refused {
+		h.pause(t, r, serverNow, now)
+	}
+	return h.news(t, now)
+}
+
+// refuses reports whether a response with this status is a rate limit's refusal.
+func (r *reading) refuses(status int) bool {
+	switch status {
+	case http.StatusTooManyRequests:
+		return true
+	case http.StatusServiceUnavailable:
+		return r.retryAfter.given()
+	case http.StatusForbidden:
+		return r.retryAfter.given() || slices.ContainsFunc(r.reports[:r.n], func(p report) bool { return p.remaining == 0 })
+	}
+	return false
+}
+
+// place puts the reset on our clock. It reports false for one that is long past, as from a cache.
+func (a *answer) place(serverNow time.Time) bool {
+	delay, grain := a.reset.after(serverNow), a.reset.grain
+	switch {
+	case !a.reset.given():
+		delay, grain = max(a.window, patience), max(a.window, patience)
+	case delay < -time.Second:
+		return false
+	case !a.reset.date.IsZero():
+		grain += time.Second // the Date is rounded too
+	case delay == 0 && a.remaining == 0 && grain == time.Second: // rounded down
+		delay = time.Second
+	}
+	a.early, a.late = a.sent.Add(delay-grain), a.received.Add(max(delay, 0))
+	return true
+}
+
+// budget returns the one that a is of. A changed limit starts it afresh.
+func (h *host) budget(a *answer, partition uint64) *budget {
+	i := slices.IndexFunc(h.budgets, func(b budget) bool { return b.id == a.id && b.partition == partition })
+	switch {
+	case i >= 0 && (h.budgets[i].limit == a.limit || a.sentAs < h.budgets[i].heardAs):
+		return &h.budgets[i]
+	case i >= 0 && (a.limit == unknown || a.used != unknown && h.budgets[i].limit != unknown && !a.steady):
+		return &h.budgets[i] // a limit that is a sum of rounded numbers may wander
+	case i >= 0:
+	case len(h.budgets) < maxBudgets:
+		i, h.budgets = len(h.budgets), append(h.budgets, budget{})
+	default:
+		i = 0
+		for j := range h.budgets {
+			if h.budgets[j].heardAs < h.budgets[i].heardAs {
+				i = j
+			}
+		}
+	}
+	h.budgets[i] = newBudget(a, partition)
+	return &h.budgets[i]
+}
+
+// countUnreported charges t to the budgets that its answer did not mention, and forgets those that
+// the server no longer speaks of.
+func (h *host) countUnreported(t *Trip, served bool, partition uint64, now time.Time) {
+	for i := len(h.budgets) - 1; i >= 0; i-- {
+		switch b := &h.budgets[i]; {
+		case b.heardAs == h.seq || !b.covers(partition):
+		case served && b.lapsed(t.sent):
+			h.budgets = slices.Delete(h.budgets, i, i+1)
+		default:
+			b.miss(t.cost, now)
+		}
+	}
+}
+
+// setRate spaces requests evenly for a server that gives its rate but not what remains.
+func (h *host) setRate(t *Trip, rate float64, reported bool, now time.Time) {
+	if rate == 0 || reported {
+		h.gap = 0
+		return
+	}
+	const margin = 1.02 // for requests that arrive closer together than they left
+	first := h.gap == 0
+	if h.gap = min(seconds(margin/rate), t.maxHold); first {
+		// What went before the rate was known is paid for now.
+		h.nextTurn = now.Add(min(seconds((h.sent.count+1)*h.gap.Seconds()), t.maxHold))
+	}
+}
+
+// pause stops the host after a refusal. Retry-After outranks what the budgets say.
+func (h *host) pause(t *Trip, r *reading, serverNow, now time.Time) {
+	var d time.Duration
+	if r.retryAfter.given() {
+		d = r.retryAfter.after(serverNow)
+		if r.retryAfter.unix && d < -24*time.Hour { // a number such as 999999999 is meant as a delay
+			d = longestDelay
+		}
+	} else {
+		d = r.impliedPause(serverNow)
+	}
+	until := now.Add(max(min(d, t.maxHold), shortestPause))
+	h.pausedUntil = later(h.pausedUntil, until)
+	for i := range h.budgets {
+		if b := &h.budgets[i]; r.retryAfter.given() && b.heardAs == h.seq && b.window.remaining < b.amount(load{1, t.cost}) {
+			b.retryAt = until
+		}
+	}
+}
+
+// impliedPause is for a refusal without Retry-After. A budget that is used up holds requests by itself.
+func (r *reading) impliedPause(serverNow time.Time) (d time.Duration) {
+	for _, p := range r.reports[:r.n] {
+		switch {
+		case p.remaining == 0:
+			return 0
+		case p.remaining == unknown && !p.steady:
+			d = max(d, p.reset.after(serverNow))
+		}
+	}
+	if r.resource != "" {
+		return max(d, time.Minute) // as GitHub asks after one of its secondary limits
+	}
+	return d
+}
+
+// news returns for how long the host has no room for any request, unless that was returned before.
+func (h *host) news(t *Trip, now time.Time) time.Duration {
+	until := h.pausedUntil
+	for i := range h.budgets {
+		if b := &h.budgets[i]; b.heardAs == h.seq && b.unit != parallel && b.window.remaining < 1 && !h.routes.several {
+			until = later(until, b.readyAt(1, load{}, now, t.maxHold))
+		}
+	}
+	if until.Sub(now) < shortestShared || !until.After(h.sharedUntil) {
+		return 0
+	}
+	h.sharedUntil = until
+	return until.Sub(now)
+}
+
+// knowsNothing reports whether h is as good as new.
+func (h *host) knowsNothing(now time.Time) bool {
+	return len(h.budgets) == 0 && h.gap == 0 && !h.pausedUntil.After(now)
+}

@@ -1,0 +1,148 @@
+package learn
+
+import (
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+)
+
+const (
+	// Only its size tells a delay in seconds from a Unix time, and that from one in milliseconds.
+	firstUnixSeconds = 1e8
+	firstUnixMillis  = 1e11
+	lastUnixMillis   = 1e14
+
+	// longestDelay keeps sums of times from overflowing.
+	longestDelay = firstUnixSeconds * time.Second
+)
+
+// A moment is a time as a server wrote it. The zero moment is none.
+type moment struct {
+	delay time.Duration // from the response, if date is zero
+	date  time.Time     // by the server's clock
+	grain time.Duration // by how much it may have been rounded up
+	unix  bool          // date was written as a number
+}
+
+func (m moment) given() bool { return m.grain != 0 }
+
+// parseMoment reads seconds, a duration such as 6m0s, a Unix time in seconds or milliseconds, or a date.
+func parseMoment(text string) moment {
+	text = strings.TrimSpace(text)
+	grain := time.Second
+	if strings.Contains(text, ".") {
+		grain = time.Millisecond
+	}
+	if n, ok := parseNumber(text); ok {
+		switch {
+		case n < firstUnixSeconds:
+			return moment{delay: seconds(n), grain: grain}
+		case n < firstUnixMillis:
+			return moment{date: time.UnixMicro(int64(n * 1e6)), grain: grain, unix: true}
+		case n < lastUnixMillis:
+			return moment{date: time.UnixMicro(int64(n * 1e3)), grain: time.Millisecond, unix: true}
+		}
+		return moment{delay: longestDelay, grain: grain}
+	}
+	if text == "" {
+		return moment{}
+	}
+	if strings.Contains(text, ":") {
+		if date := parseDate(text); !date.IsZero() {
+			return moment{date: date, grain: grain}
+		}
+	} else if d, err := time.ParseDuration(text); err == nil && d >= 0 {
+		return moment{delay: min(d, longestDelay), grain: time.Millisecond}
+	}
+	return moment{}
+}
+
+// parseDate returns the zero time for what is not a date.
+func parseDate(text string) time.Time {
+	if text == "" {
+		return time.Time{}
+	}
+	if isDigit(text[0]) {
+		date, _ := time.Parse(time.RFC3339, text)
+		return date
+	}
+	date, err := http.ParseTime(text)
+	if err != nil {
+		date, _ = time.Parse(time.RFC1123Z, text)
+	}
+	return date
+}
+
+// parseNumber reads digits with at most one point. ParseFloat alone would also take NaN, signs and hexadecimal.
+func parseNumber(text string) (n float64, ok bool) {
+	digits, points := 0, 0
+	for _, c := range []byte(text) {
+		switch {
+		case isDigit(c):
+			n = min(n*10+float64(c-'0'), largestNumber)
+			digits++
+		case c == '.':
+			points++
+		default:
+			return 0, false
+		}
+	}
+	if digits == 0 || points > 1 {
+		return 0, false
+	}
+	if points == 1 {
+		n, _ = strconv.ParseFloat(text, 64) // too many digits give infinity
+	}
+	return min(n, largestNumber), true
+}
+
+// largestNumber is one whose neighbours a float64 still tells apart.
+const largestNumber = 1e15
+
+func isDigit(c byte) bool { return '0' <= c && c <= '9' }
+
+func seconds(n float64) time.Duration {
+	return time.Duration(max(min(n, firstUnixSeconds), 0) * float64(time.Second))
+}
+
+func later(a, b time.Time) time.Time {
+	if b.After(a) {
+		return b
+	}
+	return a
+}
+
+func earlier(a, b time.Time) time.Time {
+	if b.Before(a) {
+		return b
+	}
+	return a
+}
+
+// A serverClock is the latest that a server's clock is known to have shown. One Date is up to
+// a second behind it, so the best of those seen is kept.
+type serverClock struct {
+	showed time.Time
+	at     time.Time // by our clock
+}
+
+// read returns the server's time, or a little less, when a response with this Date was received.
+func (c *serverClock) read(date, sent, received time.Time) time.Time {
+	if date.IsZero() {
+		return received.Round(0)
+	}
+	wentBack := c.showed.Add(sent.Sub(c.at)).After(date.Add(time.Second))
+	if c.at.IsZero() || wentBack || date.After(c.showed.Add(received.Sub(c.at))) {
+		c.showed, c.at = date, received
+	}
+	return c.showed.Add(received.Sub(c.at))
+}
+
+// after returns how long after serverNow m is, which is negative if it has passed.
+func (m moment) after(serverNow time.Time) time.Duration {
+	if m.date.IsZero() {
+		return m.delay
+	}
+	return max(min(m.date.Sub(serverNow), longestDelay), -longestDelay)
+}

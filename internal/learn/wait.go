@@ -1,0 +1,125 @@
+package learn
+
+import (
+	"container/list"
+	"context"
+	"fmt"
+	"time"
+)
+
+// A waiter is a trip in a host's queue. Only the first of a queue has a timer.
+type waiter struct {
+	arrivedAs uint64
+	wake      chan struct{}
+}
+
+// Wait sleeps until the server should have room for the request, and keeps that room for it.
+// Requests go in the order they began. A deadline that is sure to be missed fails at once.
+func (t *Trip) Wait(ctx context.Context) error {
+	mu, h := &t.hosts.mu, t.host
+	mu.Lock()
+	defer mu.Unlock()
+	if len(h.queues) == 0 && h.admit(t).IsZero() {
+		return nil
+	}
+	partition := h.routes.partition(t.request)
+	w := &waiter{t.arrivedAs, make(chan struct{}, 1)}
+	place := h.enqueue(partition, w)
+	defer h.dequeue(partition, place)
+	for {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		var at time.Time
+		if place.Prev() == nil {
+			if at = h.admit(t); at.IsZero() {
+				return nil
+			}
+		}
+		if err := h.checkDeadline(ctx, t); err != nil {
+			return err
+		}
+		mu.Unlock()
+		w.sleep(ctx, at)
+		mu.Lock()
+	}
+}
+
+// admit returns the zero time if it has admitted t, and else when to try again.
+func (h *host) admit(t *Trip) time.Time {
+	if len(h.budgets) > 0 || h.gap > 0 || !h.pausedUntil.IsZero() {
+		now := time.Now()
+		if at := h.readyAt(t, h.admitted, later(h.lastAdmitted, h.lastSent)); at.After(now) {
+			return at
+		}
+		h.lastAdmitted = now
+	}
+	t.admitted = true
+	h.admitted.add(t.cost)
+	return time.Time{}
+}
+
+func (h *host) checkDeadline(ctx context.Context, t *Trip) error {
+	deadline, ok := ctx.Deadline()
+	if !ok {
+		return nil
+	}
+	at := h.pausedUntil
+	if h.admitted.count == 0 { // no answer can bring better news
+		at = h.readyAt(t, load{}, h.lastSent)
+	}
+	if at.After(deadline) {
+		return fmt.Errorf("throttle: %s has no room for another %v: %w", h.name.host, time.Until(at).Round(time.Millisecond), context.DeadlineExceeded)
+	}
+	return nil
+}
+
+func (w *waiter) sleep(ctx context.Context, until time.Time) {
+	var due <-chan time.Time
+	if !until.IsZero() {
+		timer := time.NewTimer(time.Until(until))
+		defer timer.Stop()
+		due = timer.C
+	}
+	select {
+	case <-due:
+	case <-w.wake:
+	case <-ctx.Done():
+	}
+}
+
+// enqueue gives a trip that must wait again its old place.
+func (h *host) enqueue(partition uint64, w *waiter) *list.Element {
+	if h.queues == nil {
+		h.queues = map[uint64]*list.List{}
+	}
+	q := h.queues[partition]
+	if q == nil {
+		q = list.New()
+		h.queues[partition] = q
+	}
+	for e := q.Back(); e != nil; e = e.Prev() {
+		if e.Value.(*waiter).arrivedAs < w.arrivedAs {
+			return q.InsertAfter(w, e)
+		}
+	}
+	return q.PushFront(w)
+}
+
+func (h *host) dequeue(partition uint64, place *list.Element) {
+	q := h.queues[partition]
+	if q.Remove(place); q.Len() == 0 {
+		delete(h.queues, partition)
+	}
+	h.wake()
+}
+
+// wake has the first of each queue look again.
+func (h *host) wake() {
+	for _, q := range h.queues {
+		select {
+		case q.Front().Value.(*waiter).wake <- struct{}{}:
+		default:
+		}
+	}
+}

@@ -1,0 +1,113 @@
+package learn
+
+import (
+	"cmp"
+	"time"
+)
+
+// A window follows a budget of which it is known only that something comes back at the reset.
+type window struct {
+	remaining float64 // the least that was heard in this window
+
+	// Resets are rounded and responses are late, so the window's end is known only to lie between
+	// early and ends. Under a sliding window each response has an end of its own, up to latest.
+	early, ends, latest time.Time
+	date                time.Time // the reset as the server wrote it, if that was not a delay
+	opened              time.Time // when the window before had surely ended
+
+	// Something is sure to be back at ends only if, since the response that gave that time, we
+	// have used no more than it said remained.
+	promised, unspent float64
+
+	ledger  ledger
+	longest time.Duration // of the resets
+	shared  time.Time     // until when others are taken to use the budget too, so that the ledger does not tell what is left
+	firstAs uint64
+}
+
+// hear returns what the request was charged, or 0 if that did not show.
+func (w *window) hear(b *budget, a *answer) (charged float64) {
+	amount := b.amount(load{1, a.cost})
+	if a.refused {
+		amount = 0
+	}
+	w.record(b, a, amount)
+
+	// A request that was sent after the last answer came was surely counted after it.
+	inOrder := a.sentAs > b.heardAs
+	switch order := w.compare(a); {
+	case w.ends.IsZero() || order > 0 || !a.sent.Before(w.ends) || order < 0 && inOrder:
+		w.opened = earlier(w.ends, a.sent)
+		w.remaining, w.promised, w.unspent = a.remaining, a.remaining, a.remaining
+		w.early, w.ends, w.latest, w.date = a.early, a.late, a.late, a.reset.date
+	case order < 0:
+	case a.sent.Before(w.opened) && a.early.Before(w.opened) && a.reset.date.IsZero(): // it may be of either window
+		w.remaining = max(w.remaining-amount, 0)
+	default:
+		if inOrder {
+			charged = w.remaining - a.remaining
+		}
+		w.merge(a, amount, inOrder)
+	}
+	return charged
+}
+
+// record keeps the ledger, and notices when the server has counted more than is in it.
+func (w *window) record(b *budget, a *answer, amount float64) {
+	w.firstAs = cmp.Or(w.firstAs, a.seq)
+	w.longest = max(w.longest, a.late.Sub(a.received), a.window)
+	if b.limit == unknown {
+		return
+	}
+	w.ledger.add(amount, a.received, w.longest)
+	if a.remaining < b.limit-w.ledger.outstanding(a.sent)-b.amount(a.inFlight) {
+		w.shared = later(w.shared, a.received.Add(2*w.longest))
+	}
+	if a.refused && a.sentAs > w.firstAs { // what was known did not prevent it
+		w.shared = later(w.shared, a.received.Add(min(w.longest, longestDelay/100)*100))
+	}
+}
+
+// compare says whether a is of an earlier window, of this one, or of a later one.
+func (w *window) compare(a *answer) int {
+	switch {
+	case !w.date.IsZero() && !a.reset.date.IsZero() && a.reset.grain == time.Second:
+		return a.reset.date.Compare(w.date)
+	case a.early.After(w.ends):
+		return 1
+	case a.late.Before(w.early):
+		return -1
+	}
+	return 0
+}
+
+// merge takes in another answer of the same window, which never raises what remains.
+func (w *window) merge(a *answer, amount float64, inOrder bool) {
+	w.remaining = min(w.remaining, a.remaining)
+	w.early, w.latest = later(w.early, a.early), later(w.latest, a.late)
+	w.unspent -= amount
+	switch {
+	case a.late.Before(w.ends):
+		w.ends, w.promised, w.unspent = a.late, a.remaining, w.remaining
+	case a.remaining > w.promised && !inOrder: // it was counted first
+		w.ends, w.promised, w.unspent = a.late, a.remaining, w.unspent+a.remaining-w.promised
+	case w.unspent < 0:
+		w.ends, w.promised, w.unspent = w.latest, w.remaining, w.remaining
+	}
+}
+
+func (w *window) miss(amount float64, now time.Time) {
+	w.remaining = max(w.remaining-amount, 0)
+	w.ledger.add(amount, now, w.longest)
+}
+
+func (w *window) readyAt(need, pending, limit float64, lastSent time.Time) time.Time {
+	if need+pending <= w.remaining {
+		return time.Time{}
+	}
+	at := probeAt(w.ends, pending, lastSent)
+	if back, ok := w.ledger.downTo(limit - need - pending); ok {
+		at = earlier(at, later(back, w.shared))
+	}
+	return at
+}

@@ -1,0 +1,198 @@
+package throttle
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/ratelimiter/ratelimiter"
+	"github.com/ratelimiter/ratelimiter/algorithms"
+	"github.com/ratelimiter/ratelimiter/internal/learn"
+)
+
+// A call is one request on its way through a [Transport].
+type call struct {
+	t    *Transport
+	ctx  context.Context
+	trip learn.Trip
+
+	// paused is the key that is blocked while the host wants no requests, so that
+	// all who share the limiter's storage hear of it.
+	paused ratelimiter.Bucket
+
+	// charges has Limiter's, then those of Also, and then any for paused, which costs nothing.
+	charges []ratelimiter.Charge
+	taken   ratelimiter.Results
+
+	oneCharge [2]ratelimiter.Charge // room for a transport without Also
+	oneResult [2]ratelimiter.Result
+}
+
+func (t *Transport) roundTrip(r *http.Request, base http.RoundTripper) (*http.Response, error) {
+	c, err := t.admit(r)
+	if err != nil {
+		if r.Body != nil {
+			_ = r.Body.Close() // err is what the caller must hear of
+		}
+		return nil, err
+	}
+	if p, ok := base.(prepaid); ok {
+		r, base = p.pass(r, c), p.next
+	}
+	if t.limitsInFlight() {
+		return releaseAfter(c.release, func() (*http.Response, error) { return c.send(r, base) })
+	}
+	return c.send(r, base)
+}
+
+// admit returns once the request has been charged and may go.
+func (t *Transport) admit(r *http.Request) (*call, error) {
+	if err := t.validate(r); err != nil {
+		return nil, err
+	}
+	c := t.begin(r)
+	err := c.wait()
+	if err == nil {
+		return c, nil
+	}
+	c.trip.End(nil, false)
+	if errors.Is(err, context.DeadlineExceeded) {
+		err = timeoutError{err}
+	}
+	return nil, err
+}
+
+func (t *Transport) validate(r *http.Request) error {
+	switch {
+	case t.Limiter == nil:
+		return errors.New("throttle: no Limiter; set Transport.Limiter, or use NewHTTPClient")
+	case t.MaxBlock < 0:
+		return fmt.Errorf("throttle: Transport.MaxBlock must not be negative, got %v", t.MaxBlock)
+	case r.URL == nil:
+		return errors.New("throttle: Request.URL must not be nil")
+	}
+	for i, l := range t.Also {
+		switch {
+		case l.Limiter == nil:
+			return fmt.Errorf("throttle: the Limiter of Also[%d] must not be nil", i)
+		case l.Limiter == t.Limiter || slices.ContainsFunc(t.Also[:i], func(earlier Limit) bool { return earlier.Limiter == l.Limiter }):
+			return fmt.Errorf("throttle: the Limiter of Also[%d] is already in use; each limit needs its own, or their keys would mix", i)
+		}
+	}
+	return nil
+}
+
+// limit returns the transport's own for 0, and then those of Also.
+func (t *Transport) limit(i int) Limit {
+	if i > 0 {
+		return t.Also[i-1]
+	}
+	return Limit{Limiter: t.Limiter, Name: t.Name, Key: t.Key, Cost: t.Cost}
+}
+
+func (t *Transport) limitsInFlight() bool {
+	for i := range 1 + len(t.Also) {
+		if _, ok := t.limit(i).Limiter.Algorithm().(algorithms.InFlight); ok {
+			return true
+		}
+	}
+	return false
+}
+
+func (t *Transport) begin(r *http.Request) *call {
+	c := &call{t: t, ctx: r.Context()}
+	c.charges, c.taken = c.oneCharge[:0], c.oneResult[:0]
+	host, ownKey, largestCost := ByHost(r), "", 0
+	for i := range 1 + len(t.Also) {
+		l, key, cost := t.limit(i), host, 1
+		if l.Key != nil {
+			key = l.Key(r)
+		}
+		if l.Cost != nil {
+			cost = l.Cost(r)
+		}
+		if i == 0 {
+			ownKey = key
+		}
+		largestCost = max(largestCost, cost)
+		c.charges = append(c.charges, ratelimiter.Charge{Bucket: l.Limiter.GetOrAdd(key), Cost: cost})
+	}
+	c.paused = c.charges[0].Bucket
+	if ownKey != host { // a block on the key itself would hold other hosts too
+		c.paused = t.Limiter.GetOrAdd(ownKey + " paused by " + host)
+		c.charges = append(c.charges, ratelimiter.Charge{Bucket: c.paused})
+	}
+	c.trip = t.hosts.Begin(r, ownKey, host, largestCost, cmp.Or(t.MaxBlock, time.Hour))
+	return c
+}
+
+// wait waits for the server first. In the other order, all that a pause had held would go at once
+// when it ended, faster than the user's limits.
+func (c *call) wait() error {
+	for {
+		if err := c.trip.Wait(c.ctx); err != nil {
+			return err
+		}
+		if err := c.charge(); err != nil {
+			return err
+		}
+		if c.trip.Send() {
+			return nil
+		}
+		for i, taken := range c.taken {
+			// A storage that fails is reported to the limiter's OnError.
+			_ = c.charges[i].Bucket.Settle(context.WithoutCancel(c.ctx), taken, 0)
+		}
+	}
+}
+
+func (c *call) charge() error {
+	if len(c.charges) == 1 {
+		taken, err := c.charges[0].Bucket.WaitN(c.ctx, c.charges[0].Cost)
+		c.taken = append(c.taken[:0], taken)
+		return err
+	}
+	taken, err := ratelimiter.WaitAll(c.ctx, c.charges...)
+	c.taken = append(c.taken[:0], taken...)
+	return err
+}
+
+// send is the rest of a round trip, once it has been charged.
+func (c *call) send(r *http.Request, base http.RoundTripper) (*http.Response, error) {
+	var heard *http.Response
+	defer func() { c.end(heard) }() // also if base panics
+	if base == nil {
+		base = http.DefaultTransport
+	}
+	resp, err := base.RoundTrip(r)
+	if err == nil && resp != nil {
+		heard = resp
+		c.attachTo(resp, r)
+	}
+	return resp, err
+}
+
+func (c *call) end(resp *http.Response) {
+	if pause := c.trip.End(resp, c.t.IgnoreLimitHeaders); pause > 0 {
+		// The server's word holds even if this caller has just given up. A
+		// storage that fails is reported to the limiter's OnError.
+		_ = c.paused.Block(context.WithoutCancel(c.ctx), pause)
+	}
+}
+
+func (c *call) release() {
+	for i, taken := range c.taken {
+		c.charges[i].Bucket.Release(taken)
+	}
+}
+
+// A timeoutError is a missed deadline in the form that url.Error.Timeout knows,
+// which does not look inside wrapped errors.
+type timeoutError struct{ error }
+
+func (timeoutError) Timeout() bool   { return true }
+func (e timeoutError) Unwrap() error { return e.error }
