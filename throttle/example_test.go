@@ -1,7 +1,10 @@
 package throttle_test
 
 import (
+	"context"
+	"encoding/json"
 	"fmt"
+	"log"
 	"net/http"
 	"net/http/httptest"
 	"time"
@@ -10,6 +13,36 @@ import (
 	"github.com/ratelimiter/ratelimiter/algorithms"
 	"github.com/ratelimiter/ratelimiter/throttle"
 )
+
+// A client of a language model, with limits on requests, tokens and parallel calls.
+func ExampleSetCost() {
+	model := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, `{"Tokens": 150}`) }))
+	defer model.Close()
+	of := func(template *algorithms.Limiter) *ratelimiter.BucketLimiter {
+		return ratelimiter.NewBucketLimiter(template, 0, ratelimiter.NewInMemoryStorage())
+	}
+	requests, parallel := of(algorithms.NewTokenBucket(500, time.Minute, 0)), of(algorithms.NewInFlight(8, time.Minute))
+	tokens := of(algorithms.NewFixedWindow(90_000, time.Minute))
+
+	client := &http.Client{Transport: &throttle.Transport{Limiter: requests, Also: []throttle.Limit{
+		{Name: "tokens", Limiter: tokens, Cost: func(*http.Request) int { return 4000 }},
+		{Limiter: parallel},
+	}}}
+	resp, err := client.Get(model.URL)
+	if err != nil {
+		log.Print(err)
+		return
+	}
+	defer resp.Body.Close()
+	var usage struct{ Tokens int }
+	if err = json.NewDecoder(resp.Body).Decode(&usage); err == nil {
+		err = throttle.SetCost(resp, "tokens", usage.Tokens)
+	}
+
+	left, _ := tokens.GetOrAdd(throttle.ByHost(resp.Request)).Peek(context.Background())
+	fmt.Println(left.Remaining, err)
+	// Output: 89850 <nil>
+}
 
 // A crawler that sends each host at most 30 requests in any minute.
 func ExampleTransport() {

@@ -196,13 +196,15 @@ func TestEveryErrorClosesTheBodyAndSendsNothing(t *testing.T) {
 	cancelled, cancel := context.WithCancel(t.Context())
 	cancel()
 	for want, spoil := range map[string]func(*throttle.Transport, *http.Request){
-		"Transport.Limiter":    func(tr *throttle.Transport, _ *http.Request) { tr.Limiter = nil },
-		"Transport.MaxBlock":   func(tr *throttle.Transport, _ *http.Request) { tr.MaxBlock = -1 },
-		"closed":               func(tr *throttle.Transport, _ *http.Request) { _ = tr.Limiter.Close() },
-		"Request.URL":          func(_ *throttle.Transport, r *http.Request) { r.URL = nil },
-		"exceeds capacity":     func(_ *throttle.Transport, r *http.Request) { r.URL.RawQuery = "200" },
-		"must not be negative": func(_ *throttle.Transport, r *http.Request) { r.URL.RawQuery = "-1" },
-		"context canceled":     func(_ *throttle.Transport, r *http.Request) { *r = *r.WithContext(cancelled) },
+		"Transport.Limiter":       func(tr *throttle.Transport, _ *http.Request) { tr.Limiter = nil },
+		"Transport.MaxBlock":      func(tr *throttle.Transport, _ *http.Request) { tr.MaxBlock = -1 },
+		"Also[0] must not be nil": func(tr *throttle.Transport, _ *http.Request) { tr.Also = []throttle.Limit{{}} },
+		"already in use":          func(tr *throttle.Transport, _ *http.Request) { tr.Also = []throttle.Limit{{Limiter: tr.Limiter}} },
+		"closed":                  func(tr *throttle.Transport, _ *http.Request) { _ = tr.Limiter.Close() },
+		"Request.URL":             func(_ *throttle.Transport, r *http.Request) { r.URL = nil },
+		"exceeds capacity":        func(_ *throttle.Transport, r *http.Request) { r.URL.RawQuery = "200" },
+		"must not be negative":    func(_ *throttle.Transport, r *http.Request) { r.URL.RawQuery = "-1" },
+		"context canceled":        func(_ *throttle.Transport, r *http.Request) { *r = *r.WithContext(cancelled) },
 	} {
 		network, sent := newNetwork(), &body{Reader: strings.NewReader("x")}
 		transport := &throttle.Transport{Limiter: limiter(20, time.Second), Base: network, Cost: costInQuery}

@@ -45,6 +45,7 @@ type reading struct {
 	n       int
 
 	retryAfter moment
+	asksToWait bool      // it has a Retry-After, readable or not
 	date       time.Time // parsed only if some time is measured from it
 	resource   string    // GitHub's name for the budget that this route draws on
 	bucket     string    // Discord's
@@ -89,7 +90,8 @@ func (r *reading) read(h http.Header) {
 
 // readRetryAfter prefers the milliseconds that OpenAI and Azure send beside the seconds.
 func (r *reading) readRetryAfter(h http.Header) {
-	r.retryAfter = parseMoment(first(h, "Retry-After"))
+	text := first(h, "Retry-After")
+	r.retryAfter, r.asksToWait = parseMoment(text), text != ""
 	for _, name := range [...]string{"X-Ms-Retry-After-Ms", "Retry-After-Ms"} {
 		if ms, ok := parseNumber(first(h, name)); ok {
 			r.retryAfter = moment{delay: seconds(ms / 1000), grain: time.Millisecond}
@@ -269,10 +271,8 @@ func (p *report) complete() {
 	if p.unit == otherUnit {
 		p.remaining = unknown
 	}
-	if p.roundedTo > 1 && p.remaining > 0 { // to the nearest, so possibly up
-		if math.Mod(p.remaining, p.roundedTo) == 0 {
-			p.remaining -= p.roundedTo / 2
-		}
+	if p.roundedTo > 1 && p.remaining > 0 && math.Mod(p.remaining, p.roundedTo) == 0 {
+		p.remaining -= p.roundedTo / 2 // it was rounded to the nearest, so possibly up
 	}
 	p.steady = p.steady && p.limit != unknown && p.reset.given()
 }

@@ -103,7 +103,7 @@ func (r *reading) refuses(status int) bool {
 	case http.StatusTooManyRequests:
 		return true
 	case http.StatusServiceUnavailable:
-		return r.retryAfter.given()
+		return r.asksToWait
 	case http.StatusForbidden:
 		return r.retryAfter.given() || slices.ContainsFunc(r.reports[:r.n], func(p report) bool { return p.remaining == 0 })
 	}

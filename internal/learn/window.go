@@ -7,7 +7,8 @@ import (
 
 // A window follows a budget of which it is known only that something comes back at the reset.
 type window struct {
-	remaining float64 // the least that was heard in this window
+	least     float64 // that was said to remain in this window
+	remaining float64 // that, less the requests which it cannot have counted
 
 	// Resets are rounded and responses are late, so the window's end is known only to lie between
 	// early and ends. Under a sliding window each response has an end of its own, up to latest.
@@ -38,7 +39,7 @@ func (w *window) hear(b *budget, a *answer) (charged float64) {
 	switch order := w.compare(a); {
 	case w.ends.IsZero() || order > 0 || !a.sent.Before(w.ends) || order < 0 && inOrder:
 		w.opened = earlier(w.ends, a.sent)
-		w.remaining, w.promised, w.unspent = a.remaining, a.remaining, a.remaining
+		w.least, w.remaining, w.promised, w.unspent = a.remaining, a.remaining, a.remaining, a.remaining
 		w.early, w.ends, w.latest, w.date = a.early, a.late, a.late, a.reset.date
 	case order < 0:
 	case a.sent.Before(w.opened) && a.early.Before(w.opened) && a.reset.date.IsZero(): // it may be of either window
@@ -83,7 +84,10 @@ func (w *window) compare(a *answer) int {
 
 // merge takes in another answer of the same window, which never raises what remains.
 func (w *window) merge(a *answer, amount float64, inOrder bool) {
-	w.remaining = min(w.remaining, a.remaining)
+	if inOrder && a.remaining > w.least { // the same number again is a request that was free, as GitHub's 304s are
+		w.remaining = max(w.remaining-amount, 0)
+	}
+	w.least, w.remaining = min(w.least, a.remaining), min(w.remaining, a.remaining)
 	w.early, w.latest = later(w.early, a.early), later(w.latest, a.late)
 	w.unspent -= amount
 	switch {

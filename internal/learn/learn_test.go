@@ -1,0 +1,87 @@
+package learn
+
+import (
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+const maxHold = time.Minute
+
+func response(status int, lines string) *http.Response {
+	resp := &http.Response{StatusCode: status, Header: http.Header{}}
+	for line := range strings.SplitSeq(lines, "\n") {
+		name, value, _ := strings.Cut(line, ":")
+		resp.Header.Add(name, value)
+	}
+	return resp
+}
+
+// force sends a request whatever the host has said.
+func force(hs *Hosts, host, path string) Trip {
+	t := hs.Begin(&http.Request{URL: &url.URL{Path: path}}, "", host, 1, maxHold)
+	t.host.send(&t, time.Now())
+	return t
+}
+
+func FuzzNoHeadersHoldLongerThanTheCap(f *testing.F) {
+	seeds := []string{
+		"X-RateLimit-Limit: 10, 10;w=1\nX-RateLimit-Remaining: 0\nX-RateLimit-Reset: 1893456000\nDate: Sat, 01 Jan 2000 00:00:00 GMT",
+		"x-ratelimit-limit-tokens: 9\nx-ratelimit-remaining-tokens: 0\nx-ratelimit-reset-tokens: 6m0s",
+		"anthropic-ratelimit-tokens-limit: 5000\nanthropic-ratelimit-tokens-remaining: 1000\nanthropic-ratelimit-tokens-reset: 9999-01-01T00:00:00Z",
+		"RateLimit: \"a\\\"\";r=0;t=30, b;a=1;w=0;c=2\nRateLimit-Policy: b;q=1;w=9;qu=\"concurrent-requests\"",
+		"RateLimit: limit=1, remaining=0, reset=5\nRetry-After: 2.0",
+		"X-Shopify-Shop-Api-Call-Limit: 40/40\nX-RateLimit-Bucket: b\nRetry-After-Ms: 20",
+		"X-Rate-Limit-Limit: 0.01\nX-Rate-Limit-Duration: 1",
+	}
+	for i, seed := range seeds {
+		f.Add(seed, seeds[(i+1)%len(seeds)], i%2 == 0)
+		f.Add(seed, seed, i%2 == 1)
+	}
+	f.Fuzz(func(t *testing.T, first, second string, refused bool) {
+		status := http.StatusOK
+		if refused {
+			status = http.StatusTooManyRequests
+		}
+		var hs Hosts
+		a, b := force(&hs, "a", "/"), force(&hs, "a", "/")
+		next := hs.Begin(a.request, "", "a", 1, maxHold)
+		assert.LessOrEqual(t, a.End(response(status, first), false), maxHold)         //nolint:bodyclose // it has no body
+		assert.LessOrEqual(t, b.End(response(http.StatusOK, second), false), maxHold) //nolint:bodyclose // it has no body
+		h := next.host
+		assert.LessOrEqual(t, time.Until(h.readyAt(&next, load{}, h.lastSent)), maxHold)
+		assert.LessOrEqual(t, len(h.budgets), maxBudgets)
+		for _, b := range h.budgets {
+			assert.GreaterOrEqual(t, b.window.remaining, 0.0)
+			assert.GreaterOrEqual(t, b.refill.level.perSecond, 0.0)
+		}
+	})
+}
+
+func TestWhatIsLearnedIsBounded(t *testing.T) {
+	var hs Hosts
+	visit := func(host, path, headers string) {
+		trip := force(&hs, host, path)
+		trip.End(response(http.StatusOK, headers), false) //nolint:bodyclose // it has no body
+	}
+	visit("silent", "/", "Server: plain")
+	assert.Empty(t, hs.byName)
+
+	const headers = "X-RateLimit-Limit: 9\nX-RateLimit-Remaining: 5\nX-RateLimit-Reset: 60\nX-RateLimit-Resource: "
+	for i := range 2 * maxIdle {
+		n := strconv.Itoa(i)
+		visit(n, "/", headers)
+		visit("busy", "/"+n, headers+n)
+	}
+	assert.Len(t, hs.byName, maxIdle)
+	busy := hs.byName[name{host: "busy"}]
+	require.NotNil(t, busy)
+	assert.Len(t, busy.budgets, maxBudgets)
+	assert.LessOrEqual(t, len(busy.routes.partitions), maxRoutes+1)
+}
