@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/ratelimiter/ratelimiter"
@@ -28,8 +29,8 @@ type call struct {
 	charges []ratelimiter.Charge
 	taken   ratelimiter.Results
 
-	oneCharge [2]ratelimiter.Charge // room for a transport without Also
-	oneResult [2]ratelimiter.Result
+	chargeRoom [2]ratelimiter.Charge // enough for a transport without Also
+	resultRoom [2]ratelimiter.Result
 }
 
 func (t *Transport) roundTrip(r *http.Request, base http.RoundTripper) (*http.Response, error) {
@@ -41,13 +42,20 @@ func (t *Transport) roundTrip(r *http.Request, base http.RoundTripper) (*http.Re
 		return nil, err
 	}
 	if p, ok := base.(prepaid); ok {
-		r, base = p.pass(r, c), p.next
+		return c.send(p.pass(r, c), p.next)
 	}
 	if t.limitsInFlight() {
 		return releaseAfter(c.release, func() (*http.Response, error) { return c.send(r, base) })
 	}
-	return c.send(r, base)
+	resp, err := c.send(r, base)
+	if !t.settles() { // so nothing refers to c any more
+		*c = call{}
+		spareCalls.Put(c)
+	}
+	return resp, err
 }
+
+var spareCalls = sync.Pool{New: func() any { return new(call) }}
 
 // admit returns once the request has been charged and may go.
 func (t *Transport) admit(r *http.Request) (*call, error) {
@@ -104,8 +112,9 @@ func (t *Transport) limitsInFlight() bool {
 }
 
 func (t *Transport) begin(r *http.Request) *call {
-	c := &call{t: t, ctx: r.Context()}
-	c.charges, c.taken = c.oneCharge[:0], c.oneResult[:0]
+	c := spareCalls.Get().(*call)
+	c.t, c.ctx = t, r.Context()
+	c.charges, c.taken = c.chargeRoom[:0], c.resultRoom[:0]
 	host, ownKey, largestCost := ByHost(r), "", 0
 	for i := range 1 + len(t.Also) {
 		l, key, cost := t.limit(i), host, 1

@@ -36,9 +36,12 @@ const defaultName = "default"
 // callsKey finds a response's calls, of which there are several if one Transport is another's Base.
 type callsKey struct{}
 
-// attachTo lets SetCost find c. That copies the request, so a transport that only counts requests is spared it.
+// settles is false for a transport that only counts requests, which is spared the copy of each that SetCost needs.
+func (t *Transport) settles() bool { return t.Name != "" || t.Cost != nil || len(t.Also) > 0 }
+
+// attachTo lets SetCost find c.
 func (c *call) attachTo(resp *http.Response, sent *http.Request) {
-	if c.t.Name == "" && c.t.Cost == nil && len(c.t.Also) == 0 {
+	if !c.t.settles() {
 		return
 	}
 	r := cmp.Or(resp.Request, sent)

@@ -14,7 +14,7 @@ func (l *load) remove(cost float64) { l.count, l.cost = l.count-1, l.cost-cost }
 
 // An answer is a report, with its request and its times by our clock.
 type answer struct {
-	*report
+	report
 	cost           float64 // as the user gave it
 	sent, received time.Time
 	sentAs, seq    uint64    // the host's count of events then and now, since times can be equal

@@ -81,7 +81,7 @@ func (h *host) hear(t *Trip, status int, r *reading, now time.Time) time.Duratio
 	partition := h.routes.learn(t.request, r)
 	reported := false
 	for i := range r.n {
-		a := answer{report: &r.reports[i], cost: t.cost, sent: t.sent, received: now, sentAs: t.sentAs, seq: h.seq, refused: refused, inFlight: h.sent}
+		a := answer{report: r.reports[i], cost: t.cost, sent: t.sent, received: now, sentAs: t.sentAs, seq: h.seq, refused: refused, inFlight: h.sent}
 		if a.remaining != unknown && a.place(serverNow) {
 			h.budget(&a, partition).hear(&a)
 			reported = true

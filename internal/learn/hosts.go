@@ -87,7 +87,9 @@ func (t *Trip) End(resp *http.Response, onlyRefusals bool) time.Duration {
 	var pause time.Duration
 	if t.sentAs != 0 {
 		h.sent.remove(t.cost)
-		pause = h.hear(t, status, &r, now)
+		if r.n > 0 || r.rate > 0 || status >= http.StatusBadRequest || !h.knowsNothing(now) {
+			pause = h.hear(t, status, &r, now)
+		}
 	}
 	t.withdrawLocked()
 	t.hosts.releaseLocked(h, now)
