@@ -171,3 +171,17 @@ func TestACrowdIsNeverRefusedOverSockets(t *testing.T) {
 	assert.Zero(t, refused)
 	assert.Greater(t, served, 50)
 }
+
+// What remains of such a limit goes up and down, with a reset that is always a second away.
+func TestALimitInFlightThatLooksLikeAWindow(t *testing.T) {
+	for limit, percent := range map[int]int{3 * callers: 90, callers + 8: 40} {
+		synctest.Test(t, func(t *testing.T) {
+			l := ratelimiter.NewBucketLimiter(algorithms.NewInFlight(limit, time.Minute), 0, ratelimiter.NewInMemoryStorage())
+			server := httplimit.New(l, httplimit.Options{Key: httplimit.Header("User-Agent")}).
+				Handler(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { time.Sleep(70 * time.Millisecond) }))
+			served, refused := crowd(t, &throttle.Transport{Limiter: limiter(1000, time.Second), Base: serveInMemory(t, server)}, "http://api.test", 10*time.Second, one)
+			assert.Zero(t, refused)
+			assert.GreaterOrEqual(t, served, callers*percent, "each caller has time for 100 requests")
+		})
+	}
+}

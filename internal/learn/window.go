@@ -9,6 +9,8 @@ import (
 type window struct {
 	least     float64 // that was said to remain in this window
 	remaining float64 // that, less the requests which it cannot have counted
+	leastAs   uint64  // when least was last heard
+	since     float64 // the least that was heard after that
 
 	// Resets are rounded and responses are late, so the window's end is known only to lie between
 	// early and ends. Under a sliding window each response has an end of its own, up to latest.
@@ -38,12 +40,13 @@ func (w *window) hear(b *budget, a *answer) (charged float64) {
 	inOrder := a.sentAs > b.heardAs
 	switch order := w.compare(a); {
 	case w.ends.IsZero() || order > 0 || !a.sent.Before(w.ends) || order < 0 && inOrder:
-		w.opened = earlier(w.ends, a.sent)
-		w.least, w.remaining, w.promised, w.unspent = a.remaining, a.remaining, a.remaining, a.remaining
-		w.early, w.ends, w.latest, w.date = a.early, a.late, a.late, a.reset.date
+		w.open(a, a.remaining)
 	case order < 0:
+	case a.remaining > w.least && a.sentAs > w.leastAs && !a.sent.Before(w.early) && a.reset.date.IsZero():
+		// The window may have ended by now, and that more remains shows that it has.
+		w.open(a, min(a.remaining, w.since))
 	case a.sent.Before(w.opened) && a.early.Before(w.opened) && a.reset.date.IsZero(): // it may be of either window
-		w.remaining = max(w.remaining-amount, 0)
+		w.remaining, w.since = max(w.remaining-amount, 0), min(w.since, a.remaining)
 	default:
 		if inOrder {
 			charged = w.remaining - a.remaining
@@ -51,6 +54,13 @@ func (w *window) hear(b *budget, a *answer) (charged float64) {
 		w.merge(a, amount, inOrder)
 	}
 	return charged
+}
+
+func (w *window) open(a *answer, remaining float64) {
+	w.opened = earlier(w.ends, a.sent)
+	w.least, w.leastAs, w.since = remaining, a.seq, largestNumber
+	w.remaining, w.promised, w.unspent = remaining, remaining, remaining
+	w.early, w.ends, w.latest, w.date = a.early, a.late, a.late, a.reset.date
 }
 
 // record keeps the ledger, and notices when the server has counted more than is in it.
@@ -87,7 +97,10 @@ func (w *window) merge(a *answer, amount float64, inOrder bool) {
 	if inOrder && a.remaining > w.least { // the same number again is a request that was free, as GitHub's 304s are
 		w.remaining = max(w.remaining-amount, 0)
 	}
-	w.least, w.remaining = min(w.least, a.remaining), min(w.remaining, a.remaining)
+	if w.since = min(w.since, a.remaining); a.remaining <= w.least {
+		w.least, w.leastAs, w.since = a.remaining, a.seq, largestNumber
+	}
+	w.remaining = min(w.remaining, a.remaining)
 	w.early, w.latest = later(w.early, a.early), later(w.latest, a.late)
 	w.unspent -= amount
 	switch {
