@@ -33,6 +33,9 @@ func (b *Bucket) change(ctx context.Context, verb backend.Verb, cost int64, take
 	op.Verb, op.Cost = verb, cost
 	if taken != nil {
 		op.Receipt, op.Degraded = taken.receipt(), taken.Degraded
+		if taken.Reserved && cost < 0 && backend.IsTokenBucket(b.l.ns.Algorithm) {
+			op.FullAt = backend.SaturatingAdd(taken.At, max(taken.ResetAfter, 0))
+		}
 	}
 	op.Namespace.Backend.Apply(ctx, backend.Now(), batch.ops, batch.out)
 	uncertain, err = batch.out[0].Uncertain, batch.out[0].Err

@@ -114,6 +114,14 @@ func (b Bucket) Reset(ctx context.Context) error {
 	return err
 }
 
+// Algorithm returns its limiter's, as [BucketLimiter.Algorithm] does.
+func (b Bucket) Algorithm() algorithms.Algorithm {
+	if b.l == nil {
+		return nil
+	}
+	return b.l.Algorithm()
+}
+
 func (b *Bucket) quota() *algorithms.Quota {
 	if b.custom.Per == 0 {
 		return &b.l.quota

@@ -18,6 +18,7 @@ type Result struct {
 	ResetAfter time.Duration // how long until the whole allowance is back
 	Blocked    bool          // denied by [Bucket.Block]
 	Degraded   bool          // decided by the failure policy, not by the storage
+	Reserved   bool          `json:",omitzero"` // a turn from [Bucket.Reserve]; to settle it, keep ResetAfter too
 
 	// The rest is the receipt that [Bucket.Settle] needs. It is zero unless
 	// this result is of a take that was charged.

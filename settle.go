@@ -24,7 +24,8 @@ func (r *Result) receipt() backend.Receipt {
 // b's is, and refuses a take of another key or limiter with [ErrWrongReceipt].
 // A result that was not charged settles nothing, and a refund for use that no
 // longer counts changes nothing. Under an in-flight limit it changes how many
-// places the take holds, and 0 releases it.
+// places the take holds, and 0 releases it. [Bucket.Reserve] says how much of a
+// reservation is given back.
 //
 // One limiter settles a take at most once, so after an error it is safe to call
 // again. The retry is ignored if the storage may have got the first try. A limiter
@@ -58,7 +59,7 @@ func (b Bucket) Settle(ctx context.Context, taken Result, actual int) error {
 	case !first:
 		return nil
 	}
-	if b.settleDirectly(actual-taken.Cost, taken.At) {
+	if !taken.Reserved && b.settleDirectly(actual-taken.Cost, taken.At) {
 		return nil
 	}
 	uncertain, err := b.change(ctx, backend.Settle, int64(actual-taken.Cost), &taken)

@@ -89,6 +89,10 @@ type Op struct {
 	// Reserved is how much of the allowance a Take or Peek must leave for others.
 	Reserved int64
 
+	// FullAt, unless 0, makes a Settle the refund of a reservation, which left the bucket
+	// to be full again at that time. It is not stored.
+	FullAt int64
+
 	// For a calendar window: its anchor, unless it has Ends.
 	Anchor time.Time
 	Ends   *calendar.Ends
@@ -103,6 +107,10 @@ type Op struct {
 
 	// Degraded marks the settlement of a take that the failure policy made.
 	Degraded bool
+
+	// IntoDebt makes a Take a reservation, which is decided and answered under
+	// [Quota.WithRoomForDebt]. Widened says that Quota is that one already.
+	IntoDebt, Widened bool
 }
 
 // A Receipt tells one take from all others.
@@ -117,10 +125,14 @@ var NoTake = Receipt{At: 1}
 
 // Refund returns the op that gives back a take, which had the given outcome.
 func (op *Op) Refund(taken *Outcome) Op {
-	return Op{
+	refund := Op{
 		Namespace: op.Namespace, Key: op.Key, Quota: op.Quota, Anchor: op.Anchor,
 		Verb: Settle, Cost: -op.Cost, Receipt: taken.Receipt, Degraded: taken.Degraded,
 	}
+	if op.IntoDebt {
+		refund.FullAt, refund.Widened = SaturatingAdd(taken.At, taken.ResetAfter), op.Widened
+	}
+	return refund
 }
 
 // An Outcome answers an [Op].

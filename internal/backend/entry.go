@@ -70,6 +70,10 @@ func (e *Entry) Apply(a algorithms.Algorithm, op *Op, now int64, out *Outcome) (
 		return e.applyToLeases(op, now, out)
 	}
 
+	if op.FullAt != 0 {
+		return e.giveBack(a, op, now, out)
+	}
+
 	usage := e.Find(op.Quota)
 	if usage == nil && op.Cost > 0 && !e.hasRoomForPeriod(a, now) {
 		out.Err = errTooManyPeriods
@@ -81,6 +85,9 @@ func (e *Entry) Apply(a algorithms.Algorithm, op *Op, now int64, out *Outcome) (
 	quota, decider := op.Quota.Plain(), a
 	if quota.Anchor = op.Anchor; op.Ends != nil {
 		decider = calendarWithEnds{op.Ends}
+	}
+	if op.IntoDebt && !op.Widened { // the real quota is kept, so that a full table sees that the key is exhausted
+		quota.Burst = op.Quota.WithRoomForDebt().Burst
 	}
 	state, expiry := algorithms.State{}, algorithms.Never
 	if usage != nil {

@@ -8,6 +8,7 @@
 //   - take.go and charge.go make takes all or none, and gate.go keeps them from hurting each other.
 //   - renew.go renews the leases of an in-flight limit.
 //   - swap.go works any storage by compare-and-swap, and idle.go deletes its idle keys.
+//   - journal.go swaps the one op that a journal cannot hold.
 //   - update.go works a storage that has transactions, and decide.go decides the calls of one.
 //   - record.go applies calls to a stored value, for both of those.
 package remote
@@ -63,9 +64,11 @@ type remote struct {
 
 // Open returns the backend of a storage that keeps a journal of ops.
 func Open(ns *backend.Namespace, t Transport) (backend.Backend, error) {
-	b, err := open(ns, t, nil)
+	swapper := newSwapper(ns, t.Server, nil)
+	b, err := open(ns, &journal{t, swapper}, nil)
 	if err == nil {
-		b.(*remote).fixesEnds = backend.IsCalendar(ns.Algorithm)
+		r := b.(*remote)
+		r.fixesEnds, swapper.now = backend.IsCalendar(ns.Algorithm), r.clock.now
 	}
 	return b, err
 }
@@ -115,6 +118,9 @@ func open(ns *backend.Namespace, t Transport, idle *idleKeys) (backend.Backend, 
 // Apply implements backend.Backend.
 func (r *remote) Apply(ctx context.Context, now int64, ops []backend.Op, out []backend.Outcome) {
 	if op := &ops[0]; op.Verb == backend.Take || op.Verb == backend.Peek {
+		if op.IntoDebt { // so that it is stored, predicted and written back as any other take
+			op.Quota, op.Widened = op.Quota.WithRoomForDebt(), true
+		}
 		takeAll(ctx, now, ops, out)
 		holdLeases(ops, out)
 	} else {

@@ -19,7 +19,8 @@ import (
 type swapper struct {
 	ns     *backend.Namespace
 	server func(key string) *Server
-	idle   *idleKeys // is told of each write; may be nil
+	idle   *idleKeys    // is told of each write; may be nil
+	now    func() int64 // by the clock that the storage's users share
 
 	mu     sync.Mutex           // guards queues and their fields; never held across I/O
 	queues map[string]*keyQueue // of the keys that a goroutine is serving
@@ -35,7 +36,8 @@ type keyQueue struct {
 }
 
 func newSwapper(ns *backend.Namespace, server func(string) *Server, idle *idleKeys) *swapper {
-	return &swapper{ns: ns, server: server, idle: idle, queues: map[string]*keyQueue{}}
+	wallClock := func() int64 { return time.Now().UnixNano() } // the only one that other processes have too
+	return &swapper{ns: ns, server: server, idle: idle, now: wallClock, queues: map[string]*keyQueue{}}
 }
 
 func (w *swapper) Server(key string) *Server { return w.server(key) }
@@ -176,7 +178,7 @@ func (q *keyQueue) attempt(ctx context.Context, calls []*Call, outs []backend.Ou
 	if err != nil {
 		return err
 	}
-	loaded, now := backend.Now(), time.Now().UnixNano() // the wall clock is the only one that other processes have too
+	loaded, now := backend.Now(), w.now()
 	q.heard.Store(loaded)
 	value, err := backend.SkipTombstone(prev.Value, now)
 	if err != nil {

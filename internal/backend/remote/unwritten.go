@@ -62,6 +62,9 @@ func (r *remote) noteUnwritten(op *backend.Op, at int64) {
 }
 
 func (r *remote) noteUnwrittenLocked(s *shard, op *backend.Op, at int64, unanswered *Call) {
+	if op.FullAt != 0 { // it may have refunded less than its cost, and no more is written back than the mirror counts
+		return
+	}
 	u := s.unwritten[op.Key]
 	if u == nil {
 		if r.unwrittenKeys.Load() >= rememberedKeys {

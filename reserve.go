@@ -1,0 +1,60 @@
+package ratelimiter
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/ratelimiter/ratelimiter/internal/arithmetic"
+	"github.com/ratelimiter/ratelimiter/internal/backend"
+)
+
+var errCannotReserve = fmt.Errorf("ratelimiter: %w: only a token bucket can Reserve; use Take or WaitN", errors.ErrUnsupported)
+
+// Reserve charges n now, even into debt, and returns how long to wait before going
+// ahead. It is for a queue that must put a job back rather than sleep. Only a token
+// bucket can reserve; any other template returns [errors.ErrUnsupported].
+//
+// Check Allowed. There is no turn to give while the key is blocked, while this
+// limiter's waiters need what comes next, or if the bucket never refills. Nothing
+// is then charged, and the wait is RetryAfter: when to call Reserve again.
+//
+// [Bucket.Settle] to 0 gives the turn back. Later turns keep their times, so while
+// any is still to come, what was reserved after this one is left out of the refund.
+func (b Bucket) Reserve(ctx context.Context, n int) (Result, time.Duration, error) {
+	if b.l != nil && !backend.IsTokenBucket(b.l.ns.Algorithm) {
+		b.observe(new(Result), errCannotReserve)
+		return Result{}, 0, errCannotReserve
+	}
+	charges, results := []Charge{{b, n}}, make(Results, 1)
+	batch := newBatch(backend.Take, charges)
+	defer batch.release()
+	op, out := &batch.ops[0], &batch.out[0]
+	quota, intoDebt := op.Quota, b.mayGoIntoDebt(ctx)
+	op.IntoDebt, batch.queued = intoDebt, intoDebt // a waiter that comes from now on is behind it
+	batch.try(ctx, charges, backend.Now())
+
+	wait := out.RetryAfter
+	if intoDebt {
+		capacity := batch.parts[0].capacity
+		out.Remaining -= int64(quota.WithRoomForDebt().Burst - quota.Tokens())
+		if out.Allowed && out.Remaining < 0 {
+			// Rounding down here can make the turn a nanosecond late, but never early.
+			refill := arithmetic.Mul(int64(capacity), int64(quota.Per)).Div(int64(quota.Limit))
+			wait = max(out.ResetAfter-time.Duration(refill), 1)
+		}
+		results[0].Reserved = out.Allowed && out.At != 0
+	}
+	err := batch.finish(charges, results, nil)
+	return results[0], wait, err
+}
+
+// mayGoIntoDebt is false if a debt would never be paid, or would hold up those who were waiting first.
+func (b *Bucket) mayGoIntoDebt(ctx context.Context) bool {
+	if b.check(ctx) != nil {
+		return false
+	}
+	q := b.quota()
+	return q.Limit > 0 && *q != unlimited && b.l.waiters.Reserved(b.key, q.Per, int64(b.size().capacity)) == 0
+}
