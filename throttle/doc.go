@@ -6,6 +6,7 @@
 //   - [HTTPClient] is an [net/http.Client] that sends at a rate.
 //   - [Transport] limits any client by any limiter: for each host, with bursts
 //     or costs, or across processes through a shared storage.
+//   - [NewReader] and [NewWriter] limit the bytes of a stream, by key.
 //
 // A rate is in events a second. They are evenly spaced, the first goes at once,
 // and idle time is not saved up. 0.5 is one in two seconds, and math.Inf(1) is

@@ -1,5 +1,5 @@
 // Package outgoing measures the limiters that wait: how closely they keep to a
-// rate, what a long queue costs, and what the proxy's limit adds to forwarding.
+// rate, what a long queue costs, and what a limit adds to forwarding and to copying.
 package outgoing
 
 import (
@@ -17,7 +17,7 @@ import (
 
 // Run measures the whole suite.
 func Run() []measure.Table {
-	return []measure.Table{accuracy(), queueAtRest(), queueDrain(), forwarding()}
+	return append([]measure.Table{accuracy(), queueAtRest(), queueDrain(), forwarding()}, bandwidth()...)
 }
 
 // A pacer makes a function that waits for the next turn at a rate.
