@@ -15,8 +15,11 @@ const (
 	// A stream waits for so much of the rate at a time. Less would cost more calls, and more would be jerky.
 	quantumTime = 10 * time.Millisecond
 
-	// A stream that has moved so much pays ahead, or a round trip for each buffer would set its speed.
-	bulkBytes = 4 << 20
+	// A stream that has moved so much pays ahead, or a call for each buffer would set its speed.
+	// It starts sooner if the storage is a round trip away.
+	bulkBytes         = 4 << 20
+	distantBulkBytes  = 128 << 10
+	shortestRoundTrip = 20 * time.Microsecond
 
 	// A stream that has waited so often asks for a whole quantum, however small its buffer.
 	// Waiters take turns, so they share evenly only if their turns are of one size.
@@ -34,11 +37,12 @@ type meter struct {
 	ctx    context.Context
 	bucket ratelimiter.Bucket
 
-	quantum   int  // 0 until the limit is known
-	steady    bool // it is a token bucket
-	remaining int  // as the limiter last said
-	moved     int  // in all, up to bulkBytes
-	timer     *time.Timer
+	quantum    int  // 0 until the limit is known
+	steady     bool // it is a token bucket
+	remaining  int  // as the limiter last said
+	untilBulk  int  // bytes to move before it pays ahead
+	lastCredit int  // as end left it, so that portion needs no lock
+	timer      *time.Timer
 
 	mu      sync.Mutex         // guards the rest; never held across a wait or I/O
 	taken   ratelimiter.Result // the latest take
@@ -58,9 +62,13 @@ func (m *meter) ready() error {
 	if m.bucket != (ratelimiter.Bucket{}) && (algorithm == nil || backend.IsInFlight(algorithm)) {
 		return errCannotCountBytes
 	}
+	start := time.Now()
 	r, err := m.bucket.Peek(m.ctx)
 	if err != nil {
 		return err
+	}
+	if m.untilBulk = bulkBytes; time.Since(start) >= shortestRoundTrip {
+		m.untilBulk = distantBulkBytes
 	}
 	// Most of the burst is left to fill while the stream is busy or late, so that no rate is lost.
 	share := min(float64(quantumTime)/float64(r.Per), 0.25)
@@ -71,10 +79,8 @@ func (m *meter) ready() error {
 
 // portion is the most that begin is likely to grant.
 func (m *meter) portion() int {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if m.credit > 0 {
-		return m.credit
+	if m.lastCredit > 0 {
+		return m.lastCredit
 	}
 	return max(m.quantum, m.remaining)
 }
@@ -114,8 +120,8 @@ func (m *meter) take(want, lastUsed, waits int) (taken ratelimiter.Result, waite
 	// The last of a window is taken too, since it will not be there in the next.
 	if m.remaining >= m.quantum || m.remaining > 0 && !m.steady {
 		cost := min(want, m.remaining)
-		if m.moved >= bulkBytes {
-			cost = max(cost, 2*min(lastUsed, m.remaining/16))
+		if m.untilBulk == 0 {
+			cost = max(cost, 4*min(lastUsed, m.remaining/32))
 		}
 		taken, err = m.bucket.Take(m.ctx, cost)
 		if m.remaining = taken.Remaining; taken.Allowed || err != nil {
@@ -134,9 +140,10 @@ func (m *meter) take(want, lastUsed, waits int) (taken ratelimiter.Result, waite
 
 // end says how many bytes moved, and whether the stream has stopped.
 func (m *meter) end(moved int, stopped bool) {
-	m.moved += min(moved, bulkBytes-m.moved)
+	m.untilBulk = max(m.untilBulk-moved, 0)
 	m.mu.Lock()
 	m.used, m.credit, m.moving = m.used+moved, m.credit-moved, false
+	m.lastCredit = m.credit
 	over := stopped || m.expired
 	m.mu.Unlock()
 	if over {
