@@ -36,7 +36,9 @@ func (r *reader) Read(p []byte) (int, error) {
 	}
 	n, sourceErr := r.source.Read(p[:min(len(p), r.meter.portion())])
 	if n <= 0 {
-		r.meter.end(0, sourceErr != nil)
+		if sourceErr != nil {
+			r.meter.stop()
+		}
 		return 0, sourceErr
 	}
 	paid, err := r.meter.begin(n)

@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/ratelimiter/ratelimiter"
@@ -32,25 +32,30 @@ const (
 
 var errCannotCountBytes = fmt.Errorf("throttle: %w: an in-flight limit or a Cloner cannot count bytes; use a token bucket", errors.ErrUnsupported)
 
-// A meter charges the bytes of one stream. Only its timer uses it from another goroutine.
+// A meter charges the bytes of one stream.
 type meter struct {
 	ctx    context.Context
 	bucket ratelimiter.Bucket
 
-	quantum    int  // 0 until the limit is known
-	steady     bool // it is a token bucket
-	remaining  int  // as the limiter last said
-	untilBulk  int  // bytes to move before it pays ahead
-	lastCredit int  // as end left it, so that portion needs no lock
-	timer      *time.Timer
+	quantum   int  // 0 until the limit is known
+	steady    bool // it is a token bucket
+	remaining int  // as the limiter last said
+	untilBulk int  // bytes to move before it pays ahead
+	waits     int
 
-	mu      sync.Mutex         // guards the rest; never held across a wait or I/O
-	taken   ratelimiter.Result // the latest take
-	used    int                // how much of it has moved
-	credit  int                // how much of it may still move
-	waits   int
-	moving  bool // between begin and end, when it is not yet known what to refund
-	expired bool
+	taken  ratelimiter.Result // the latest take
+	used   int                // how much of it has moved
+	credit int                // how much of it may still move, unless ahead has been refunded
+	ahead  *prepayment        // nil unless it has credit beyond the bytes under way
+}
+
+// A prepayment is all that a stream shares with the timer that refunds it. It has no lock,
+// since the stream uses it for every buffer.
+type prepayment struct {
+	taken   ratelimiter.Result
+	timer   *time.Timer
+	left    atomic.Int64 // whoever swaps it out owns it; the stream does while bytes move
+	expired atomic.Bool  // set before the timer looks at left, and read by end after it has put that back
 }
 
 // ready says why no bytes can move, if none can. Its first call learns the limit.
@@ -79,88 +84,95 @@ func (m *meter) ready() error {
 
 // portion is the most that begin is likely to grant.
 func (m *meter) portion() int {
-	if m.lastCredit > 0 {
-		return m.lastCredit
+	if m.credit > 0 {
+		return m.credit
 	}
 	return max(m.quantum, m.remaining)
 }
 
 // begin pays for at least one byte and at most want. Unless it fails, end must follow.
 func (m *meter) begin(want int) (paid int, err error) {
-	m.mu.Lock()
-	credit, lastUsed, waits := m.credit, m.used, m.waits
-	m.moving = credit > 0
-	m.mu.Unlock()
-	if credit > 0 {
-		return min(want, credit), nil
+	if m.ahead != nil {
+		if m.ahead.left.Swap(0) > 0 {
+			return min(want, m.credit), nil
+		}
+		m.ahead, m.credit, m.waits = nil, 0, 0
 	}
-
-	taken, waited, err := m.take(want, lastUsed, waits)
+	taken, err := m.take(want)
 	if err != nil {
 		return 0, err
 	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.taken, m.used, m.credit, m.moving, m.expired = taken, 0, taken.Cost, true, false
-	if waited {
-		m.waits = min(m.waits+1, waitsUntilQuantum)
-	}
+	m.taken, m.used, m.credit = taken, 0, taken.Cost
 	if taken.Cost > want {
-		if m.timer == nil {
-			m.timer = time.AfterFunc(creditLife, m.expire)
-		} else {
-			m.timer.Reset(creditLife)
-		}
+		p := &prepayment{taken: taken}
+		p.timer = time.AfterFunc(creditLife, func() { m.expire(p) })
+		m.ahead = p
 	}
 	return min(want, taken.Cost), nil
 }
 
 // take has what seems to be there at once, and otherwise waits for a quantum at most.
-func (m *meter) take(want, lastUsed, waits int) (taken ratelimiter.Result, waited bool, err error) {
+func (m *meter) take(want int) (taken ratelimiter.Result, err error) {
 	// The last of a window is taken too, since it will not be there in the next.
 	if m.remaining >= m.quantum || m.remaining > 0 && !m.steady {
 		cost := min(want, m.remaining)
 		if m.untilBulk == 0 {
-			cost = max(cost, 4*min(lastUsed, m.remaining/32))
+			cost = max(cost, 4*min(m.used, m.remaining/32))
 		}
 		taken, err = m.bucket.Take(m.ctx, cost)
 		if m.remaining = taken.Remaining; taken.Allowed || err != nil {
 			taken.Cost = cost // FailOpen gives no receipt
-			return taken, false, err
+			return taken, err
 		}
 	}
 	cost, start := min(want, m.quantum), time.Now()
-	if m.steady && waits >= waitsUntilQuantum {
+	if m.steady && m.waits >= waitsUntilQuantum {
 		cost = m.quantum
 	}
 	taken, err = m.bucket.WaitN(m.ctx, cost)
 	m.remaining, taken.Cost = taken.Remaining, cost
-	return taken, time.Since(start) >= shortestWait, err
+	if time.Since(start) >= shortestWait {
+		m.waits = min(m.waits+1, waitsUntilQuantum)
+	}
+	return taken, err
 }
 
 // end says how many bytes moved, and whether the stream has stopped.
 func (m *meter) end(moved int, stopped bool) {
-	m.untilBulk = max(m.untilBulk-moved, 0)
-	m.mu.Lock()
-	m.used, m.credit, m.moving = m.used+moved, m.credit-moved, false
-	m.lastCredit = m.credit
-	over := stopped || m.expired
-	m.mu.Unlock()
-	if over {
-		m.expire()
+	m.used, m.credit, m.untilBulk = m.used+moved, m.credit-moved, max(m.untilBulk-moved, 0)
+	switch p := m.ahead; {
+	case p == nil && m.credit > 0:
+		m.settle(m.taken, m.used)
+		m.credit = 0
+	case p == nil:
+	case m.credit == 0:
+		p.timer.Stop()
+		m.ahead = nil
+	default:
+		p.left.Store(int64(m.credit))
+		if stopped || p.expired.Load() {
+			m.stop()
+		}
 	}
 }
 
-// expire refunds the credit, or leaves that to end if bytes are moving.
-func (m *meter) expire() {
-	m.mu.Lock()
-	if m.expired = m.moving; m.moving || m.credit == 0 {
-		m.mu.Unlock()
-		return
+// stop refunds what was paid ahead, without waiting for the timer.
+func (m *meter) stop() {
+	if p := m.ahead; p != nil {
+		p.timer.Stop()
+		m.expire(p)
 	}
-	taken, used := m.taken, m.used
-	m.credit, m.waits = 0, 0
-	m.mu.Unlock()
+}
+
+// expire may run on the timer's goroutine. If bytes are moving, it leaves the refund to end.
+func (m *meter) expire(p *prepayment) {
+	p.expired.Store(true)
+	if left := p.left.Swap(0); left > 0 {
+		m.settle(p.taken, p.taken.Cost-int(left))
+	}
+}
+
+func (m *meter) settle(taken ratelimiter.Result, used int) {
 	// A refund that fails has been reported to OnError, and leaves only an overcharge.
 	_ = m.bucket.Settle(context.WithoutCancel(m.ctx), taken, used)
 }
