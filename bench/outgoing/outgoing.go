@@ -17,7 +17,7 @@ import (
 
 // Run measures the whole suite.
 func Run() []measure.Table {
-	return append([]measure.Table{accuracy(), queueAtRest(), queueDrain(), forwarding()}, bandwidth()...)
+	return append([]measure.Table{accuracy(), queueAtRest(), queueDrain(), forwarding(), learning()}, bandwidth()...)
 }
 
 // A pacer makes a function that waits for the next turn at a rate.
