@@ -199,24 +199,3 @@ func TestSeveralLimitsAndASettledCost(t *testing.T) {
 		assert.Equal(t, seconds(0, 0, 15), network.times)
 	})
 }
-
-func BenchmarkRoundTrip(b *testing.B) {
-	usual := []string{"Date", "Sat, 01 Jan 2000 00:00:00 GMT", "Content-Type", "text/plain", "Content-Length", "0", "Cache-Control", "no-cache", "X-Request-Id", "1"}
-	plenty := state{limit: 2e12, remaining: 1e12, reset: time.Minute}
-	for name, limits := range map[string][]string{"none": nil, "GitHub": gitHub(plenty), "OpenAI": openAI("requests")(plenty), "IETF": draft10(plenty)} {
-		for keyName, key := range map[string]func(*http.Request) string{"ByHost": nil, "Global": throttle.Global} {
-			b.Run(name+"/"+keyName, func(b *testing.B) {
-				resp := &http.Response{StatusCode: http.StatusOK, Header: header(append(limits, usual...)...), Body: http.NoBody}
-				transport := &throttle.Transport{Limiter: limiter(1e9, time.Second), Key: key, Base: roundTripFunc(func(*http.Request) (*http.Response, error) { return resp, nil })}
-				req, err := http.NewRequest(http.MethodGet, "http://a.test/users/1", nil)
-				require.NoError(b, err)
-				b.ReportAllocs()
-				for b.Loop() {
-					if _, err := transport.RoundTrip(req); err != nil { //nolint:bodyclose // it has no body
-						b.Fatal(err)
-					}
-				}
-			})
-		}
-	}
-}
