@@ -87,7 +87,7 @@ func (h *host) hear(t *Trip, status int, r *reading, now time.Time) time.Duratio
 			reported = true
 		}
 	}
-	h.countUnreported(t, status != 0 && !refused, partition, now)
+	h.countUnreported(t, status != 0 && !refused, status >= http.StatusInternalServerError, partition, now)
 	if status != 0 && !refused || r.rate > 0 {
 		h.setRate(t, r.rate, reported, now)
 	}
@@ -150,15 +150,15 @@ func (h *host) budget(a *answer, partition uint64) *budget {
 	return &h.budgets[i]
 }
 
-// countUnreported charges t to the budgets that its answer did not mention, and forgets those that
-// the server no longer speaks of.
-func (h *host) countUnreported(t *Trip, served bool, partition uint64, now time.Time) {
+// countUnreported forgets the budgets that the server no longer speaks of. It charges t to those that
+// its answer did not mention only if it went wrong: many sites limit one path and say nothing on the rest.
+func (h *host) countUnreported(t *Trip, served, failed bool, partition uint64, now time.Time) {
 	for i := len(h.budgets) - 1; i >= 0; i-- {
 		switch b := &h.budgets[i]; {
 		case b.heardAs == h.seq || !b.covers(partition):
 		case served && b.lapsed(t.sent):
 			h.budgets = slices.Delete(h.budgets, i, i+1)
-		default:
+		case !served || failed:
 			b.miss(t.cost, now)
 		}
 	}

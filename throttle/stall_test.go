@@ -1,0 +1,44 @@
+package throttle_test
+
+import (
+	"math"
+	"net/http"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/ratelimiter/ratelimiter/throttle"
+)
+
+// answerByPath is a server that serves every request, with the headers that it returns for the path.
+type answerByPath func(path string) http.Header
+
+func (f answerByPath) RoundTrip(r *http.Request) (*http.Response, error) {
+	return &http.Response{StatusCode: http.StatusOK, Header: f(r.URL.Path), Body: http.NoBody}, nil
+}
+
+// timeToFetch requests the paths in turn, under no limit but the server's.
+func timeToFetch(t *testing.T, server answerByPath, paths ...string) (took time.Duration) {
+	t.Helper()
+	synctest.Test(t, func(t *testing.T) {
+		client, start := throttle.NewHTTPClient(math.Inf(1)), time.Now()
+		client.Transport = server
+		for _, path := range paths {
+			send(t, client.Client.Transport, "http://a.test"+path)
+		}
+		took = time.Since(start)
+	})
+	return took
+}
+
+func TestPathsWithoutLimitHeadersDoNotUseUpTheBudgetOfAnother(t *testing.T) {
+	site := func(path string) http.Header {
+		if path == "/login" {
+			return header("RateLimit-Limit", "3", "RateLimit-Remaining", "2", "RateLimit-Reset", "900")
+		}
+		return nil
+	}
+	assert.Zero(t, timeToFetch(t, site, "/login", "/a", "/b", "/c", "/d"))
+}
