@@ -42,3 +42,10 @@ func TestPathsWithoutLimitHeadersDoNotUseUpTheBudgetOfAnother(t *testing.T) {
 	}
 	assert.Zero(t, timeToFetch(t, site, "/login", "/a", "/b", "/c", "/d"))
 }
+
+func TestACachedResponseHoldsNothing(t *testing.T) {
+	for age, hold := range map[string]time.Duration{"7200": 0, "1": 0, "0": time.Minute} {
+		cache := func(string) http.Header { return usedUp("60", "Age", age) }
+		assert.Equal(t, hold, timeToFetch(t, cache, "/", "/"), "Age: %s", age)
+	}
+}

@@ -109,6 +109,12 @@ func (r *reading) readDate(h http.Header) {
 	}
 }
 
+// cached reports whether a response was stored, so that its numbers are old and may be another client's.
+func cached(h http.Header) bool {
+	age, _ := parseNumber(first(h, "Age"))
+	return age > 0
+}
+
 func first(h http.Header, canonicalName string) string {
 	if values := h[canonicalName]; len(values) > 0 {
 		return strings.TrimSpace(values[0])

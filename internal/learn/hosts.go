@@ -75,6 +75,9 @@ func (t *Trip) End(resp *http.Response, onlyRefusals bool) time.Duration {
 		if status = resp.StatusCode; status >= http.StatusBadRequest {
 			r.readRetryAfter(resp.Header)
 		}
+		if (r.n > 0 || r.rate > 0) && cached(resp.Header) && !r.refuses(status) {
+			r = reading{}
+		}
 		r.readDate(resp.Header)
 	}
 
