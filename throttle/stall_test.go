@@ -49,3 +49,13 @@ func TestACachedResponseHoldsNothing(t *testing.T) {
 		assert.Equal(t, hold, timeToFetch(t, cache, "/", "/"), "Age: %s", age)
 	}
 }
+
+func TestALimitThatNothingFitsHoldsNothing(t *testing.T) {
+	for name, h := range map[string]http.Header{
+		"a limit of 0":             usedUp("60", "X-RateLimit-Limit", "0"),
+		"no parallel requests":     header("RateLimit", `"c";r=0`, "RateLimit-Policy", `"c";q=0;qu="concurrent-requests"`),
+		"more free than there are": header("RateLimit", `"c";r=10`, "RateLimit-Policy", `"c";q=5;qu="concurrent-requests"`),
+	} {
+		assert.Zero(t, timeToFetch(t, func(string) http.Header { return h }, "/", "/", "/"), name)
+	}
+}

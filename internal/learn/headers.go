@@ -271,10 +271,13 @@ func (p *report) complete() {
 	case p.limit != unknown && p.remaining == unknown:
 		p.remaining = max(p.limit-p.used, 0)
 	}
+	if p.limit == 0 { // no wait would bring room, so it means that there is no limit, or no access
+		p.remaining = unknown
+	}
 	if p.limit < max(p.remaining, 1) {
 		p.limit = unknown
 	}
-	if p.unit == otherUnit {
+	if p.unit == otherUnit || p.unit == parallel && p.limit == unknown {
 		p.remaining = unknown
 	}
 	if p.roundedTo > 1 && p.remaining > 0 && math.Mod(p.remaining, p.roundedTo) == 0 {
