@@ -3,6 +3,7 @@ package throttle_test
 import (
 	"math"
 	"net/http"
+	"strconv"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -58,4 +59,18 @@ func TestALimitThatNothingFitsHoldsNothing(t *testing.T) {
 	} {
 		assert.Zero(t, timeToFetch(t, func(string) http.Header { return h }, "/", "/", "/"), name)
 	}
+}
+
+func TestManyPathsDoNotPutAKnownSectionUnderAnotherBudget(t *testing.T) {
+	github := func(path string) http.Header {
+		if path == "/graphql" {
+			return usedUp("3000", "X-RateLimit-Resource", "graphql")
+		}
+		return header("X-RateLimit-Resource", "core", "X-RateLimit-Remaining", "4000", "X-RateLimit-Reset", "3000")
+	}
+	paths := []string{"/users/a", "/repos/a", "/graphql"}
+	for i := range 300 {
+		paths = append(paths, "/repos/"+strconv.Itoa(i))
+	}
+	assert.Zero(t, timeToFetch(t, github, append(paths, "/users/b")...))
 }

@@ -11,6 +11,7 @@ const maxRoutes = 256
 // as GitHub and Discord do. A partition is a hash of such a name, and 0 is none.
 type routes struct {
 	partitions map[uint64]uint64
+	sections   map[uint64]uint64 // apart, so that many paths in one do not push out the others
 	last       uint64
 	several    bool
 }
@@ -30,7 +31,7 @@ func (rs *routes) partition(r *http.Request) uint64 {
 	if p, ok := rs.partitions[exact]; ok {
 		return p
 	}
-	return rs.partitions[section]
+	return rs.sections[section]
 }
 
 // learn returns the partition that a response is of.
@@ -47,8 +48,11 @@ func (rs *routes) learn(request *http.Request, r *reading) uint64 {
 	if rs.partitions == nil || len(rs.partitions) >= maxRoutes {
 		rs.partitions = map[uint64]uint64{}
 	}
+	if rs.sections == nil || len(rs.sections) >= maxRoutes {
+		rs.sections = map[uint64]uint64{}
+	}
 	exact, section := routeKeys(request)
-	rs.partitions[exact], rs.partitions[section] = p, p
+	rs.partitions[exact], rs.sections[section] = p, p
 	rs.several = rs.several || rs.last != 0 && rs.last != p
 	rs.last = p
 	return p
