@@ -74,3 +74,28 @@ func TestManyPathsDoNotPutAKnownSectionUnderAnotherBudget(t *testing.T) {
 	}
 	assert.Zero(t, timeToFetch(t, github, append(paths, "/users/b")...))
 }
+
+func TestANewSectionIsTriedWhileOneOfSeveralResourcesIsUsedUp(t *testing.T) {
+	github := func(path string) http.Header {
+		if path == "/graphql" {
+			return usedUp("3000", "X-RateLimit-Resource", "graphql")
+		}
+		return header("X-RateLimit-Resource", "core", "X-RateLimit-Remaining", "4000", "X-RateLimit-Reset", "3000")
+	}
+	assert.Equal(t, time.Second, timeToFetch(t, github, "/repos/a", "/graphql", "/users/a", "/users/b", "/orgs/a"), "one such request a second")
+}
+
+func TestACostIsNotHeldAgainstAServerThatCountsRequests(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		remaining, start := 3000, time.Now()
+		transport := &throttle.Transport{Limiter: limiter(1e6, time.Second), Cost: func(*http.Request) int { return 4000 }}
+		transport.Base = answerByPath(func(string) http.Header {
+			remaining--
+			return header("X-RateLimit-Limit", "10000", "X-RateLimit-Remaining", strconv.Itoa(remaining), "X-RateLimit-Reset", "3000")
+		})
+		for range 5 {
+			send(t, transport, "http://a.test")
+		}
+		assert.Less(t, time.Since(start), time.Second)
+	})
+}

@@ -31,6 +31,7 @@ type budget struct {
 	each          float64 // what the server has lately charged a request, if that was not 1
 	heard         time.Time
 	heardAs       uint64
+	heardAgain    bool      // so a difference has shown what a request is charged
 	retryAt       time.Time // from the Retry-After of the last answer, which outranks its reset
 
 	steady bool
@@ -73,7 +74,7 @@ func (b *budget) hear(a *answer) {
 	if b.unit == tokens && charged > 0 {
 		b.each = max(charged, 0.9*b.each)
 	}
-	b.heard, b.heardAs = a.received, a.seq
+	b.heard, b.heardAs, b.heardAgain = a.received, a.seq, b.heardAs != 0
 	if !a.sent.Before(b.retryAt) {
 		b.retryAt = time.Time{}
 	}
@@ -108,6 +109,9 @@ func (b *budget) readyAt(cost float64, ahead load, lastSent time.Time, maxHold t
 		at = b.refill.readyAt(need, pending, b.limit, lastSent)
 	default:
 		at = b.window.readyAt(need, pending, b.limit, lastSent)
+	}
+	if b.unit == unnamed && !b.heardAgain && cost > 1 && b.window.remaining >= 1 { // the server may count requests
+		at = earlier(at, probeAt(b.heard, pending, lastSent))
 	}
 	if !b.retryAt.IsZero() {
 		at = earlier(at, probeAt(b.retryAt, pending, lastSent))

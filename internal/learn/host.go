@@ -37,7 +37,8 @@ type host struct {
 	sent         load
 	lastAdmitted time.Time
 	lastSent     time.Time
-	seq          uint64 // counts arrivals, sendings and answers
+	lastUnknown  time.Time // when a request was last sent whose partition, of several, was not known
+	seq          uint64    // counts arrivals, sendings and answers
 
 	queues map[uint64]*list.List // of *waiter, by partition
 }
@@ -51,9 +52,15 @@ func (h *host) readyAt(t *Trip, ahead load, last time.Time) time.Time {
 	}
 	partition := h.routes.partition(t.request)
 	for i := range h.budgets {
-		if b := &h.budgets[i]; b.covers(partition) {
-			at = later(at, b.readyAt(t.cost, ahead, last, t.maxHold))
+		b := &h.budgets[i]
+		if !b.covers(partition) {
+			continue
 		}
+		ready := b.readyAt(t.cost, ahead, last, t.maxHold)
+		if b.partition != partition && b.partition != 0 && h.routes.several { // only asking tells which one the route is of
+			ready = earlier(ready, h.lastUnknown.Add(patience))
+		}
+		at = later(at, ready)
 	}
 	return at
 }
@@ -67,6 +74,9 @@ func (h *host) send(t *Trip, now time.Time) {
 	h.seq++
 	h.sent.add(t.cost)
 	t.sent, t.sentAs, h.lastSent = now, h.seq, now
+	if h.routes.several && h.routes.partition(t.request) == 0 {
+		h.lastUnknown = now
+	}
 	if h.gap > 0 {
 		const lateTimer = 2 * time.Millisecond // is made up for, so that it does not lower the rate
 		h.nextTurn = later(h.nextTurn, now.Add(-lateTimer)).Add(h.gap)
