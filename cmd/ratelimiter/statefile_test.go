@@ -49,8 +49,8 @@ func (h host) start(flags ...string) *servicetest.Service {
 	return s
 }
 
-// session starts an instance, checks its answers and stops it.
-func (h host) session(flags []string, steps ...string) *servicetest.Service {
+// runOnce starts an instance, checks its answers and stops it.
+func (h host) runOnce(flags []string, steps ...string) *servicetest.Service {
 	h.t.Helper()
 	s := h.start(flags...)
 	servicetest.Expect(h.t, s.URL, steps...)
@@ -63,18 +63,18 @@ func statePath(s *servicetest.Service) string { return s.Await(`usage is saved" 
 
 func TestARestartKeepsUsageByDefault(t *testing.T) {
 	h := newHost(t)
-	path := statePath(h.session(nil, admitted, refused))
+	path := statePath(h.runOnce(nil, admitted, refused))
 	assert.Equal(t, h.state, filepath.Dir(path))
 	info, err := os.Stat(h.state)
 	require.NoError(t, err)
 	assert.Equal(t, os.FileMode(0o700), info.Mode().Perm())
 
-	h.session([]string{"-storage=memory"}, admitted)
-	h.session([]string{"-p", testserver.FreeAddr(t)}, admitted)
+	h.runOnce([]string{"-storage=memory"}, admitted)
+	h.runOnce([]string{"-p", testserver.FreeAddr(t)}, admitted)
 	other := h
 	other.rules = filepath.Join(t.TempDir(), "link.json")
 	require.NoError(t, os.Symlink(h.rules, other.rules))
-	other.session(nil, admitted)
+	other.runOnce(nil, admitted)
 
 	s := h.start("-max-keys=1")
 	servicetest.Expect(t, s.URL, refused, "503 GET /; X-Rate-Limit-Key: another")
@@ -84,7 +84,7 @@ func TestARestartKeepsUsageByDefault(t *testing.T) {
 func TestANamedFileMustOpen(t *testing.T) {
 	h := newHost(t)
 	flags := []string{"-storage=file:" + filepath.Join(t.TempDir(), "Usage.db")}
-	h.session(flags, admitted)
+	h.runOnce(flags, admitted)
 	servicetest.Expect(t, h.start(flags...).URL, refused)
 	for flag, want := range map[string]string{flags[0]: "in use by another process", flags[0] + ".d/below": "no such file", "-storage=file:" + h.rules: "not a ratelimiter storage"} {
 		s := h.launch(flag)
@@ -97,7 +97,7 @@ func TestANamedFileMustOpen(t *testing.T) {
 func TestWithoutItsStateFileItLimitsInMemory(t *testing.T) {
 	unwritable, damaged, locked := newHost(t), newHost(t), newHost(t)
 	unwritable.state = filepath.Join(unwritable.rules, "below")
-	require.NoError(t, os.Truncate(statePath(damaged.session(nil, admitted)), 10_000))
+	require.NoError(t, os.Truncate(statePath(damaged.runOnce(nil, admitted)), 10_000))
 	locked.start() // on any port, so there is no telling that it will ever leave
 	for h, why := range map[host]string{unwritable: "not a directory", damaged: "damaged", locked: "in use"} {
 		s := h.start()
