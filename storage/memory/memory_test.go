@@ -1,6 +1,7 @@
 package memory_test
 
 import (
+	"context"
 	"math/rand/v2"
 	"runtime"
 	"runtime/metrics"
@@ -41,10 +42,15 @@ func flood(l *ratelimiter.BucketLimiter, prefix string, keys int) (passed int) {
 	return passed
 }
 
+// unswept is a user's wrapper that keeps the janitor away, whose tombstones would be newcomers too.
+type unswept struct{ ratelimiter.Storage }
+
+func (unswept) Sweep(context.Context) error { return nil }
+
 func TestANewcomerIsRefusedOnlyWhileAllAreExhausted(t *testing.T) {
 	for name, wrap := range map[string]func(*memory.Storage) ratelimiter.Storage{
 		"direct":  func(s *memory.Storage) ratelimiter.Storage { return s },
-		"wrapped": func(s *memory.Storage) ratelimiter.Storage { return struct{ ratelimiter.Storage }{s} },
+		"wrapped": func(s *memory.Storage) ratelimiter.Storage { return unswept{s} },
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
