@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/ratelimiter/ratelimiter"
-	"github.com/ratelimiter/ratelimiter/algorithms"
+	"github.com/ratelimiter/ratelimiter/internal/backend"
 	"github.com/ratelimiter/ratelimiter/internal/learn"
 )
 
@@ -104,7 +104,7 @@ func (t *Transport) limit(i int) Limit {
 
 func (t *Transport) limitsInFlight() bool {
 	for i := range 1 + len(t.Also) {
-		if _, ok := t.limit(i).Limiter.Algorithm().(algorithms.InFlight); ok {
+		if backend.IsInFlight(t.limit(i).Limiter.Algorithm()) {
 			return true
 		}
 	}

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/ratelimiter/ratelimiter"
-	"github.com/ratelimiter/ratelimiter/algorithms"
+	"github.com/ratelimiter/ratelimiter/internal/backend"
 	"github.com/ratelimiter/ratelimiter/internal/waitqueue"
 )
 
@@ -17,7 +17,7 @@ import (
 // NewLimit returns l with its default name, and fitted to the algorithm of limiter.
 func NewLimit(limiter *ratelimiter.BucketLimiter, l Limit) *Limit {
 	l.Name = cmp.Or(l.Name, "default")
-	if _, l.InFlight = limiter.Algorithm().(algorithms.InFlight); l.InFlight {
+	if l.InFlight = backend.IsInFlight(limiter.Algorithm()); l.InFlight {
 		l.Counts = nil // a place is held to the end, whatever the outcome
 	}
 	return &l

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/ratelimiter/ratelimiter"
 	"github.com/ratelimiter/ratelimiter/internal/backend"
 	"github.com/ratelimiter/ratelimiter/storage/file"
@@ -124,5 +126,14 @@ func (s Store) Check(ctx context.Context, log *slog.Logger) error {
 		return err
 	case <-waiting.Done():
 		return nil
+	}
+}
+
+// OnError returns a limiter's OnError that counts each failure, and logs one a second at most.
+func OnError(count func(), log *slog.Logger) func(error) {
+	sparingly := rate.Sometimes{Interval: time.Second}
+	return func(err error) {
+		count()
+		sparingly.Do(func() { log.Error("storage trouble", "error", err) })
 	}
 }

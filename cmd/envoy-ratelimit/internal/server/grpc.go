@@ -52,7 +52,7 @@ func (s *server) ShouldRateLimit(ctx context.Context, req *rls.RateLimitRequest)
 
 func (s *server) answer(ctx context.Context, req *rls.RateLimitRequest) (*rls.RateLimitResponse, error) {
 	response, err := s.decider.Decide(ctx, req)
-	if err != nil && !errors.Is(err, decide.ErrStorage) { // which storageTrouble counts
+	if err != nil && !errors.Is(err, decide.ErrStorage) { // which the limiters' OnError counts
 		s.metrics.badCalls.Inc()
 	}
 	return response, err

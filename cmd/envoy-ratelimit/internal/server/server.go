@@ -8,13 +8,13 @@ import (
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/time/rate"
 	"google.golang.org/grpc/health"
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 
 	"github.com/ratelimiter/ratelimiter"
 	"github.com/ratelimiter/ratelimiter/cmd/envoy-ratelimit/internal/config"
 	"github.com/ratelimiter/ratelimiter/cmd/envoy-ratelimit/internal/decide"
+	"github.com/ratelimiter/ratelimiter/cmd/internal/store"
 	"github.com/ratelimiter/ratelimiter/internal/backend"
 )
 
@@ -33,16 +33,16 @@ type server struct {
 
 // run serves until ctx ends, and then until the calls under way are answered.
 func (s *server) run(ctx context.Context) (err error) {
-	store, err := s.openStore(ctx)
+	opened, err := s.openStore(ctx)
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, store.Close()) }()
-	if err := store.Check(ctx, s.log); err != nil {
+	defer func() { err = errors.Join(err, opened.Close()) }()
+	if err := opened.Check(ctx, s.log); err != nil {
 		return err
 	}
 	s.metrics, s.health = newMetrics(), health.NewServer()
-	s.decider, err = decide.New(ratelimiter.Options{Storage: store.Storage, Name: s.keyPrefix, OnError: s.storageTrouble()}, s.decide)
+	s.decider, err = decide.New(ratelimiter.Options{Storage: opened.Storage, Name: s.keyPrefix, OnError: store.OnError(s.metrics.storageErrors.Inc, s.log)}, s.decide)
 	if err != nil {
 		return err
 	}
@@ -63,7 +63,7 @@ func (s *server) run(ctx context.Context) (err error) {
 	failed := make(chan error, len(listeners))
 	for _, l := range listeners {
 		go func() { failed <- l.serve(l.Listener) }()
-		s.log.Info("listening", "for", l.name, "address", l.Addr().String(), "storage", store.Kind)
+		s.log.Info("listening", "for", l.name, "address", l.Addr().String(), "storage", opened.Kind)
 	}
 
 	var background sync.WaitGroup
@@ -72,7 +72,7 @@ func (s *server) run(ctx context.Context) (err error) {
 	defer stop()
 	background.Go(func() { s.watchFiles(ctx) })
 	if s.healthNeedsServer {
-		background.Go(func() { s.watchStorage(ctx, store.Storage) })
+		background.Go(func() { s.watchStorage(ctx, opened.Storage) })
 	}
 	select {
 	case err = <-failed:
@@ -81,14 +81,6 @@ func (s *server) run(ctx context.Context) (err error) {
 	s.health.Shutdown()
 	shutDown(listeners)
 	return err
-}
-
-func (s *server) storageTrouble() func(error) {
-	sparingly := rate.Sometimes{Interval: time.Second}
-	return func(err error) {
-		s.metrics.storageErrors.Inc()
-		sparingly.Do(func() { s.log.Error("storage trouble", "error", err) })
-	}
 }
 
 // healthName is the original's. The empty name is serving until the shutdown.

@@ -5,8 +5,6 @@ import (
 	"net/http"
 	"time"
 
-	"golang.org/x/time/rate"
-
 	"github.com/ratelimiter/ratelimiter"
 	"github.com/ratelimiter/ratelimiter/internal/enforce"
 	"github.com/ratelimiter/ratelimiter/internal/rules/engine"
@@ -52,13 +50,5 @@ func (s *service) observe(rule *rulefile.Rule) func(ratelimiter.Result, error) {
 		if s.logDecisions && outcome == shadowDenied {
 			s.log.Info("a shadow rule would have refused", "rule", rule.Name)
 		}
-	}
-}
-
-func (s *service) storageTrouble() func(error) {
-	sparingly := rate.Sometimes{Interval: time.Second}
-	return func(err error) {
-		s.metrics.storageErrors.Inc()
-		sparingly.Do(func() { s.log.Error("storage trouble", "error", err) })
 	}
 }

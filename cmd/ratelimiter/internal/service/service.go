@@ -35,25 +35,25 @@ func (s *service) run(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	store, err := s.chooseStore(ctx, sampled)
+	opened, err := s.chooseStore(ctx, sampled)
 	if errors.Is(err, context.Canceled) { // told to stop while it waited for the state file
 		return nil
 	}
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, s.closeStore(store)) }()
-	if store.Path != "" {
-		s.log.Info("usage is saved", "path", store.Path, "keys", store.Stats().Keys)
+	defer func() { err = errors.Join(err, s.closeStore(opened)) }()
+	if opened.Path != "" {
+		s.log.Info("usage is saved", "path", opened.Path, "keys", opened.Stats().Keys)
 	}
-	if err := store.Check(ctx, s.log); err != nil {
+	if err := opened.Check(ctx, s.log); err != nil {
 		return err
 	}
-	s.metrics = newMetrics(store.Stats)
-	if store.Unsaved != nil {
-		s.metrics.watchFile(store.Unsaved)
+	s.metrics = newMetrics(opened.Stats)
+	if opened.Unsaved != nil {
+		s.metrics.watchFile(opened.Unsaved)
 	}
-	s.engine, err = engine.New(file, ratelimiter.Options{Storage: store.Storage, Name: s.name, Timeout: s.timeout, OnError: s.storageTrouble()}, s.observe)
+	s.engine, err = engine.New(file, ratelimiter.Options{Storage: opened.Storage, Name: s.name, Timeout: s.timeout, OnError: store.OnError(s.metrics.storageErrors.Inc, s.log)}, s.observe)
 	if err != nil {
 		return err
 	}
@@ -68,7 +68,7 @@ func (s *service) run(ctx context.Context) (err error) {
 	for _, server := range servers {
 		go func() { failed <- server.serve(server.listener) }()
 	}
-	s.announce(servers, store.Kind, sampled)
+	s.announce(servers, opened.Kind, sampled)
 
 	var background sync.WaitGroup
 	defer background.Wait()
