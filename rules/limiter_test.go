@@ -315,8 +315,17 @@ func TestAFloodOfOneRuleHurtsNoOther(t *testing.T) {
 		`"name": "login", "route": "/login", "key": "header:X-Key", "limit": 2, "interval": "1h", "block": "1d"`,
 	), rules.Options{Storage: memory.New(memory.Options{MaxKeys: 500}), OnError: func(error) {}})
 	expect(t, h, "200 GET /login; X-Key=before")
+	for i := range 100 {
+		expect(t, h, fmt.Sprint("200 GET /login; X-Key=", i))
+	}
 	for i := range 1000 {
 		send(h, fmt.Sprint("GET /trial; X-Key=", i))
+	}
+	for i := range 20 { // a rule with no keys yet takes its room from the flood, and not from login
+		expect(t, h, fmt.Sprint("200 GET /export; X-Key=", i))
+	}
+	for i := range 100 {
+		expect(t, h, fmt.Sprint("200 GET /login; X-Key=", i), fmt.Sprint("429 GET /login; X-Key=", i))
 	}
 	expect(t, h, "503 GET /trial; X-Key=new", "200 GET /export; X-Key=new", "429 GET /export; X-Key=new",
 		"200 GET /login; X-Key=a", "200 GET /login; X-Key=b", "200 GET /login; X-Key=a", "200 GET /login; X-Key=b",

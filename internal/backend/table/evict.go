@@ -160,7 +160,7 @@ func (f *search) consider(s *shard, sl *slot) {
 		c.group = f.t.groupOf(sl)
 	}
 	switch {
-	case c.group.greedierThan(f.own):
+	case f.isFlood(c.group):
 		c.class = floodUnpinned
 	case c.group == f.own || f.ownIsSmall:
 		c.class = ownUnpinned
@@ -194,6 +194,12 @@ func (f *search) consider(s *shard, sl *slot) {
 		f.best.standing, f.best.class, f.best.favoured, f.best.group = c.standing, c.class, c.favoured, c.group
 		f.best.slot, f.best.shard = *sl, s
 	}
+}
+
+// isFlood reports whether g should give way to the newcomer. Beside an empty group any other
+// is greedy, so one that is far behind the greediest is left alone.
+func (f *search) isFlood(g *group) bool {
+	return g.greedierThan(f.own) && (f.flood == nil || !f.flood.greedierThan(g))
 }
 
 func (f *search) done() bool {
