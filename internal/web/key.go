@@ -26,6 +26,19 @@ func AppendPart[T string | []byte](key []byte, part T) []byte {
 	return append(append(key, part...), ',')
 }
 
+// Split undoes [Join]. It returns nil for a key that Join did not make.
+func Split(key string) (parts []string) {
+	for key != "" {
+		digits, rest, _ := strings.Cut(key, ":")
+		n, err := strconv.Atoi(digits)
+		if err != nil || n < 0 || n >= len(rest) || rest[n] != ',' {
+			return nil
+		}
+		parts, key = append(parts, rest[:n]), rest[n+1:]
+	}
+	return parts
+}
+
 // Combine returns the function that joins the keys of a request. If one is "", so is the whole.
 func Combine[Request any](keys []func(*Request) string) (func(*Request) string, error) {
 	if len(keys) == 0 || slices.ContainsFunc(keys, func(k func(*Request) string) bool { return k == nil }) {
@@ -73,6 +86,17 @@ func Keyed(key string) string {
 // [Clients.Key]. It is never one that [Keyed] returns.
 func Keyless(client string) string { return mark + client }
 
+// Unmark undoes [Keyed] or [Keyless], and says which.
+func Unmark(limiterKey string) (key string, keyless bool) {
+	key, marked := strings.CutPrefix(limiterKey, mark)
+	return key, marked && !strings.HasPrefix(key, mark)
+}
+
+const preflightMark = mark + "preflight "
+
+// CutPreflight undoes [Preflight], and reports whether there was anything to undo.
+func CutPreflight(key string) (string, bool) { return strings.CutPrefix(key, preflightMark) }
+
 // Preflight returns the key under which the preflights of a limiter's key are counted.
 // It is never one that [Keyed] or [Keyless] returns.
-func Preflight(key string) string { return mark + "preflight " + key }
+func Preflight(key string) string { return preflightMark + key }

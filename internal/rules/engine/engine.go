@@ -78,6 +78,9 @@ type rule struct {
 // the rules apart, so that a flood of one rule's keys hurts no other.
 const prefixLength = 17
 
+// KeyOf returns what follows the rule's prefix in the Key of a charge, as [rulefile.Key.Label] takes it.
+func KeyOf(limiterKey string) string { return limiterKey[prefixLength:] }
+
 // New returns an Engine whose limiters have opts, but the file's failure policy.
 // observer may be nil.
 func New(file *rulefile.File, opts ratelimiter.Options, observer Observer) (*Engine, error) {

@@ -1,0 +1,65 @@
+package rulefile
+
+import (
+	"crypto/sha256"
+	"encoding/base64"
+	"encoding/hex"
+	"regexp"
+	"strings"
+
+	"github.com/ratelimiter/ratelimiter/internal/web"
+)
+
+// A value is taken for a credential if its header's name says so, or if it looks generated: it is long,
+// or mixes letters with digits at a length that names seldom have. An email address is neither.
+var (
+	credentialName = regexp.MustCompile(`(?i)key|token|auth|secret|session|cookie|pass|sign|jwt|credential`)
+	generatedValue = regexp.MustCompile(`^[^@]{24,}$|^[^@]*([A-Za-z][^@]*\d|\d[^@]*[A-Za-z])[^@]*$`)
+)
+
+const shortestGenerated = 16
+
+// Label names a key for people, given what follows its rule's prefix in the storage. A credential
+// appears only as "sha256:" and the first 8 digits of its digest. The rest is a client's own
+// text, which the caller must escape.
+func (k *Key) Label(stored string) string {
+	stored, preflight := web.CutPreflight(stored)
+	if preflight {
+		return k.Label(stored) + " (preflights)"
+	}
+	key, keyless := web.Unmark(stored)
+	switch {
+	case keyless:
+		return key
+	case k.Is(Global):
+		return "all callers"
+	case k.Secret:
+		digest, _ := base64.RawURLEncoding.DecodeString(key) // Stored wrote it
+		return fingerprint(digest)
+	case len(k.Parts) == 1:
+		return k.Parts[0].label(key)
+	}
+	values := web.Split(key)
+	if len(values) != len(k.Parts) { // a backend's key, which stands in for the list
+		return Part{Source: Caller}.label(key)
+	}
+	for i := range values {
+		values[i] = k.Parts[i].label(values[i])
+	}
+	return strings.Join(values, ", ")
+}
+
+func (p Part) label(value string) string {
+	host, _, _ := strings.Cut(value, "/")
+	switch {
+	case p.Source == Header && credentialName.MatchString(p.Name):
+	case web.ParseAddress(host).IP().IsValid(), len(value) < shortestGenerated, !generatedValue.MatchString(value):
+		return value
+	}
+	digest := sha256.Sum256([]byte(value))
+	return fingerprint(digest[:])
+}
+
+func fingerprint(digest []byte) string {
+	return "sha256:" + hex.EncodeToString(digest[:min(len(digest), 4)])
+}
