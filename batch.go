@@ -17,7 +17,7 @@ func decide(ctx context.Context, verb backend.Verb, charges []Charge, results Re
 		return nil
 	}
 	b := newBatch(verb, charges)
-	b.try(ctx, charges, backend.Now())
+	b.try(ctx, charges, b.clock.Now())
 	err := b.finish(charges, results, nil)
 	b.release()
 	return err
@@ -37,7 +37,7 @@ func (b *Bucket) change(ctx context.Context, verb backend.Verb, cost int64, take
 			op.FullAt = backend.SaturatingAdd(taken.At, max(taken.ResetAfter, 0))
 		}
 	}
-	op.Namespace.Backend.Apply(ctx, backend.Now(), batch.ops, batch.out)
+	op.Namespace.Backend.Apply(ctx, op.Namespace.Clock.Now(), batch.ops, batch.out)
 	uncertain, err = batch.out[0].Uncertain, batch.out[0].Err
 	batch.release()
 	b.l.waiters.Wake(b.key)
@@ -56,6 +56,7 @@ func (b *Bucket) address(op *backend.Op) {
 // an interface lives on the heap.
 type batch struct {
 	verb   backend.Verb
+	clock  *backend.Clock
 	queued bool // it is waiting, and the wait says what is reserved
 	parts  []part
 	ops    []backend.Op
@@ -77,11 +78,12 @@ const largestPooledBatch = 64
 
 func newBatch(verb backend.Verb, charges []Charge) *batch {
 	b := batches.Get().(*batch)
-	b.verb, b.queued = verb, false
+	b.verb, b.queued, b.clock = verb, false, nil
 	b.resize(len(charges))
 	for i := range charges {
 		if c := &charges[i].Bucket; c.l != nil {
 			c.address(&b.ops[i])
+			b.clock = c.l.ns.Clock
 		}
 		b.parts[i] = part{first: i}
 	}

@@ -27,7 +27,9 @@ func (l *BucketLimiter) startJanitor(interval time.Duration) {
 		}
 		return max(interval, min(4*time.Since(began), time.Minute))
 	})
-	l.janitor.Schedule(interval)
+	if l.ns.Clock == nil { // by today's time, every key of a replay has recovered
+		l.janitor.Schedule(interval)
+	}
 }
 
 func (l *BucketLimiter) sweep(ctx context.Context, s Sweeper) {

@@ -108,7 +108,8 @@ func New(template Limiter, opts Options) (*BucketLimiter, error) {
 	if err := backend.Open(ns, remote.OpenAny); err != nil {
 		return nil, err
 	}
-	if ns.Cloner == nil && l.quota != unlimited {
+	l.waiters.Clock = ns.Clock
+	if ns.Cloner == nil && ns.Clock == nil && l.quota != unlimited {
 		l.table, _ = ns.Backend.(*table.View)
 	}
 	l.life, l.endLife = context.WithCancel(context.Background())

@@ -63,7 +63,8 @@ func waitFor(ctx context.Context, charges []Charge, results Results) error {
 	if err := refuseCloners(charges, results); err != nil {
 		return err
 	}
-	b, now := newBatch(backend.Take, charges), backend.Now()
+	b := newBatch(backend.Take, charges)
+	now := b.clock.Now()
 	defer b.release()
 	var cause error
 	if b.try(ctx, charges, now); !backend.AllAllowed(b.out) && !b.failed() {
@@ -90,7 +91,7 @@ const longestLag = 25 * time.Millisecond
 // inFlightPoll is how often the first waiter of a key looks for a place that another limiter has freed.
 const inFlightPoll = 25 * time.Millisecond
 
-// A wait is a batch that has been denied and is trying again. Its times are backend.Now's.
+// A wait is a batch that has been denied and is trying again. Its times are the batch's clock's.
 type wait struct {
 	*batch
 	ctx     context.Context
@@ -172,7 +173,7 @@ func (w *wait) retry(due int64) error {
 		if err := w.sleep(min(due, w.giveUp)); err != nil {
 			return err
 		}
-		asOf := max(w.waiter.AsOf(), backend.Now()-int64(longestLag))
+		asOf := max(w.waiter.AsOf(), w.clock.Now()-int64(longestLag))
 		w.waiter.DueAt(asOf)
 		w.reserveForOlder()
 		if w.try(w.ctx, w.charges, asOf); backend.AllAllowed(w.out) || w.failed() || asOf >= w.giveUp {
@@ -247,7 +248,7 @@ func (w *wait) queueUp(asOf int64) (due int64) {
 		// slowest has. Or a client far over its own limit would stall a shared one.
 		if op := &w.ops[i]; c.fitsAt < allFitAt {
 			lead := backend.SaturatingAdd(longestLag, backend.TimeToRegain(op.Namespace.Algorithm, op.Quota.Plain(), c.cost))
-			if holdFrom := allFitAt - int64(lead); holdFrom > backend.Now() {
+			if holdFrom := allFitAt - int64(lead); holdFrom > w.clock.Now() {
 				c.Leave(c.remaining, asOf)
 				due = min(due, holdFrom)
 				continue
@@ -269,7 +270,7 @@ func (w *wait) leave() {
 	if took {
 		w.sumUp()
 	} else {
-		asOf = backend.Now()
+		asOf = w.clock.Now()
 	}
 	for _, c := range w.claims {
 		if !took {
@@ -294,7 +295,7 @@ func (w *wait) hopeless() (bool, error) {
 			ready = max(ready, after(out, out.OwnWait))
 		}
 	}
-	pause := time.Duration(ready - backend.Now())
+	pause := time.Duration(ready - w.clock.Now())
 	if late := hasDeadline && pause > 0 && pause > time.Until(deadline); bounded || !late {
 		return late || ready > w.giveUp, nil
 	}
@@ -329,9 +330,15 @@ func (w *wait) reportOwnWaits() {
 
 // sleep returns when the waiter is signalled or the given time has come.
 func (w *wait) sleep(until int64) error {
+	if w.clock != nil {
+		if w.clock.Sleep(until, w.waiter.Signal) {
+			w.waiter.DueAt(until)
+		}
+		return nil
+	}
 	var timeUp <-chan time.Time
 	if until != math.MaxInt64 {
-		pause := time.Duration(until - backend.Now())
+		pause := time.Duration(until - w.clock.Now())
 		if pause <= 0 {
 			w.waiter.DueAt(until)
 			return nil

@@ -23,11 +23,12 @@ import (
 	"github.com/ratelimiter/ratelimiter/bench/middleware"
 	"github.com/ratelimiter/ratelimiter/bench/outgoing"
 	"github.com/ratelimiter/ratelimiter/bench/picture"
+	"github.com/ratelimiter/ratelimiter/bench/replay"
 	"github.com/ratelimiter/ratelimiter/bench/service"
 	"github.com/ratelimiter/ratelimiter/bench/storages"
 )
 
-var order = []string{"decisions", "inputs", "verbs", "memory", "flood", "file", "redis", "memcached", "postgres", "middleware", "interceptors", "outgoing", "service", "envoy"}
+var order = []string{"decisions", "inputs", "verbs", "memory", "flood", "file", "redis", "memcached", "postgres", "middleware", "interceptors", "outgoing", "service", "envoy", "replay"}
 
 var suites = map[string]func() []measure.Table{
 	"decisions":    inprocess.Run,
@@ -44,6 +45,7 @@ var suites = map[string]func() []measure.Table{
 	"outgoing":     outgoing.Run,
 	"envoy":        envoy.Run,
 	"service":      service.Run,
+	"replay":       replay.Run,
 }
 
 func main() {

@@ -202,6 +202,9 @@ func Open(ns *Namespace, fallback func(*Namespace) (Backend, error)) (err error)
 	if g, ok := ns.Storage.(Grouped); ok {
 		ns.Storage, ns.GroupPrefix = g.Storage, g.GroupPrefix
 	}
+	if r, ok := ns.Storage.(Replayed); ok {
+		ns.Storage, ns.Clock = r.Storage, r.Clock
+	}
 	open := fallback
 	if s, ok := ns.Storage.(interface{ provider() Provider }); ok {
 		open = s.provider().open

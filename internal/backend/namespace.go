@@ -29,6 +29,8 @@ type Namespace struct {
 	// group. A full table keeps groups apart as it does limiters.
 	GroupPrefix int
 
+	Clock *Clock // nil unless the limiter replays the past
+
 	Timeout   time.Duration
 	OnFailure FailurePolicy
 	Report    func(error) // is told of trouble with the storage
@@ -79,6 +81,12 @@ type Clone interface{ Allow() bool }
 type Grouped struct {
 	storage.Storage
 	GroupPrefix int
+}
+
+// Replayed is a memory storage whose limiters go by a Clock. [Open] unwraps it.
+type Replayed struct {
+	storage.Storage
+	Clock *Clock
 }
 
 // Prefix names a limiter's keys in a storage. The hash tells limiters apart;

@@ -20,6 +20,8 @@ import (
 
 // Queues has a queue for each key and period with waiters. The zero value is empty.
 type Queues struct {
+	Clock *backend.Clock // set before use, if at all
+
 	count  atomic.Int64 // of queues
 	shards [16]shard
 }
@@ -73,7 +75,7 @@ func (qs *Queues) wake(key string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, q := range s.byKey[key] {
-		q.advance(backend.Now())
+		q.advance(qs.Clock.Now())
 	}
 }
 

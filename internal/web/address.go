@@ -20,6 +20,9 @@ type Address struct {
 // AddressOf returns the Address of ip.
 func AddressOf(ip netip.Addr) Address { return Address{ip: ip.Unmap().WithZone("")} }
 
+// NamedAddress returns a client that a log shows only by its host name, which is then its key.
+func NamedAddress(name string) Address { return Address{text: name} }
+
 // ParseAddress reads an IP address with or without a port. Anything else gives
 // the zero Address.
 func ParseAddress(s string) Address {

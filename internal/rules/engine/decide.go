@@ -139,6 +139,9 @@ func (q *reader) charge(c *enforce.Charge, r *rule, key string) {
 	}
 	c.Key = r.prefix + stored
 	c.Bucket = r.limiter.GetOrAdd(c.Key).WithQuota(quota)
+	if q.OnCharge != nil {
+		q.OnCharge(r.number, KeyOf(c.Key), quota, c.Cost)
+	}
 }
 
 // preflightQuota is the largest that the call to follow may have. A preflight carries no

@@ -4,6 +4,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/ratelimiter/ratelimiter/algorithms"
 	"github.com/ratelimiter/ratelimiter/internal/rules/rulefile"
 	"github.com/ratelimiter/ratelimiter/internal/web"
 )
@@ -30,6 +31,9 @@ type Request struct {
 	User, Plan func() string            // in place of their headers
 	PathValue  func(name string) string // the router's own reading of a parameter, or ""
 	OnWait     func()                   // is called if the request is held
+
+	// OnCharge hears of each charge before any is made. rule is its index in the file.
+	OnCharge func(rule int, key string, quota algorithms.Quota, cost int)
 }
 
 // A Message is the part of a request that is read only when a rule needs it.

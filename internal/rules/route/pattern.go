@@ -85,6 +85,9 @@ func Parse(route string) (p Pattern, err error) {
 
 var hostName = regexp.MustCompile(`^[a-z\d_-]+(\.[a-z\d_-]+)*$`)
 
+// HasHost reports whether p is confined to one host.
+func (p Pattern) HasHost() bool { return p.host != "" }
+
 // SetHost confines p to one host, and to one port if that is given.
 func (p *Pattern) SetHost(hostport string) error {
 	p.host, p.port = splitHost(hostport)

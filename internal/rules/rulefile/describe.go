@@ -70,7 +70,7 @@ func (r *Rule) describe(out *strings.Builder) {
 	if r.Except != nil {
 		line("except %s", join(r.Except, route.Pattern.Describe, ", and "))
 	}
-	line("%s %s (%s)", r.describeQuota(r.Quota), r.Key.describe(), algorithmNames[slices.Index(choices, r.Algorithm)])
+	line("%s %s (%s)", r.describeQuota(r.Quota), r.Key.Describe(), AlgorithmName(r.Algorithm))
 	for _, plan := range slices.Sorted(maps.Keys(r.Plans)) {
 		line("but %s on the plan %q", r.describeQuota(r.Plans[plan]), plan)
 	}
@@ -99,10 +99,10 @@ func (r *Rule) describe(out *strings.Builder) {
 		line("a place is held until the response ends, which needs a Go program or -upstream")
 	}
 	if r.Wait > 0 {
-		line("a request over the limit is held for up to %s", spell(r.Wait))
+		line("a request over the limit is held for up to %s", FormatDuration(r.Wait))
 	}
 	if r.Block > 0 {
-		line("going over blocks the key for %s", spell(r.Block))
+		line("going over blocks the key for %s", FormatDuration(r.Block))
 	}
 	if r.Message != "" {
 		line("a refusal says %q", r.Message)
@@ -141,7 +141,7 @@ func (r *Rule) describeQuota(q algorithms.Quota) string {
 	if r.InFlight() {
 		return fmt.Sprintf("%d at a time", q.Limit)
 	}
-	text := fmt.Sprintf("%d per %s", q.Limit, strings.TrimPrefix(spell(q.Per), "1 "))
+	text := fmt.Sprintf("%d per %s", q.Limit, strings.TrimPrefix(FormatDuration(q.Per), "1 "))
 	if q.Burst > 0 {
 		text += fmt.Sprintf(", up to %d at once,", q.Burst)
 	}
@@ -153,7 +153,8 @@ func (r *Rule) describeQuota(q algorithms.Quota) string {
 	return text
 }
 
-func (k *Key) describe() string {
+// Describe says whose allowance it is, as in "for each client address".
+func (k *Key) Describe() string {
 	if k.Is(Global) {
 		return "for all callers together"
 	}

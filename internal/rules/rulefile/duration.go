@@ -68,8 +68,8 @@ func ParseDuration(text string) (time.Duration, error) {
 
 const longest = 36500 * 24 * time.Hour
 
-// spell writes d in the largest unit that divides it.
-func spell(d time.Duration) string {
+// FormatDuration writes d in the largest unit that divides it.
+func FormatDuration(d time.Duration) string {
 	switch d {
 	case algorithms.Month:
 		return "1 month"

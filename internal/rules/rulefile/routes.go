@@ -21,6 +21,9 @@ var choices = []algorithms.Algorithm{
 
 var algorithmNames = []string{"TokenBucket", "FixedWindowCounter", "SlidingWindowLog", "SlidingWindowCounter", "CalendarWindow", "InFlight"}
 
+// AlgorithmName returns what a file calls an algorithm.
+func AlgorithmName(a algorithms.Algorithm) string { return algorithmNames[slices.Index(choices, a)] }
+
 func (v value) algorithm(otherwise algorithms.Algorithm) algorithms.Algorithm {
 	switch {
 	case !v.present():

@@ -176,7 +176,7 @@ func distinguish(drafts []draft) []Rule {
 		d := &drafts[i]
 		d.Identity = d.Name + "\n" + strconv.FormatInt(int64(d.Quota.Per), 10)
 		if !d.named && uses[d.Name] > 1 {
-			d.Name += " per " + spell(d.Quota.Per)
+			d.Name += " per " + FormatDuration(d.Quota.Per)
 		}
 		for _, label := range []string{d.Name, d.Identity} {
 			if other := first[label]; other != nil {
