@@ -1,0 +1,51 @@
+package report
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/rivo/uniseg"
+)
+
+const ellipsis = "..."
+
+// visible makes text safe to show, in at most width columns. What a terminal or a browser would obey
+// or hide becomes an escape. Long text loses its middle, since keys often differ only at the end.
+func visible(width int, text string) string {
+	var pieces []string // one for each character, so that no escape is cut in two
+	total := 0
+	for text != "" {
+		char, size := utf8.DecodeRuneInString(text)
+		piece := text[:size]
+		if char == utf8.RuneError || !unicode.IsPrint(char) ||
+			unicode.In(char, unicode.Other_Default_Ignorable_Code_Point, unicode.Variation_Selector) {
+			piece = strings.Trim(strconv.QuoteToASCII(piece), `"`)
+		}
+		pieces, text = append(pieces, piece), text[size:]
+		total += room(piece)
+	}
+	if total <= width {
+		return strings.Join(pieces, "")
+	}
+	width -= len(ellipsis)
+	start := strings.Join(fitting(pieces, width-width/3), "")
+	slices.Reverse(pieces)
+	end := fitting(pieces, width/3)
+	slices.Reverse(end)
+	return start + ellipsis + strings.Join(end, "")
+}
+
+// room counts an accent as a column too, or else a key could hold any number of them.
+func room(piece string) int { return max(uniseg.StringWidth(piece), 1) }
+
+func fitting(pieces []string, width int) []string {
+	for i, piece := range pieces {
+		if width -= room(piece); width < 0 {
+			return pieces[:i]
+		}
+	}
+	return pieces
+}
