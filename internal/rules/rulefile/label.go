@@ -4,13 +4,14 @@ import (
 	"crypto/sha256"
 	"encoding/base64"
 	"encoding/hex"
+	"net/netip"
 	"regexp"
 	"strings"
 
 	"github.com/ratelimiter/ratelimiter/internal/web"
 )
 
-// A value is taken for a credential if its header's name says so, or if it looks generated: it is long,
+// A value is taken for a credential if the name of its header or parameter says so, or if it looks generated: it is long,
 // or mixes letters with digits at a length that names seldom have. An email address is neither.
 var (
 	credentialName = regexp.MustCompile(`(?i)key|token|auth|secret|session|cookie|pass|sign|jwt|credential`)
@@ -50,14 +51,20 @@ func (k *Key) Label(stored string) string {
 }
 
 func (p Part) label(value string) string {
-	host, _, _ := strings.Cut(value, "/")
 	switch {
-	case p.Source == Header && credentialName.MatchString(p.Name):
-	case web.ParseAddress(host).IP().IsValid(), len(value) < shortestGenerated, !generatedValue.MatchString(value):
+	case p.Source >= Header && credentialName.MatchString(p.Name):
+	case isAddress(value), len(value) < shortestGenerated, !generatedValue.MatchString(value):
 		return value
 	}
 	digest := sha256.Sum256([]byte(value))
 	return fingerprint(digest[:])
+}
+
+// isAddress is stricter than [web.ParseAddress], which ignores whatever follows as a port or a zone.
+func isAddress(value string) bool {
+	_, prefixErr := netip.ParsePrefix(value)
+	addr, err := netip.ParseAddr(value)
+	return prefixErr == nil || err == nil && addr.Zone() == ""
 }
 
 func fingerprint(digest []byte) string {
