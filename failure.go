@@ -1,11 +1,5 @@
 package ratelimiter
 
-import (
-	"log/slog"
-	"sync"
-	"time"
-)
-
 // A FailurePolicy says what happens to a take while the storage is out. Lost
 // races, corrupt state, a full storage and the caller's own cancellation are no
 // outage: they refuse the call with an error under every policy.
@@ -23,22 +17,3 @@ const (
 	// FailClosed refuses everything with [ErrStorage].
 	FailClosed
 )
-
-// logSparingly is the default OnError.
-func logSparingly(name string) func(error) {
-	var mu sync.Mutex
-	var last time.Time
-	var skipped int
-	return func(err error) {
-		mu.Lock()
-		if time.Since(last) < time.Second {
-			skipped++
-			mu.Unlock()
-			return
-		}
-		more := skipped
-		last, skipped = time.Now(), 0
-		mu.Unlock()
-		slog.Error("rate limiter storage trouble", "limiter", name, "error", err, "unlogged", more)
-	}
-}

@@ -103,7 +103,7 @@ func New(template Limiter, opts Options) (*BucketLimiter, error) {
 		ns.Storage = NewInMemoryStorage()
 	}
 	if ns.Report == nil {
-		ns.Report = logSparingly(opts.Name)
+		ns.Report = backend.LogSparingly(opts.Name)
 	}
 	if err := backend.Open(ns, remote.OpenAny); err != nil {
 		return nil, err

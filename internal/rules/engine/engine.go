@@ -81,6 +81,9 @@ const prefixLength = 17
 // KeyOf returns what follows the rule's prefix in the Key of a charge, as [rulefile.Key.Label] takes it.
 func KeyOf(limiterKey string) string { return limiterKey[prefixLength:] }
 
+// LimiterName returns the name that the limiters of an Engine have in the storage and the log.
+func LimiterName(name string) string { return "rules-" + name }
+
 // New returns an Engine whose limiters have opts, but the file's failure policy.
 // observer may be nil.
 func New(file *rulefile.File, opts ratelimiter.Options, observer Observer) (*Engine, error) {
@@ -88,7 +91,7 @@ func New(file *rulefile.File, opts ratelimiter.Options, observer Observer) (*Eng
 		opts.Storage = ratelimiter.NewInMemoryStorage()
 	}
 	opts.Storage = backend.Grouped{Storage: opts.Storage, GroupPrefix: prefixLength}
-	opts.Name = "rules-" + opts.Name
+	opts.Name = LimiterName(opts.Name)
 	e := &Engine{opts: opts, observer: observer, limiters: map[limiterID]*ratelimiter.BucketLimiter{}}
 	if err := e.Update(file); err != nil {
 		return nil, errors.Join(err, e.Close())

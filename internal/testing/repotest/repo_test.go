@@ -38,6 +38,7 @@ func TestImportsPointOneWay(t *testing.T) {
 		{""},
 		{"/httplimit", "/grpclimit", "/throttle"},
 		{"/proxy", "/rules"},
+		{"/promlimit"},
 		{"/cmd/ratelimiter/internal/service"},
 	}
 	for i, layer := range layers {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/ratelimiter/ratelimiter"
 	"github.com/ratelimiter/ratelimiter/internal/enforce"
+	"github.com/ratelimiter/ratelimiter/internal/limitmetrics"
 	"github.com/ratelimiter/ratelimiter/internal/rules/engine"
 	"github.com/ratelimiter/ratelimiter/internal/rules/rulefile"
 	"github.com/ratelimiter/ratelimiter/internal/web"
@@ -41,13 +42,10 @@ var started = time.Now()
 
 // observe is an engine.Observer.
 func (s *service) observe(rule *rulefile.Rule) func(ratelimiter.Result, error) {
-	counts := s.metrics.decisions.of(rule.Name)
+	counts := s.metrics.limits.Rule(rule.Name)
 	return func(r ratelimiter.Result, err error) {
-		outcome := outcomeOf(&r, err, rule.Shadow)
-		if counts[outcome].Add(1); r.Degraded {
-			s.metrics.degraded.Inc()
-		}
-		if s.logDecisions && outcome == shadowDenied {
+		outcome := counts.Count(&r, err, rule.Shadow)
+		if s.logDecisions && outcome == limitmetrics.ShadowDenied {
 			s.log.Info("a shadow rule would have refused", "rule", rule.Name)
 		}
 	}

@@ -114,7 +114,7 @@ func (s *service) track(file *rulefile.File) {
 	slices.Sort(names)
 	for _, old := range s.names {
 		if _, kept := slices.BinarySearch(names, old); !kept {
-			s.metrics.forget(old)
+			s.metrics.limits.Forget(old)
 		}
 	}
 	s.names = names

@@ -53,7 +53,7 @@ func (s *service) run(ctx context.Context) (err error) {
 	if opened.Unsaved != nil {
 		s.metrics.watchFile(opened.Unsaved)
 	}
-	s.engine, err = engine.New(file, ratelimiter.Options{Storage: opened.Storage, Name: s.name, Timeout: s.timeout, OnError: store.OnError(s.metrics.storageErrors.Inc, s.log)}, s.observe)
+	s.engine, err = engine.New(file, ratelimiter.Options{Storage: opened.Storage, Name: s.name, Timeout: s.timeout, OnError: store.OnError(s.metrics.limits.CountStorageError, s.log)}, s.observe)
 	if err != nil {
 		return err
 	}

@@ -1,0 +1,101 @@
+// Package promlimit gives limiters and rule sets the Prometheus metrics of the ratelimiter service.
+//
+//	metrics := promlimit.NewCollector()
+//	prometheus.MustRegister(metrics)
+//	limiter, err := ratelimiter.New(template, metrics.LimiterOptions("login", ratelimiter.Options{}))
+//
+// The metrics are described in docs/metrics.md. No label holds a key.
+package promlimit
+
+import (
+	"reflect"
+	"strings"
+	"sync"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/ratelimiter/ratelimiter"
+	"github.com/ratelimiter/ratelimiter/internal/backend"
+	"github.com/ratelimiter/ratelimiter/internal/limitmetrics"
+	"github.com/ratelimiter/ratelimiter/internal/rules/engine"
+	"github.com/ratelimiter/ratelimiter/rules"
+	"github.com/ratelimiter/ratelimiter/storage/memory"
+)
+
+// A Collector is a [prometheus.Collector] for any number of limiters and rule sets, so a
+// registry needs only one. It is safe for concurrent use. Make it with [NewCollector].
+//
+// It keeps every name and in-process storage that it is given, even after their limiter is closed.
+type Collector struct {
+	metrics *limitmetrics.Collector
+	watched sync.Map // the storages whose keys are counted
+}
+
+// NewCollector returns a Collector that has yet to be registered.
+func NewCollector() *Collector { return &Collector{metrics: limitmetrics.NewCollector()} }
+
+// LimiterOptions returns opts with hooks that count a limiter's decisions, under name as the
+// label "rule". Limiters with one name are counted together.
+//
+// The hooks already in opts are still called, and without an OnError trouble is still logged.
+// A nil Storage becomes a new memory storage, so that its keys can be counted.
+func (c *Collector) LimiterOptions(name string, opts ratelimiter.Options) ratelimiter.Options {
+	counts, next := c.metrics.Rule(strings.ToValidUTF8(name, "\uFFFD")), opts.OnDecision
+	opts.OnDecision = func(key string, r ratelimiter.Result, err error) {
+		if counts.Count(&r, err, false); next != nil {
+			next(key, r, err)
+		}
+	}
+	opts.Storage, opts.OnError = c.watch(opts.Storage), c.countErrors(opts.OnError, opts.Name)
+	return opts
+}
+
+// RulesOptions is [Collector.LimiterOptions] for [rules.New], with each rule under its own name.
+// The series of set start at 0. Those of a rule that [rules.Limiter.Update] adds appear with its
+// first decision, and those of a rule that it removes stay.
+func (c *Collector) RulesOptions(set *rules.Set, opts rules.Options) rules.Options {
+	if set != nil { // otherwise rules.New says what is wrong
+		for _, name := range set.Names() {
+			c.metrics.Rule(name)
+		}
+	}
+	next := opts.OnDecision
+	opts.OnDecision = func(d rules.Decision) {
+		if c.metrics.Rule(d.Rule).Count(&d.Result, d.Err, d.Shadow); next != nil {
+			next(d)
+		}
+	}
+	opts.Storage, opts.OnError = c.watch(opts.Storage), c.countErrors(opts.OnError, engine.LimiterName(opts.Name))
+	return opts
+}
+
+func (c *Collector) countErrors(next func(error), limiterName string) func(error) {
+	if next == nil {
+		next = backend.LogSparingly(limiterName)
+	}
+	return func(err error) {
+		c.metrics.CountStorageError()
+		next(err)
+	}
+}
+
+// watch counts the keys of a storage once, however many limiters share it.
+func (c *Collector) watch(storage ratelimiter.Storage) ratelimiter.Storage {
+	if storage == nil {
+		storage = ratelimiter.NewInMemoryStorage()
+	}
+	// A nil pointer would panic in a scrape, and a value that cannot be compared would panic as a map's key.
+	value := reflect.ValueOf(storage)
+	if counted, ok := storage.(interface{ Stats() memory.Stats }); ok && value.Comparable() && !value.IsZero() {
+		if _, known := c.watched.LoadOrStore(storage, true); !known {
+			c.metrics.WatchKeys(counted.Stats)
+		}
+	}
+	return storage
+}
+
+// Describe implements [prometheus.Collector].
+func (c *Collector) Describe(out chan<- *prometheus.Desc) { c.metrics.Describe(out) }
+
+// Collect implements [prometheus.Collector].
+func (c *Collector) Collect(out chan<- prometheus.Metric) { c.metrics.Collect(out) }
