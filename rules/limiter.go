@@ -58,8 +58,8 @@ func New(set *Set, opts Options) (*Limiter, error) {
 	}
 	var observer engine.Observer
 	if opts.OnDecision != nil {
-		observer = func(rule *rulefile.Rule) func(ratelimiter.Result, error) {
-			return func(r ratelimiter.Result, err error) { opts.OnDecision(decisionOfRule(rule, r, err)) }
+		observer = func(rule *rulefile.Rule) engine.Hooks {
+			return engine.Hooks{OnDecision: func(_ string, r ratelimiter.Result, err error) { opts.OnDecision(decisionOfRule(rule, r, err)) }}
 		}
 	}
 	e, err := engine.New(&set.file, ratelimiter.Options{Storage: opts.Storage, Name: opts.Name, Timeout: opts.Timeout, OnError: opts.OnError}, observer)

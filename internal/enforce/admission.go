@@ -117,7 +117,7 @@ func (a *Admission) settleLocked(c *openCharge) {
 
 func (a *Admission) blockIfDueLocked(c *openCharge) {
 	if c.shouldBlock(false) {
-		_ = c.block(a.own.Context)
+		c.block(a.own.Context)
 	}
 }
 

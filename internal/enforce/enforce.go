@@ -35,7 +35,11 @@ type Limit struct {
 	Counts func(status int) bool
 
 	// Observe, unless nil, hears whenever the limit is charged or refuses.
-	Observe func(ratelimiter.Result, error)
+	Observe func(key string, r ratelimiter.Result, err error)
+
+	// OnBlock, unless nil, hears of each block that has taken effect. byHand means that
+	// it came from [Charge.BlockByHand], and not from going over.
+	OnBlock func(key string, d time.Duration, byHand bool)
 }
 
 // Plain returns l for requests that should neither be blocked nor refunded.
@@ -181,17 +185,30 @@ func boundsOfRefusal(charges []Charge, enforced []int, results ratelimiter.Resul
 func (c *Charge) conclude(ctx context.Context, charged bool) {
 	r := &c.Result
 	if !charged && c.Limit.Block > 0 && c.shouldBlock(c.Err == nil && r.RetryAfter > 0 && !r.Blocked) {
-		// In an outage the block holds in this process.
-		if block := c.Limit.Block; c.block(ctx) == nil || r.Degraded {
+		if block := c.Limit.Block; c.block(ctx) {
 			r.Remaining, r.RetryAfter, r.ResetAfter = 0, max(r.RetryAfter, block), max(r.ResetAfter, block)
 		}
 	}
 	if c.Limit.Observe != nil && (charged || !r.Allowed) {
-		c.Limit.Observe(*r, c.Err)
+		c.Limit.Observe(c.Key, *r, c.Err)
 	}
 }
 
 // block goes on if the client hangs up, which must not spare it.
-func (c *Charge) block(ctx context.Context) error {
-	return c.Bucket.Block(context.WithoutCancel(ctx), c.Limit.Block)
+func (c *Charge) block(ctx context.Context) (holds bool) {
+	// In an outage the block holds in this process.
+	holds = c.Bucket.Block(context.WithoutCancel(ctx), c.Limit.Block) == nil || c.Result.Degraded
+	if holds && c.Limit.OnBlock != nil {
+		c.Limit.OnBlock(c.Key, c.Limit.Block, false)
+	}
+	return holds
+}
+
+// BlockByHand blocks the key for an operator, whether or not it has gone over.
+func (c *Charge) BlockByHand(ctx context.Context, d time.Duration) error {
+	err := c.Bucket.Block(ctx, d)
+	if err == nil && c.Limit.OnBlock != nil {
+		c.Limit.OnBlock(c.Key, d, true)
+	}
+	return err
 }

@@ -4,9 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"strings"
+	"time"
 
 	"github.com/ratelimiter/ratelimiter"
+	"github.com/ratelimiter/ratelimiter/algorithms"
 	"github.com/ratelimiter/ratelimiter/internal/enforce"
 	"github.com/ratelimiter/ratelimiter/internal/rules/rulefile"
 	"github.com/ratelimiter/ratelimiter/internal/web"
@@ -47,6 +50,27 @@ func (e *Engine) Charge(a Account) (c enforce.Charge, err error) {
 	q.charge(&c, r, key)
 	c.Cost = r.Cost
 	return c, nil
+}
+
+// ChargeByKey finds an allowance again by the Key of an earlier charge. It reports false if a reload
+// has removed the rule, or changed it so that its keys start afresh.
+func (e *Engine) ChargeByKey(rule, key string) (enforce.Charge, bool) {
+	r := e.set.Load().byName[rule]
+	if r == nil || !strings.HasPrefix(key, r.prefix) {
+		return enforce.Charge{}, false
+	}
+	return enforce.Charge{Limit: &r.limit, Key: key, Bucket: r.limiter.GetOrAdd(key).WithQuota(r.Quota), Cost: r.Cost}, true
+}
+
+// BlockedFor asks the storage how long the key's block still lasts, which is 0 if it has none.
+// A refusal cannot tell, since its RetryAfter also covers the wait for the allowance. So this
+// peeks under a quota that always has room: no rule has its period.
+func BlockedFor(ctx context.Context, c *enforce.Charge) (d time.Duration, known bool) {
+	r, err := c.Bucket.WithQuota(algorithms.Quota{Limit: math.MaxInt32, Per: time.Hour + time.Nanosecond}).Peek(ctx)
+	if r.Blocked {
+		d = r.RetryAfter
+	}
+	return d, err == nil && !r.Degraded
 }
 
 type addressOnly web.Address

@@ -39,9 +39,14 @@ type Engine struct {
 	limiters map[limiterID]*ratelimiter.BucketLimiter
 }
 
-// An Observer is called for each rule of a new file. The function that it returns hears
-// whenever that rule is charged or refuses.
-type Observer func(rule *rulefile.Rule) func(ratelimiter.Result, error)
+// An Observer is called for each rule of a new file, and returns the hooks of that rule.
+type Observer func(rule *rulefile.Rule) Hooks
+
+// Hooks are a rule's [enforce.Limit.Observe] and [enforce.Limit.OnBlock]. They get the Key of a charge.
+type Hooks struct {
+	OnDecision func(key string, r ratelimiter.Result, err error)
+	OnBlock    func(key string, d time.Duration, byHand bool) // may be nil
+}
 
 type limiterID struct {
 	algorithm algorithms.Algorithm
@@ -141,8 +146,12 @@ func (r *rule) prepare(observer Observer) {
 		r.limit.Counts = func(status int) bool { return slices.Contains(r.CountStatus, status) }
 	}
 	if observer != nil {
-		observe := observer(r.Rule)
-		r.limit.Observe = func(result ratelimiter.Result, err error) { observe(refusedForGood(result, err)) }
+		hooks := observer(r.Rule)
+		r.limit.OnBlock = hooks.OnBlock
+		r.limit.Observe = func(key string, result ratelimiter.Result, err error) {
+			result, err = refusedForGood(result, err)
+			hooks.OnDecision(key, result, err)
+		}
 	}
 	r.largestPlan = fastest(r.Quota, r.Plans)
 	r.largestQuota = fastest(r.largestPlan, r.Overrides)

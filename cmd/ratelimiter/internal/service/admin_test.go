@@ -109,7 +109,7 @@ func TestWebPagesAreKeptOut(t *testing.T) {
 		"200 GET /healthz", "200 GET /metrics; Host: localhost:1", "200 GET /metrics; Sec-Fetch-Site: none",
 		"403 GET /metrics; Host: rebound.example", "403 GET /metrics; Sec-Fetch-Site: cross-site",
 		"403 POST /v1/reset; Origin: http://localhost; Content-Type: application/json", "403 OPTIONS /v1/reset; Origin: null",
-		"415 POST /v1/reset; Content-Type: text/plain", "405 GET /v1/reset")
+		"403 GET /v1/top; Origin: null", "415 POST /v1/reset; Content-Type: text/plain", "405 GET /v1/reset")
 }
 
 func TestToken(t *testing.T) {
@@ -117,5 +117,5 @@ func TestToken(t *testing.T) {
 	serve(t, s, map[string]string{"RATELIMITER_ADMIN_TOKEN": "s3cret\n"}, s.Flags())
 	expect(t, s.Admin,
 		"200 GET /healthz; Host: pod.example", "200 GET /metrics; Host: pod.example; Authorization: Bearer s3cret",
-		"401 GET /metrics", "401 POST /v1/reset; Authorization: Bearer s3cre", "401 GET /metrics; Authorization: Basic s3cret")
+		"401 GET /metrics", "401 GET /v1/top", "401 POST /v1/reset; Authorization: Bearer s3cre", "401 GET /metrics; Authorization: Basic s3cret")
 }

@@ -9,6 +9,7 @@ import (
 	"net/http"
 
 	"github.com/ratelimiter/ratelimiter"
+	"github.com/ratelimiter/ratelimiter/cmd/ratelimiter/internal/top"
 	"github.com/ratelimiter/ratelimiter/internal/enforce"
 	"github.com/ratelimiter/ratelimiter/internal/rules/engine"
 )
@@ -21,14 +22,17 @@ func (s *service) handleCalls(mux *http.ServeMux) {
 	mux.Handle("POST /v1/settle", handlerOf(s.settle))
 	mux.Handle("POST /v1/block", handlerOf(s.block))
 	mux.Handle("POST /v1/reset", handlerOf(s.reset))
+	mux.HandleFunc("GET /v1/top", func(w http.ResponseWriter, r *http.Request) {
+		reply(w, http.StatusOK, s.top.Report(r.Context(), s.engine))
+	})
 }
 
 type call interface {
-	engine.Account | takeCall | takeAllCall | settleCall | blockCall
+	engine.Account | takeCall | takeAllCall | settleCall | blockCall | resetCall
 }
 
 type answer interface {
-	problem | done | verdict | verdicts
+	problem | done | verdict | verdicts | top.Report
 }
 
 type problem struct {
@@ -89,7 +93,7 @@ func fail(w http.ResponseWriter, err error) {
 		status, err = http.StatusBadRequest, bad.error
 	}
 	switch {
-	case errors.Is(err, engine.ErrNoRule):
+	case errors.Is(err, engine.ErrNoRule), errors.Is(err, errUnknownID):
 		status = http.StatusNotFound
 	case errors.As(err, new(*http.MaxBytesError)):
 		status = http.StatusRequestEntityTooLarge

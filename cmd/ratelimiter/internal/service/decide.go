@@ -41,12 +41,18 @@ func (s *service) decide(ctx context.Context, req *engine.Request, buffer []enfo
 var started = time.Now()
 
 // observe is an engine.Observer.
-func (s *service) observe(rule *rulefile.Rule) func(ratelimiter.Result, error) {
+func (s *service) observe(rule *rulefile.Rule) engine.Hooks {
 	counts := s.metrics.limits.Rule(rule.Name)
-	return func(r ratelimiter.Result, err error) {
-		outcome := counts.Count(&r, err, rule.Shadow)
-		if s.logDecisions && outcome == limitmetrics.ShadowDenied {
-			s.log.Info("a shadow rule would have refused", "rule", rule.Name)
-		}
+	return engine.Hooks{
+		OnDecision: func(key string, r ratelimiter.Result, err error) {
+			outcome := counts.Count(&r, err, rule.Shadow)
+			if outcome.Refused() && s.admin != "" { // without that listener nobody could read the list
+				s.top.Refused(rule, key, &r)
+			}
+			if s.logDecisions && outcome == limitmetrics.ShadowDenied {
+				s.log.Info("a shadow rule would have refused", "rule", rule.Name)
+			}
+		},
+		OnBlock: func(key string, d time.Duration, byHand bool) { s.top.Blocked(rule, key, d, byHand) },
 	}
 }

@@ -108,7 +108,7 @@ func (s *service) reload() {
 	s.log.Info("reloaded", "file", s.file, "rules", len(s.names))
 }
 
-// track keeps metrics for the rules of file, and no others.
+// track keeps metrics and refused keys for the rules of file, and no others.
 func (s *service) track(file *rulefile.File) {
 	names := file.Names()
 	slices.Sort(names)
@@ -117,6 +117,7 @@ func (s *service) track(file *rulefile.File) {
 			s.metrics.limits.Forget(old)
 		}
 	}
+	s.top.KeepRulesOf(s.engine)
 	s.names = names
 	s.metrics.rules.Set(float64(len(names)))
 }

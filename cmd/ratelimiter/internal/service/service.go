@@ -12,6 +12,7 @@ import (
 
 	"github.com/ratelimiter/ratelimiter"
 	"github.com/ratelimiter/ratelimiter/cmd/internal/store"
+	"github.com/ratelimiter/ratelimiter/cmd/ratelimiter/internal/top"
 	"github.com/ratelimiter/ratelimiter/internal/rules/engine"
 )
 
@@ -21,6 +22,7 @@ type service struct {
 	log     *slog.Logger
 	engine  *engine.Engine
 	metrics *metrics
+	top     *top.Tracker
 
 	stopping atomic.Bool
 	proxied  inFlight // requests, since Server.Shutdown does not wait for one that became a WebSocket
@@ -49,7 +51,7 @@ func (s *service) run(ctx context.Context) (err error) {
 	if err := opened.Check(ctx, s.log); err != nil {
 		return err
 	}
-	s.metrics = newMetrics(opened.Stats)
+	s.metrics, s.top = newMetrics(opened.Stats), top.NewTracker()
 	if opened.Unsaved != nil {
 		s.metrics.watchFile(opened.Unsaved)
 	}

@@ -137,13 +137,39 @@ func (s *service) block(ctx context.Context, call blockCall) (done, error) {
 	if err != nil {
 		return done{}, badCall{fmt.Errorf("duration: %w", err)}
 	}
-	return done{true}, c.Bucket.Block(ctx, d)
+	return done{true}, c.BlockByHand(ctx, d)
 }
 
-func (s *service) reset(ctx context.Context, account engine.Account) (done, error) {
-	c, err := s.charge(account)
+type resetCall struct {
+	engine.Account
+	ID string `json:"id"` // from /v1/top, in place of a key or an address
+}
+
+func (s *service) reset(ctx context.Context, call resetCall) (done, error) {
+	c, err := s.chargeToReset(call)
+	if err == nil {
+		err = c.Bucket.Reset(ctx)
+	}
 	if err != nil {
 		return done{}, err
 	}
-	return done{true}, c.Bucket.Reset(ctx)
+	s.top.Forget(call.Rule, c.Key)
+	return done{true}, nil
+}
+
+var errUnknownID = errors.New("this rule has no key with that id; an id expires, and works only on the instance that gave it, " +
+	"so get a new one from /v1/top")
+
+func (s *service) chargeToReset(call resetCall) (enforce.Charge, error) {
+	switch {
+	case call.ID == "":
+		return s.charge(call.Account)
+	case call.Rule == "" || call.Key != "" || call.Address != "":
+		return enforce.Charge{}, badCall{errors.New("an id goes with its rule, and with no key or address; send the reset object of /v1/top as it is")}
+	}
+	c, found := s.engine.ChargeByKey(call.Rule, s.top.KeyOf(call.ID))
+	if !found {
+		return c, errUnknownID
+	}
+	return c, nil
 }
