@@ -32,6 +32,7 @@ const usage = `ratelimiter enforces a file of rate limits for any backend.
 Usage:
   ratelimiter [flags]        serve
   ratelimiter check FILE...  validate rule files, and print them in plain words
+  ratelimiter top            show whom a running service refuses most, and who is blocked
 
 A rule file looks like this, and is reloaded when it changes or on SIGHUP:
   {"routes": [{"route": "/api/*", "limit": 10, "interval": "1m"}]}
@@ -127,8 +128,10 @@ func (c Command) run(ctx context.Context, args []string) error {
 		return c.check(cmp.Or(cfg.file, defaultFile))
 	case checking:
 		return c.check(flags.Args()...)
+	case flags.Arg(0) == "top":
+		return c.printTop(ctx, &cfg, flags.Args()[1:])
 	case flags.NArg() > 0:
-		return misuse{errors.New("the only command is check; a rule file goes after -f")}
+		return misuse{errors.New("the commands are check and top; a rule file goes after -f")}
 	}
 	// The environment is not the flags' default, which -h would print. A secret
 	// that came from a file often ends in a newline.
