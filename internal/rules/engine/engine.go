@@ -149,7 +149,9 @@ func (r *rule) prepare(observer Observer) {
 		hooks := observer(r.Rule)
 		r.limit.OnBlock = hooks.OnBlock
 		r.limit.Observe = func(key string, result ratelimiter.Result, err error) {
-			result, err = refusedForGood(result, err)
+			if err != nil { // which spares the usual decision two copies of its result
+				result, err = refusedForGood(result, err)
+			}
 			hooks.OnDecision(key, result, err)
 		}
 	}
