@@ -21,7 +21,7 @@ func main() {
 	hangups := make(chan os.Signal, 1)
 	signal.Notify(hangups, syscall.SIGHUP)
 
-	command := service.Command{Version: version, Getenv: os.Getenv, Stdout: os.Stdout, Stderr: os.Stderr, Reload: hangups}
+	command := service.Command{Version: version, Getenv: os.Getenv, Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, Reload: hangups}
 	os.Exit(command.Run(untilSignal(), os.Args[1:]))
 }
 

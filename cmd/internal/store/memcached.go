@@ -9,6 +9,7 @@ import (
 
 	"github.com/bradfitz/gomemcache/memcache"
 
+	"github.com/ratelimiter/ratelimiter/cmd/internal/cli"
 	"github.com/ratelimiter/ratelimiter/storage/memcached"
 )
 
@@ -21,7 +22,7 @@ func Memcached(hosts []string, config *tls.Config) (Store, error) {
 			continue
 		}
 		if server == "" || strings.ContainsAny(server, "@/?") {
-			return Store{}, UsageError{errors.New("a memcached URL takes no password, path or options; write it like memcached://host:port[,host:port]")}
+			return Store{}, cli.Usage(errors.New("a memcached URL takes no password, path or options; write it like memcached://host:port[,host:port]"))
 		}
 		if _, _, err := net.SplitHostPort(server); err != nil {
 			server += ":11211"

@@ -8,11 +8,12 @@ import (
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/ratelimiter/ratelimiter/cmd/internal/cli"
 	"github.com/ratelimiter/ratelimiter/storage/postgres"
 )
 
-var errPostgresURL = UsageError{errors.New("the Postgres URL is not valid; check its options and the files that they name, percent-encode its password, " +
-	"and write it like postgres://[user[:password]@]host[:port]/database[?sslmode=verify-full][&table=NAME]")}
+var errPostgresURL = cli.Usage(errors.New("the Postgres URL is not valid; check its options and the files that they name, percent-encode its password, " +
+	"and write it like postgres://[user[:password]@]host[:port]/database[?sslmode=verify-full][&table=NAME]"))
 
 // openPostgres takes what follows the URL's scheme. It fails if the storage can never
 // work, but not if the server is down.
@@ -55,7 +56,7 @@ func openPostgres(ctx context.Context, rest string) (Store, error) {
 
 	lazy, err := postgres.New(ctx, pool, opts)
 	if err != nil {
-		return Store{}, errors.Join(UsageError{err}, closePool())
+		return Store{}, errors.Join(cli.Usage(err), closePool())
 	}
 	checking, stop := context.WithTimeout(ctx, patience)
 	defer stop()

@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/ratelimiter/ratelimiter/cmd/internal/cli"
 	"github.com/ratelimiter/ratelimiter/internal/backend"
 	"github.com/ratelimiter/ratelimiter/internal/testing/testserver"
 )
@@ -16,7 +17,7 @@ func TestOpenPostgres(t *testing.T) {
 	base := "postgresql://postgres:secret@" + server.Addr
 	for _, rest := range []string{"/postgres?sslmode=wrong", "/postgres?table=a.b.c", "/secret@" + server.Addr} {
 		_, err := Open(t.Context(), base+rest, Options{})
-		require.ErrorAs(t, err, new(UsageError), rest)
+		require.True(t, cli.IsUsage(err), rest)
 		assert.NotContains(t, err.Error(), "secret")
 	}
 	for _, rest := range []string{"/absent", "/postgres?table=absent.limits"} {

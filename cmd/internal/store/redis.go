@@ -7,6 +7,7 @@ import (
 	"github.com/redis/go-redis/v9"
 	"github.com/redis/go-redis/v9/logging"
 
+	"github.com/ratelimiter/ratelimiter/cmd/internal/cli"
 	"github.com/ratelimiter/ratelimiter/storage/redisstore"
 )
 
@@ -18,7 +19,7 @@ func Redis(client redis.UniversalClient) Store {
 	return Store{Storage: redisstore.New(client, redisstore.Options{}), Kind: "redis", Close: client.Close}
 }
 
-var errRedisURL = UsageError{errors.New("the Redis URL is not valid; check its options, percent-encode its password, and write it like one of\n" + Forms)}
+var errRedisURL = cli.Usage(errors.New("the Redis URL is not valid; check its options, percent-encode its password, and write it like one of\n" + Forms))
 
 // redisClient takes a URL in two parts, the first in lower case.
 func redisClient(scheme, rest string, files TLSFiles) (redis.UniversalClient, error) {
@@ -55,7 +56,7 @@ func redisClient(scheme, rest string, files TLSFiles) (redis.UniversalClient, er
 			return nil, errRedisURL
 		}
 		if opts.MasterName == "" {
-			return nil, UsageError{errors.New("a Sentinel URL needs the master's name, as in redis+sentinel://host:26379?master_name=main")}
+			return nil, cli.Usage(errors.New("a Sentinel URL needs the master's name, as in redis+sentinel://host:26379?master_name=main"))
 		}
 		if opts.TLSConfig != nil {
 			opts.TLSConfig.ServerName = "" // each sentinel and the master has its own

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/ratelimiter/ratelimiter"
+	"github.com/ratelimiter/ratelimiter/cmd/internal/cli"
 	"github.com/ratelimiter/ratelimiter/internal/backend"
 	"github.com/ratelimiter/ratelimiter/storage/file"
 	"github.com/ratelimiter/ratelimiter/storage/memory"
@@ -45,17 +46,14 @@ type Options struct {
 	TLS     TLSFiles
 }
 
-// A UsageError is a fault in how a storage was asked for.
-type UsageError struct{ error }
-
-var errUnknown = UsageError{errors.New("unknown storage; use one of\n" + Forms)}
+var errUnknown = cli.Usage(errors.New("unknown storage; use one of\n" + Forms))
 
 // Open never quotes the URL in an error, since it may hold a password.
 func Open(ctx context.Context, url string, opts Options) (Store, error) {
 	scheme, rest, isURL := strings.Cut(url, "://")
 	switch kind := strings.ToLower(scheme); {
 	case opts.TLS != TLSFiles{} && (!isURL || !strings.HasPrefix(kind, "rediss")):
-		return Store{}, UsageError{errors.New("certificate files need a storage with TLS, such as rediss://host:port")}
+		return Store{}, cli.Usage(errors.New("certificate files need a storage with TLS, such as rediss://host:port"))
 
 	case strings.HasPrefix(url, "file:"):
 		return File(strings.TrimPrefix(url[len("file:"):], "//"), opts.MaxKeys)
@@ -90,7 +88,7 @@ func Open(ctx context.Context, url string, opts Options) (Store, error) {
 // File opens a file storage.
 func File(path string, maxKeys int) (Store, error) {
 	if path == "" {
-		return Store{}, UsageError{errors.New("a file storage needs a path, such as file:/var/lib/ratelimiter/usage.db")}
+		return Store{}, cli.Usage(errors.New("a file storage needs a path, such as file:/var/lib/ratelimiter/usage.db"))
 	}
 	f, err := file.Open(path, file.Options{MaxKeys: maxKeys})
 	if err != nil {

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
+
+	"github.com/ratelimiter/ratelimiter/cmd/internal/cli"
 )
 
 // TLSFiles are the paths of PEM files. Any may be empty.
@@ -14,7 +16,7 @@ type TLSFiles struct{ CA, Cert, Key string }
 // AddTo sets a client's authorities and certificate. It may be given nil only if there are no files.
 func (f TLSFiles) AddTo(config *tls.Config) error {
 	if (f.Cert == "") != (f.Key == "") {
-		return UsageError{errors.New("a certificate and its key go together")}
+		return cli.Usage(errors.New("a certificate and its key go together"))
 	}
 	if f.CA != "" {
 		pem, err := os.ReadFile(f.CA)

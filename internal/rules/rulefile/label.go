@@ -12,10 +12,11 @@ import (
 )
 
 // A value is taken for a credential if the name of its header or parameter says so, or if it looks generated: it is long,
-// or mixes letters with digits at a length that names seldom have. An email address is neither.
+// or mixes letters with digits at a length that names seldom have. An email address or a host name is neither.
 var (
 	credentialName = regexp.MustCompile(`(?i)key|token|auth|secret|session|cookie|pass|sign|jwt|credential`)
 	generatedValue = regexp.MustCompile(`^[^@]{24,}$|^[^@]*([A-Za-z][^@]*\d|\d[^@]*[A-Za-z])[^@]*$`)
+	hostName       = regexp.MustCompile(`^([a-z\d-]+\.)+[a-z]{2,12}$`)
 )
 
 const shortestGenerated = 16
@@ -53,7 +54,7 @@ func (k *Key) Label(stored string) string {
 func (p Part) label(value string) string {
 	switch {
 	case p.Source >= Header && credentialName.MatchString(p.Name):
-	case isAddress(value), len(value) < shortestGenerated, !generatedValue.MatchString(value):
+	case isAddress(value), len(value) < shortestGenerated, hostName.MatchString(value), !generatedValue.MatchString(value):
 		return value
 	}
 	digest := sha256.Sum256([]byte(value))

@@ -3,11 +3,13 @@ package report
 import (
 	g "maragu.dev/gomponents"
 	"maragu.dev/gomponents/html"
+
+	"github.com/ratelimiter/ratelimiter/cmd/internal/cli"
 )
 
 // phrase and sentence are the only ways for a log's text to reach the page.
-func phrase(text string) g.Node   { return g.Text(visible(textWidth, text)) }
-func sentence(text string) g.Node { return g.Text(visible(maxSentence, text)) }
+func phrase(text string) g.Node   { return g.Text(cli.Visible(textWidth, text)) }
+func sentence(text string) g.Node { return g.Text(cli.Visible(maxSentence, text)) }
 
 func warning(text string) g.Node { return html.P(html.Class("warning"), sentence(text)) }
 func note(text string) g.Node    { return g.If(text != "", html.P(html.Class("note"), sentence(text))) }

@@ -1,7 +1,10 @@
 // Package report is what a replay found, and its forms: JSON, a table for a terminal, and a web page.
 package report
 
-import "time"
+import (
+	"net/netip"
+	"time"
+)
 
 // A Report is the result of a replay. Its JSON form is a promise to users' scripts.
 // Keys, file names and the skipped line are a log's own text: whatever shows them must escape them.
@@ -17,6 +20,9 @@ type Report struct {
 	// they only measure each client address over a second, a minute and an hour.
 	Suggesting bool `json:"suggesting,omitempty"`
 
+	// Proxy is, when suggesting, a private address whose X-Forwarded-For named the clients.
+	Proxy netip.Addr `json:"proxy,omitzero"`
+
 	Warnings []string `json:"warnings,omitempty"` // whole sentences about the log
 	Rules    []Rule   `json:"rules"`
 }
@@ -31,8 +37,9 @@ type Line struct {
 // A Rule is what one rule would have done.
 type Rule struct {
 	Name      string `json:"name"`
-	Algorithm string `json:"algorithm"`          // as a rule file spells it
-	Limit     *int   `json:"limit,omitempty"`    // the rule's own, not a plan's or an override's
+	Algorithm string `json:"algorithm"`       // as a rule file spells it
+	Limit     *int   `json:"limit,omitempty"` // the rule's own, not a plan's or an override's
+	Burst     int    `json:"burst,omitempty"`
 	Interval  string `json:"interval,omitempty"` // in words, such as "1 minute"; none for requests in flight
 	Shadow    bool   `json:"shadow,omitempty"`   // then Refused counts those that it would have refused
 

@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	"github.com/rivo/uniseg"
+
+	"github.com/ratelimiter/ratelimiter/cmd/internal/cli"
 )
 
 const (
@@ -24,7 +26,7 @@ func (r *Report) WriteText(w io.Writer) error {
 	out.paragraph("", r.verdict())
 	out.paragraph("", r.aboutSkipped())
 	if r.FirstSkipped != nil {
-		out.line(gap + visible(textWidth-len(gap), r.FirstSkipped.Text))
+		out.line(gap + cli.Visible(textWidth-len(gap), r.FirstSkipped.Text))
 	}
 	out.warnings("", r.Warnings)
 
@@ -38,7 +40,7 @@ func (r *Report) WriteText(w io.Writer) error {
 		if r.Suggesting {
 			out.paragraph("", rule.peaksTitle())
 		} else {
-			out.paragraph("", visible(nameWidth, rule.title())+": "+rule.settings())
+			out.paragraph("", cli.Visible(nameWidth, rule.title())+": "+rule.settings())
 			out.paragraph(gap, rule.outcome())
 		}
 		out.warnings(gap, rule.Warnings)
@@ -74,8 +76,8 @@ func (t terminal) warnings(indent string, warnings []string) {
 // paragraph wraps text, and lines it up after the prefix. It writes nothing for empty text.
 func (t terminal) paragraph(prefix, text string) {
 	width, line := textWidth-len(prefix), ""
-	for word := range strings.FieldsSeq(visible(maxSentence, text)) {
-		word = visible(width, word)
+	for word := range strings.FieldsSeq(cli.Visible(maxSentence, text)) {
+		word = cli.Visible(width, word)
 		switch {
 		case line == "":
 			line = word
@@ -101,7 +103,7 @@ func (t terminal) table(indent string, content table) {
 	widths := make([]int, len(content.Heads))
 	for _, row := range rows {
 		for i, cell := range row {
-			widths[i] = max(widths[i], uniseg.StringWidth(visible(nameWidth, cell)))
+			widths[i] = max(widths[i], uniseg.StringWidth(cli.Visible(nameWidth, cell)))
 		}
 	}
 	left := textWidth - len(indent)
@@ -113,10 +115,10 @@ func (t terminal) table(indent string, content table) {
 
 	t.line("")
 	for _, row := range rows {
-		name := visible(left, row[0])
+		name := cli.Visible(left, row[0])
 		cells := []string{name + padding(name, widths[0])}
 		for i := 1; i < len(row); i++ {
-			figure := visible(nameWidth, row[i])
+			figure := cli.Visible(nameWidth, row[i])
 			cells = append(cells, padding(figure, widths[i])+figure)
 		}
 		t.line(indent + strings.Join(cells, gap))

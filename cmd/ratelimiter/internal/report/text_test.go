@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/ratelimiter/ratelimiter/cmd/internal/cli"
 	"github.com/ratelimiter/ratelimiter/internal/rules/rulefile"
 )
 
@@ -107,7 +108,7 @@ func TestVisible(t *testing.T) {
 		strings.Repeat("界", 11):             "界界界界界界...界界",
 		"a" + strings.Repeat("\u0301", 100): "a" + strings.Repeat("\u0301", 11) + "..." + strings.Repeat("\u0301", 5),
 	} {
-		assert.Equal(t, want, visible(20, text))
+		assert.Equal(t, want, cli.Visible(20, text))
 	}
 }
 

@@ -108,10 +108,14 @@ func (r *Report) example() (lead, file string) {
 	s := rule.Suggestions[len(rule.Suggestions)/2]
 	lead = fmt.Sprintf("The rule below would have refused %s of %s. To try it, save it as rules.json and replay with -f rules.json:",
 		number(s.KeysRefused), count(rule.Keys, "client"))
-	return lead, fmt.Sprintf(`{"routes": [{"route": "/*", "key": "ip",
+	var proxies string
+	if r.Proxy.IsValid() {
+		proxies = fmt.Sprintf(`"trustedProxies": [%q], `, r.Proxy)
+	}
+	return lead, fmt.Sprintf(`{%s"routes": [{"route": "/*", "key": "ip",
   "algorithm": %q,
   "limit": %d, "interval": %q
-}]}`, rule.Algorithm, s.Limit, rule.Interval)
+}]}`, proxies, rule.Algorithm, s.Limit, rule.Interval)
 }
 
 func (r *Rule) title() string {
@@ -139,6 +143,9 @@ func (r *Rule) quota() string {
 func (r *Rule) settings() string {
 	if r.Interval == "" {
 		return r.quota()
+	}
+	if r.Burst > 0 {
+		return r.quota() + ", burst " + number(r.Burst) + ", " + r.Algorithm
 	}
 	return r.quota() + ", " + r.Algorithm
 }

@@ -14,8 +14,10 @@ import (
 	"strings"
 	"time"
 
+	"github.com/ratelimiter/ratelimiter/cmd/internal/cli"
 	"github.com/ratelimiter/ratelimiter/cmd/internal/store"
 	"github.com/ratelimiter/ratelimiter/cmd/internal/version"
+	"github.com/ratelimiter/ratelimiter/cmd/ratelimiter/internal/replay"
 	"github.com/ratelimiter/ratelimiter/internal/rules/rulefile"
 )
 
@@ -23,6 +25,7 @@ import (
 type Command struct {
 	Version        string // if empty, the module's
 	Getenv         func(string) string
+	Stdin          io.Reader
 	Stdout, Stderr io.Writer
 	Reload         <-chan os.Signal
 }
@@ -32,6 +35,7 @@ const usage = `ratelimiter enforces a file of rate limits for any backend.
 Usage:
   ratelimiter [flags]        serve
   ratelimiter check FILE...  validate rule files, and print them in plain words
+  ratelimiter replay LOG...  run access logs through a rule file, or suggest limits from them
   ratelimiter top            show whom a running service refuses most, and who is blocked
 
 A rule file looks like this, and is reloaded when it changes or on SIGHUP:
@@ -84,21 +88,17 @@ func (c *config) flags() *flag.FlagSet {
 	f.BoolVar(&c.logDecisions, "log-decisions", false, "log each decision, with its latency")
 	f.BoolVar(&c.logJSON, "log-json", false, "log in JSON")
 	f.BoolVar(&c.version, "version", false, "print the version")
-	f.SetOutput(io.Discard)
 	return f
 }
-
-// A misuse is an error in the command line.
-type misuse struct{ error }
 
 // Run returns the exit code: 1 for a failure, 2 for a bad command line.
 func (c Command) Run(ctx context.Context, args []string) int {
 	err := c.run(ctx, args)
-	if err == nil {
+	if err == nil || errors.Is(err, flag.ErrHelp) {
 		return 0
 	}
 	fmt.Fprintln(c.Stderr, "ratelimiter:", err)
-	if errors.As(err, new(misuse)) || errors.As(err, new(store.UsageError)) {
+	if cli.IsUsage(err) {
 		fmt.Fprintln(c.Stderr, "Run ratelimiter -h for help.")
 		return 2
 	}
@@ -108,19 +108,14 @@ func (c Command) Run(ctx context.Context, args []string) int {
 func (c Command) run(ctx context.Context, args []string) error {
 	var cfg config
 	flags := cfg.flags()
-	err := flags.Parse(args)
+	err := cli.Parse(flags, args, usage, c.Stdout)
 	checking := err == nil && flags.Arg(0) == "check"
 	if checking {
-		err = flags.Parse(flags.Args()[1:])
+		err = cli.Parse(flags, flags.Args()[1:], usage, c.Stdout)
 	}
 	switch {
-	case errors.Is(err, flag.ErrHelp):
-		fmt.Fprint(c.Stdout, usage)
-		flags.SetOutput(c.Stdout)
-		flags.PrintDefaults()
-		return nil
 	case err != nil:
-		return misuse{err}
+		return err
 	case cfg.version:
 		fmt.Fprintln(c.Stdout, "ratelimiter", version.Describe(c.Version))
 		return nil
@@ -130,15 +125,17 @@ func (c Command) run(ctx context.Context, args []string) error {
 		return c.check(flags.Args()...)
 	case flags.Arg(0) == "top":
 		return c.printTop(ctx, &cfg, flags.Args()[1:])
+	case flags.Arg(0) == "replay":
+		return replay.Command{Rules: cfg.file, Stdin: c.Stdin, Stdout: c.Stdout, Stderr: c.Stderr}.Run(ctx, flags.Args()[1:])
 	case flags.NArg() > 0:
-		return misuse{errors.New("the commands are check and top; a rule file goes after -f")}
+		return cli.Usage(errors.New("the commands are check, replay and top; a rule file goes after -f"))
 	}
 	// The environment is not the flags' default, which -h would print. A secret
 	// that came from a file often ends in a newline.
 	cfg.storage = strings.TrimSpace(cmp.Or(cfg.storage, c.Getenv(storageEnv)))
 	cfg.token = strings.TrimSpace(cmp.Or(cfg.token, c.Getenv(tokenEnv)))
 	if err := cfg.validate(); err != nil {
-		return misuse{err}
+		return cli.Usage(err)
 	}
 	var handler slog.Handler = slog.NewTextHandler(c.Stderr, nil)
 	if cfg.logJSON {

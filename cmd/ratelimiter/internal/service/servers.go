@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/ratelimiter/ratelimiter/cmd/internal/cli"
 	"github.com/ratelimiter/ratelimiter/internal/web/upstream"
 )
 
@@ -64,7 +65,7 @@ func (s *service) mainServer() (server, error) {
 	}
 	proxy, err := s.reverseProxy()
 	if err != nil {
-		return server{}, misuse{fmt.Errorf("-upstream %w", err)}
+		return server{}, cli.Usage(fmt.Errorf("-upstream %w", err))
 	}
 	// Bodies and responses have no time limit here, or streams would be cut.
 	h := s.httpServer(s.proxied.count(answerEarly(s.limit(upstream.MergeLimits(proxy)))))

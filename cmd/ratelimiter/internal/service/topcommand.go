@@ -7,13 +7,13 @@ import (
 	"errors"
 	"flag"
 	"fmt"
-	"io"
 	"net"
 	"net/http"
 	"net/url"
 	"strings"
 	"time"
 
+	"github.com/ratelimiter/ratelimiter/cmd/internal/cli"
 	"github.com/ratelimiter/ratelimiter/cmd/ratelimiter/internal/top"
 )
 
@@ -34,21 +34,15 @@ func (c Command) printTop(ctx context.Context, outer *config, args []string) err
 	admin := flags.String("admin", cmp.Or(outer.admin, usualAdmin), "the `address` that the service was given as -admin")
 	tokenFlag := flags.String("admin-token", "", "the service's bearer `token` (default $"+tokenEnv+")")
 	asJSON := flags.Bool("json", false, "print JSON instead of a table")
-	flags.SetOutput(io.Discard)
-	switch err := flags.Parse(args); {
-	case errors.Is(err, flag.ErrHelp):
-		fmt.Fprint(c.Stdout, topUsage)
-		flags.SetOutput(c.Stdout)
-		flags.PrintDefaults()
-		return nil
+	switch err := cli.Parse(flags, args, topUsage, c.Stdout); {
 	case err != nil:
-		return misuse{err}
+		return err
 	case flags.NArg() > 0:
-		return misuse{errors.New("top takes only flags; the service's address goes after -admin")}
+		return cli.Usage(errors.New("top takes only flags; the service's address goes after -admin"))
 	}
 	base, ok := adminURL(*admin)
 	if !ok {
-		return misuse{errors.New("-admin must be a host and a port, such as " + usualAdmin)}
+		return cli.Usage(errors.New("-admin must be a host and a port, such as " + usualAdmin))
 	}
 	token := strings.TrimSpace(cmp.Or(*tokenFlag, outer.token, c.Getenv(tokenEnv)))
 	report, err := fetchTop(ctx, base, token)

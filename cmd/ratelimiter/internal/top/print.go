@@ -4,45 +4,26 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"math"
 	"slices"
-	"strconv"
 	"strings"
 	"text/tabwriter"
 	"time"
-	"unicode/utf16"
+
+	"github.com/ratelimiter/ratelimiter/cmd/internal/cli"
 )
 
 // WriteJSON writes the report so that it is safe on a terminal too.
 func (r *Report) WriteJSON(w io.Writer) error {
 	text, err := json.MarshalIndent(r, "", "  ")
 	if err == nil {
-		_, err = fmt.Fprintln(w, printableJSON(text))
+		_, err = fmt.Fprintln(w, cli.VisibleJSON(text))
 	}
 	return err
 }
 
-// printableJSON escapes what encoding/json leaves, such as DEL, the C1 controls and changes of direction.
-func printableJSON(text []byte) string {
-	var out strings.Builder
-	for _, r := range string(text) {
-		if r == '\n' || strconv.IsPrint(r) {
-			out.WriteRune(r)
-			continue
-		}
-		for _, unit := range utf16.AppendRune(nil, r) {
-			fmt.Fprintf(&out, `\u%04x`, unit)
-		}
-	}
-	return out.String()
-}
-
-// printable quotes a client's text if it could move the cursor or break the table.
-func printable(text string) string {
-	if strings.ContainsFunc(text, func(r rune) bool { return !strconv.IsPrint(r) }) {
-		return strconv.Quote(text)
-	}
-	return text
-}
+// printable cuts nothing that the report has not cut already.
+func printable(text string) string { return cli.Visible(math.MaxInt, text) }
 
 // WriteTable writes the report for people, with times in the zone of now. curl is the
 // command that calls /v1/reset, but for its body.
@@ -80,7 +61,7 @@ func (r *Report) WriteTable(w io.Writer, now time.Time, curl string) error {
 	}
 	fmt.Fprintln(table, "The counts are this instance's own, and halve every five minutes.")
 	fmt.Fprintln(table, "To reset a key and lift its block, send its rule and ID. For the first key above:")
-	fmt.Fprintf(table, "  %s -d '%s'\n", curl, strings.ReplaceAll(printableJSON(body), "'", `'\''`))
+	fmt.Fprintf(table, "  %s -d '%s'\n", curl, strings.ReplaceAll(cli.VisibleJSON(body), "'", `'\''`))
 	return table.Flush()
 }
 

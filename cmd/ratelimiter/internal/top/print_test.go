@@ -26,9 +26,9 @@ func TestTable(t *testing.T) {
 	var out strings.Builder
 	require.NoError(t, sample.WriteTable(&out, noon, "curl URL"))
 	assert.Equal(t, `Rule: bob's
-  KEY                       REFUSALS   BLOCKED                         ID
-  alice                     41         until 2026-05-04 12:00:00 UTC   1
-  "\x1b[2J\t\u009b\u202e"   2          no                              2
+  KEY                     REFUSALS   BLOCKED                         ID
+  alice                   41         until 2026-05-04 12:00:00 UTC   1
+  \x1b[2J\t\u009b\u202e   2          no                              2
 
 Rule: s (a shadow rule, which only would have refused these keys)
   KEY     REFUSALS   BLOCKED                                       ID

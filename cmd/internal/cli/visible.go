@@ -1,10 +1,12 @@
-package report
+package cli
 
 import (
+	"fmt"
 	"slices"
 	"strconv"
 	"strings"
 	"unicode"
+	"unicode/utf16"
 	"unicode/utf8"
 
 	"github.com/rivo/uniseg"
@@ -12,9 +14,9 @@ import (
 
 const ellipsis = "..."
 
-// visible makes text safe to show, in at most width columns. What a terminal or a browser would obey
+// Visible makes text safe to show, in at most width columns. What a terminal or a browser would obey
 // or hide becomes an escape. Long text loses its middle, since keys often differ only at the end.
-func visible(width int, text string) string {
+func Visible(width int, text string) string {
 	var pieces []string // one for each character, so that no escape is cut in two
 	total := 0
 	for text != "" {
@@ -48,4 +50,19 @@ func fitting(pieces []string, width int) []string {
 		}
 	}
 	return pieces
+}
+
+// VisibleJSON escapes what encoding/json leaves, such as DEL, the C1 controls and changes of direction.
+func VisibleJSON(text []byte) string {
+	var out strings.Builder
+	for _, r := range string(text) {
+		if r == '\n' || strconv.IsPrint(r) {
+			out.WriteRune(r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			fmt.Fprintf(&out, `\u%04x`, unit)
+		}
+	}
+	return out.String()
 }

@@ -1,0 +1,32 @@
+// Package cli is what the commands have in common at a terminal: flags, errors in their use, and safe output.
+package cli
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+)
+
+type usageError struct{ error }
+
+// Usage marks err as a fault in the command line.
+func Usage(err error) error { return usageError{err} }
+
+// IsUsage reports whether err has been marked by [Usage].
+func IsUsage(err error) bool { return errors.As(err, new(usageError)) }
+
+// Parse reads flags up to the first other argument. For -h it prints help and the flags, and returns [flag.ErrHelp].
+func Parse(flags *flag.FlagSet, args []string, help string, stdout io.Writer) error {
+	flags.SetOutput(io.Discard)
+	switch err := flags.Parse(args); {
+	case errors.Is(err, flag.ErrHelp):
+		fmt.Fprint(stdout, help)
+		flags.SetOutput(stdout)
+		flags.PrintDefaults()
+		return err
+	case err != nil:
+		return Usage(err)
+	}
+	return nil
+}

@@ -1,0 +1,55 @@
+package replay
+
+import (
+	"encoding/base64"
+
+	"github.com/ratelimiter/ratelimiter/cmd/ratelimiter/internal/accesslog"
+	"github.com/ratelimiter/ratelimiter/internal/rules/engine"
+	"github.com/ratelimiter/ratelimiter/internal/web"
+)
+
+// describe fills in what the engine reads of every request.
+func describe(logged *accesslog.Request, req *engine.Request) {
+	req.Method, req.Host, req.Path, req.Query = web.Method(logged.Method), logged.Host, logged.Path, logged.Query
+}
+
+// A message is a line of a log as an engine.Message.
+type message struct {
+	logged *accesslog.Request
+	facts  *logFacts
+}
+
+func (m message) Lines(name string) []string {
+	lines := m.logged.Header(name)
+	if len(lines) == 0 && name == "Authorization" && m.logged.User != "" { // the rules read only the name
+		return []string{"Basic " + base64.StdEncoding.EncodeToString([]byte(m.logged.User+":"))}
+	}
+	return lines
+}
+
+func (m message) Client(t *engine.Trust) web.Address {
+	peer, clients := web.ParseAddress(m.logged.Client), t.Direct
+	switch ip := peer.IP(); {
+	case m.logged.Client == "": // Envoy logs no peer, but appends it to X-Forwarded-For
+		clients = t.Relayed
+	case !ip.IsValid():
+		return web.NamedAddress(m.logged.Client)
+	case !clients.Trusts(peer) && !ip.IsPrivate() && !ip.IsLoopback(): // no header counts, so none is looked up
+		return peer
+	}
+	forwarded := m.logged.Header(web.ForwardedFor)
+	switch {
+	case len(forwarded) == 0:
+		m.facts.noClient = m.facts.noClient || m.logged.Client == ""
+	case !clients.Trusts(peer):
+		m.facts.untrustedProxy = peer.IP()
+	case m.logged.Client != "":
+		m.facts.trustedProxy = peer.IP()
+	}
+	return web.Find(clients, peer, forwarded)
+}
+
+func (m message) Trusted(t *engine.Trust) bool {
+	peer := web.ParseAddress(m.logged.Client)
+	return peer.IP().IsValid() && t.Direct.Trusts(peer)
+}

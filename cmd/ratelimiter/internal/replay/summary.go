@@ -1,0 +1,156 @@
+package replay
+
+import (
+	"cmp"
+	"maps"
+	"math"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/ratelimiter/ratelimiter/cmd/ratelimiter/internal/accesslog"
+	"github.com/ratelimiter/ratelimiter/cmd/ratelimiter/internal/report"
+	"github.com/ratelimiter/ratelimiter/internal/arithmetic"
+	"github.com/ratelimiter/ratelimiter/internal/rules/rulefile"
+)
+
+// measuringRules stand in for a rule file. Only the first is given to the engine, to find each request's client.
+func measuringRules() (*rulefile.File, error) {
+	return rulefile.Read("built-in rules", strings.NewReader(`{
+		"algorithm": "SlidingWindowLog",
+		"trustedProxies": ["10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "127.0.0.0/8", "::1", "fc00::/7"],
+		"routes": [
+			{"name": "per second", "route": "/*", "key": "ip", "limit": 1000000000, "interval": "1s"},
+			{"name": "per minute", "route": "/*", "key": "ip", "limit": 1000000000, "interval": "1m"},
+			{"name": "per hour", "route": "/*", "key": "ip", "limit": 1000000000, "interval": "1h"}
+		]}`))
+}
+
+func timeOf(at int64) time.Time {
+	if at == 0 {
+		return time.Time{}
+	}
+	return time.Unix(0, at).UTC()
+}
+
+func (r *replay) report(stats *accesslog.Stats) *report.Report {
+	out := &report.Report{
+		Lines: stats.Lines, Skipped: stats.Skipped, FirstSkipped: (*report.Line)(stats.FirstSkipped),
+		From: timeOf(r.log.from), To: timeOf(r.log.to), Refused: r.refused,
+		Suggesting: r.suggesting, Warnings: r.logWarnings(stats), Rules: make([]report.Rule, len(r.tallies)),
+	}
+	if r.suggesting {
+		out.Proxy = r.log.trustedProxy
+	}
+	for i := range r.tallies {
+		t, rule := &r.tallies[i], &out.Rules[i]
+		*rule = report.Rule{
+			Name: t.rule.Name, Algorithm: rulefile.AlgorithmName(t.rule.Algorithm), Burst: t.rule.Quota.Burst, Shadow: t.rule.Shadow,
+			Matched: t.matched.total, Refused: t.refused.total, Held: t.held, Keys: len(t.keys),
+			Warnings: r.ruleWarnings(t), Top: t.top(r.suggesting), Timeline: r.timeline(t),
+		}
+		if !r.suggesting {
+			rule.Limit = &t.rule.Quota.Limit
+		}
+		if !t.rule.InFlight() {
+			rule.Interval = rulefile.FormatDuration(t.rule.Quota.Per)
+		}
+		t.summarizeKeys(rule)
+	}
+	return out
+}
+
+func (r *replay) timeline(t *tally) report.Timeline {
+	steps := 0
+	if t.matched.total > 0 {
+		steps = r.axis.step(r.log.to) + 1
+	}
+	line := report.Timeline{
+		From: time.Unix(r.axis.from, 0).UTC(), StepSeconds: r.axis.seconds,
+		Allowed: t.matched.padded(steps), Refused: t.refused.padded(steps),
+	}
+	for i, refused := range line.Refused {
+		line.Allowed[i] -= refused
+	}
+	return line
+}
+
+const topKeys = 10
+
+// top returns the keys that were refused most, or else those with the highest peaks.
+func (t *tally) top(byPeak bool) []report.Key {
+	before := func(a, b string) int {
+		x, y := t.keys[a], t.keys[b]
+		return cmp.Or(cmp.Compare(y.refused, x.refused), cmp.Compare(y.peak, x.peak), cmp.Compare(y.matched, x.matched), cmp.Compare(a, b))
+	}
+	var names []string
+	var last key // of a full list; it spares most keys the search
+	for name, k := range t.keys {
+		if k.refused == 0 && !byPeak || k.refused < last.refused || k.refused == last.refused && k.peak < last.peak {
+			continue
+		}
+		i, _ := slices.BinarySearchFunc(names, name, before)
+		if names = slices.Insert(names, i, name); len(names) > topKeys {
+			names = names[:topKeys]
+			last = *t.keys[names[topKeys-1]]
+		}
+	}
+	top := make([]report.Key, len(names))
+	for i, name := range names {
+		k := t.keys[name]
+		top[i] = report.Key{
+			Key: t.rule.Key.Label(name), Matched: k.matched, Refused: k.refused, Peak: toInt(k.peak),
+			FirstRefused: timeOf(k.first), LastRefused: timeOf(k.last),
+		}
+	}
+	return top
+}
+
+func toInt(n int64) int { return int(min(n, math.MaxInt)) }
+
+func (t *tally) summarizeKeys(rule *report.Rule) {
+	keysByPeak := map[int]int{}
+	var keysRefusedBy [len(compared)]int
+	for _, k := range t.keys {
+		rule.KeysRefused += min(k.refused, 1)
+		if !k.otherQuota { // the rule's limit is not theirs
+			keysByPeak[toInt(k.peak)]++
+		}
+		for i := range keysRefusedBy {
+			keysRefusedBy[i] += int(k.refusedBy >> i & 1)
+		}
+	}
+
+	rule.Peaks, rule.Algorithms = []report.Peak{}, []report.Outcome{}
+	for _, peak := range slices.Sorted(maps.Keys(keysByPeak)) {
+		rule.Peaks = append(rule.Peaks, report.Peak{Peak: peak, Keys: keysByPeak[peak]})
+	}
+	rule.Suggestions = t.suggestions(rule.Peaks)
+	for i := 0; t.compares && len(t.keys) > 0 && i < len(compared); i++ {
+		rule.Algorithms = append(rule.Algorithms, report.Outcome{
+			Algorithm: rulefile.AlgorithmName(compared[i]), Refused: t.refusedBy[i], KeysRefused: keysRefusedBy[i],
+		})
+	}
+}
+
+func (t *tally) suggestions(peaks []report.Peak) []report.Suggestion {
+	suggestions, keys := []report.Suggestion{}, 0
+	for _, p := range peaks {
+		keys += p.Keys
+	}
+	if keys == 0 {
+		return suggestions
+	}
+	i, refused := len(peaks)-1, 0
+	for _, perThousand := range []int{0, 1, 10} {
+		for ; (refused+peaks[i].Keys)*1000 <= keys*perThousand; i-- {
+			refused += peaks[i].Keys
+		}
+		s := report.Suggestion{PercentOfKeys: float64(perThousand) / 10, Limit: peaks[i].Peak, KeysRefused: refused}
+		if q := t.rule.Quota; q.Burst > 0 {
+			s.Burst = toInt(arithmetic.Mul(int64(s.Limit), int64(q.Burst)).DivUp(int64(q.Limit)))
+		}
+		suggestions = append(suggestions, s)
+	}
+	return suggestions
+}
