@@ -17,9 +17,12 @@ func describe(logged *accesslog.Request, req *engine.Request) {
 type message struct {
 	logged *accesslog.Request
 	facts  *logFacts
+
+	client      web.Address // each rule asks for it
+	clientFound bool
 }
 
-func (m message) Lines(name string) []string {
+func (m *message) Lines(name string) []string {
 	lines := m.logged.Header(name)
 	if len(lines) == 0 && name == "Authorization" && m.logged.User != "" { // the rules read only the name
 		return []string{"Basic " + base64.StdEncoding.EncodeToString([]byte(m.logged.User+":"))}
@@ -27,7 +30,14 @@ func (m message) Lines(name string) []string {
 	return lines
 }
 
-func (m message) Client(t *engine.Trust) web.Address {
+func (m *message) Client(t *engine.Trust) web.Address {
+	if !m.clientFound {
+		m.client, m.clientFound = m.findClient(t), true
+	}
+	return m.client
+}
+
+func (m *message) findClient(t *engine.Trust) web.Address {
 	peer, clients := web.ParseAddress(m.logged.Client), t.Direct
 	switch ip := peer.IP(); {
 	case m.logged.Client == "": // Envoy logs no peer, but appends it to X-Forwarded-For
@@ -49,7 +59,7 @@ func (m message) Client(t *engine.Trust) web.Address {
 	return web.Find(clients, peer, forwarded)
 }
 
-func (m message) Trusted(t *engine.Trust) bool {
+func (m *message) Trusted(t *engine.Trust) bool {
 	peer := web.ParseAddress(m.logged.Client)
 	return peer.IP().IsValid() && t.Direct.Trusts(peer)
 }

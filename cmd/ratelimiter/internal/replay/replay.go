@@ -5,6 +5,7 @@ import (
 	"context"
 	"io"
 	"math"
+	"slices"
 
 	"github.com/ratelimiter/ratelimiter"
 	"github.com/ratelimiter/ratelimiter/algorithms"
@@ -34,12 +35,12 @@ func Run(ctx context.Context, opts Options) (*report.Report, error) {
 		return nil, err
 	}
 	defer r.engine.Close()
-	defer r.scheduler.stop()
 	stats, err := accesslog.Read(ctx, opts.Logs, opts.Stdin, opts.Progress, r.arrive)
+	r.scheduler.stop()
+	r.counter.stop()
 	if err != nil {
 		return nil, err
 	}
-	r.scheduler.advance(math.MaxInt64)
 	return r.report(&stats), nil
 }
 
@@ -47,11 +48,10 @@ type replay struct {
 	Options
 	engine    *engine.Engine
 	scheduler *scheduler
+	counter   *counter
 	holds     bool // some rule has a wait
 
 	suggesting bool
-	tallies    []tally // one for each rule
-	axis       axis
 	log        logFacts
 	refused    int
 
@@ -65,33 +65,25 @@ func newReplay(opts Options) (r *replay, err error) {
 			return nil, err
 		}
 	}
-	r.tallies = make([]tally, len(r.Rules.Rules))
-	for i := range r.tallies {
-		r.tallies[i] = newTally(&r.Rules.Rules[i], !r.suggesting)
-		r.holds = r.holds || r.Rules.Rules[i].Wait > 0
-	}
+	r.holds = slices.ContainsFunc(r.Rules.Rules, func(rule rulefile.Rule) bool { return rule.Wait > 0 })
+
 	// No key is evicted: the report is of the rules, not of a storage's bound.
 	storage := backend.Replayed{Storage: memory.New(memory.Options{MaxKeys: math.MaxInt32}), Clock: &r.scheduler.clock}
-	r.engine, err = engine.New(r.Rules, ratelimiter.Options{Storage: storage}, nil)
-	return r, err
+	if r.engine, err = engine.New(r.Rules, ratelimiter.Options{Storage: storage}, nil); err != nil {
+		return nil, err
+	}
+	r.counter = startCounter(r.Rules.Rules, r.suggesting)
+	return r, nil
 }
 
 // A call is one request on its way through the engine. Calls are reused.
 type call struct {
 	logged  accesslog.Request
+	message message
 	request engine.Request
 	charges []enforce.Charge
 	matches []match // in parallel with charges
 	decide  func()
-}
-
-// A match is a charge as the tallies need it.
-type match struct {
-	rule  int
-	name  string
-	quota algorithms.Quota
-	cost  int
-	key   *key // nil until it has been counted
 }
 
 func (r *replay) newCall() *call {
@@ -101,10 +93,13 @@ func (r *replay) newCall() *call {
 		return c
 	}
 	c := new(call)
-	c.request.Message, c.decide = message{&c.logged, &r.log}, func() { r.decide(c) }
-	c.request.OnWait = func() { r.count(c) }
+	c.request.Message, c.decide = &c.message, func() { r.decide(c) }
+	c.request.OnWait = func() { r.countDemand(c) }
 	c.request.OnCharge = func(rule int, key string, quota algorithms.Quota, cost int) {
-		c.matches = append(c.matches, match{rule: rule, name: key, quota: quota, cost: cost})
+		c.matches = append(c.matches, match{
+			rule: rule, key: key, quota: quota,
+			demand: demand{at: c.logged.Time, cost: int64(cost), duration: c.logged.Duration, status: c.logged.Status},
+		})
 	}
 	if r.suggesting { // the others have the same requests and keys
 		c.request.Rule = r.Rules.Rules[0].Name
@@ -115,10 +110,10 @@ func (r *replay) newCall() *call {
 func (r *replay) arrive(logged *accesslog.Request) {
 	r.scheduler.advance(logged.Time)
 	r.log.note(logged)
-	r.axis.reach(logged.Time, r.tallies)
 
 	c := r.newCall()
 	c.logged, c.matches = *logged, c.matches[:0]
+	c.message = message{logged: &c.logged, facts: &r.log}
 	describe(logged, &c.request)
 	if r.holds {
 		r.scheduler.start(c.decide)
@@ -134,8 +129,8 @@ func (r *replay) decide(c *call) {
 	now := r.scheduler.clock.Time
 	if len(charges) > 0 {
 		c.charges = charges
-		r.count(c)
-		r.countOutcome(c, verdict.Allowed(), now > c.logged.Time)
+		c.noteOutcome(verdict.Allowed(), now > c.logged.Time)
+		r.counter.add(c.matches)
 	}
 	if !verdict.Allowed() {
 		r.refused++
@@ -166,41 +161,18 @@ func (r *replay) respond(admission *enforce.Admission, status int, at int64) {
 	})
 }
 
-// count adds a request to the demand on its rules, once and as of its arrival.
-func (r *replay) count(c *call) {
-	if c.matches[0].key != nil {
-		return
-	}
-	step := r.axis.step(c.logged.Time)
-	for i := 1; r.suggesting && i < len(r.tallies); i++ {
-		other := c.matches[0]
-		other.rule, other.quota = i, r.tallies[i].rule.Quota
-		c.matches = append(c.matches, other)
-	}
+// countDemand is for a request that is held, since demand must be counted in the order of arrival.
+func (r *replay) countDemand(c *call) {
+	r.counter.add(c.matches)
 	for i := range c.matches {
-		m := &c.matches[i]
-		t := &r.tallies[m.rule]
-		if m.key = t.addDemand(m, &c.logged); i == 0 || c.matches[i-1].rule != m.rule { // a request can have several keys
-			t.matched.add(step)
-		}
+		c.matches[i].demandCounted = true
 	}
 }
 
-func (r *replay) countOutcome(c *call, allowed, held bool) {
-	counted := -1
+func (c *call) noteOutcome(allowed, held bool) {
 	for i := range c.charges {
 		m, charge := &c.matches[i], &c.charges[i]
-		t := &r.tallies[m.rule]
 		asked := allowed || !charge.Limit.Shadow // a shadow rule sees only what the others allow
-		switch {
-		case asked && !charge.Allowed():
-			if m.key.refuse(c.logged.Time); counted != m.rule {
-				t.refused.add(r.axis.step(c.logged.Time))
-			}
-			counted = m.rule
-		case allowed && held && t.rule.Wait > 0 && counted != m.rule:
-			t.held++
-			counted = m.rule
-		}
+		m.refused, m.held = asked && !charge.Allowed(), allowed && held && charge.Limit.Wait != nil
 	}
 }

@@ -34,16 +34,17 @@ func timeOf(at int64) time.Time {
 }
 
 func (r *replay) report(stats *accesslog.Stats) *report.Report {
+	r.counter.axis.reach(r.log.to, r.counter.tallies)
 	out := &report.Report{
 		Lines: stats.Lines, Skipped: stats.Skipped, FirstSkipped: (*report.Line)(stats.FirstSkipped),
 		From: timeOf(r.log.from), To: timeOf(r.log.to), Refused: r.refused,
-		Suggesting: r.suggesting, Warnings: r.logWarnings(stats), Rules: make([]report.Rule, len(r.tallies)),
+		Suggesting: r.suggesting, Warnings: r.logWarnings(stats), Rules: make([]report.Rule, len(r.counter.tallies)),
 	}
 	if r.suggesting {
 		out.Proxy = r.log.trustedProxy
 	}
-	for i := range r.tallies {
-		t, rule := &r.tallies[i], &out.Rules[i]
+	for i := range r.counter.tallies {
+		t, rule := &r.counter.tallies[i], &out.Rules[i]
 		*rule = report.Rule{
 			Name: t.rule.Name, Algorithm: rulefile.AlgorithmName(t.rule.Algorithm), Burst: t.rule.Quota.Burst, Shadow: t.rule.Shadow,
 			Matched: t.matched.total, Refused: t.refused.total, Held: t.held, Keys: len(t.keys),
@@ -61,12 +62,12 @@ func (r *replay) report(stats *accesslog.Stats) *report.Report {
 }
 
 func (r *replay) timeline(t *tally) report.Timeline {
-	steps := 0
+	steps, axis := 0, &r.counter.axis
 	if t.matched.total > 0 {
-		steps = r.axis.step(r.log.to) + 1
+		steps = axis.step(r.log.to) + 1
 	}
 	line := report.Timeline{
-		From: time.Unix(r.axis.from, 0).UTC(), StepSeconds: r.axis.seconds,
+		From: time.Unix(axis.from, 0).UTC(), StepSeconds: axis.seconds,
 		Allowed: t.matched.padded(steps), Refused: t.refused.padded(steps),
 	}
 	for i, refused := range line.Refused {

@@ -5,7 +5,6 @@ import (
 	"strings"
 
 	"github.com/ratelimiter/ratelimiter/algorithms"
-	"github.com/ratelimiter/ratelimiter/cmd/ratelimiter/internal/accesslog"
 	"github.com/ratelimiter/ratelimiter/internal/backend"
 	"github.com/ratelimiter/ratelimiter/internal/rules/rulefile"
 	"github.com/ratelimiter/ratelimiter/internal/web"
@@ -56,10 +55,12 @@ func newTally(rule *rulefile.Rule, compares bool) tally {
 }
 
 // addDemand counts a request that the rule matched, whatever becomes of it.
-func (t *tally) addDemand(m *match, logged *accesslog.Request) *key {
-	k := t.find(m.name, logged.Time)
-	k.matched++
-	if _, keyless := web.Unmark(m.name); keyless {
+func (t *tally) addDemand(m *match, step int) *key {
+	k := t.find(m.key, m.at)
+	if k.matched++; !m.sameRequest {
+		t.matched.add(step)
+	}
+	if _, keyless := web.Unmark(m.key); keyless {
 		t.keyless++
 	}
 	if own := &t.rule.Quota; m.quota.Limit != own.Limit || m.quota.Per != own.Per || m.quota.Burst != own.Burst {
@@ -67,16 +68,12 @@ func (t *tally) addDemand(m *match, logged *accesslog.Request) *key {
 		k.otherQuota = true
 	}
 
-	statuses := t.rule.CountStatus
-	d := demand{
-		at: logged.Time, cost: int64(m.cost), duration: logged.Duration,
-		counts: statuses == nil || logged.Status == 0 || slices.Contains(statuses, logged.Status),
-	}
-	h := k.history
-	need, life := h.meter.measure(t.rule.Algorithm, &m.quota, &d)
+	d, h := &m.demand, k.history
+	d.counts = t.rule.CountStatus == nil || d.status == 0 || slices.Contains(t.rule.CountStatus, d.status)
+	need, life := h.meter.measure(t.rule.Algorithm, &m.quota, d)
 	k.peak, h.endsAt = max(k.peak, need), max(h.endsAt, backend.SaturatingAdd(d.at, life))
 	for i := 0; t.compares && i < len(compared); i++ {
-		allowed, endsAt := h.trials[i].try(compared[i], t.rule, &m.quota, &d)
+		allowed, endsAt := h.trials[i].try(compared[i], t.rule, &m.quota, d)
 		if h.endsAt = max(h.endsAt, endsAt); !allowed {
 			t.refusedBy[i]++
 			k.refusedBy |= 1 << i

@@ -13,7 +13,8 @@ import (
 type demand struct {
 	at, cost int64
 	duration time.Duration // negative if it is not known
-	counts   bool          // false if countStatus refunds it: it must fit, but spends nothing
+	status   int
+	counts   bool // false if countStatus refunds it: it must fit, but spends nothing
 }
 
 // A trial is one key under another algorithm, as if its rule were the only one. An engine
