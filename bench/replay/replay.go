@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"time"
 
@@ -21,6 +22,10 @@ const rules = `{"routes": [
 	{"name": "login", "route": "/login", "methods": ["POST"], "key": "ip", "algorithm": "SlidingWindowLog",
 	 "limit": 5, "interval": "15m", "countStatus": [401], "block": "1h"}]}`
 
+// otherPanels are all of GoAccess's but the one for client addresses. It is half as fast again without them.
+const otherPanels = `VISITORS REQUESTS REQUESTS_STATIC NOT_FOUND OS BROWSERS VISIT_TIMES VIRTUAL_HOSTS REFERRERS REFERRING_SITES
+	KEYPHRASES STATUS_CODES REMOTE_USER CACHE_STATUS GEO_LOCATION`
+
 // Run measures the whole suite. It needs goaccess, and 2 GB in the system's temporary directory.
 func Run() []measure.Table {
 	var servers measure.Servers
@@ -29,14 +34,17 @@ func Run() []measure.Table {
 	binary, logFile, ruleFile := measure.Must(servicetest.Build(dir)), filepath.Join(dir, "access.log"), filepath.Join(dir, "rules.json")
 	measure.Check(os.WriteFile(ruleFile, []byte(rules), 0o600))
 	withRules, suggesting := []string{binary, "replay", "-f", ruleFile, logFile}, []string{binary, "replay", logFile}
-	goaccess := []string{"goaccess", logFile, "--log-format=COMBINED", "--no-progress", "--no-global-config", "-o", filepath.Join(dir, "report.json")}
+	goaccess := []string{"goaccess", logFile, "--log-format=COMBINED", "--no-progress", "--no-global-config", "-q", "-o", filepath.Join(dir, "report.json")}
+	for panel := range strings.FieldsSeq(otherPanels) {
+		goaccess = append(goaccess, "--ignore-panel="+panel)
+	}
 
 	speed := measure.Table{Title: "lines a second", Better: measure.Higher}
 	memory := measure.Table{Title: "peak MB"}
 	for _, l := range []traffic.Log{
 		{Lines: 1_000_000, Clients: 10_000, Length: 24 * time.Hour},
+		{Lines: 1_000_000, Clients: 100_000, Length: 24 * time.Hour},
 		{Lines: 10_000_000, Clients: 10_000, Length: 24 * time.Hour},
-		{Lines: 10_000_000, Clients: 1_000_000, Length: 24 * time.Hour},
 	} {
 		f := measure.Must(os.Create(logFile))
 		measure.Check(l.Write(f))
@@ -45,9 +53,7 @@ func Run() []measure.Table {
 		ours, suggests, peer := &program{l.Lines, withRules, 0}, &program{l.Lines, suggesting, 0}, &program{l.Lines, goaccess, 0}
 
 		rounds := measure.Rounds
-		if l.Lines > 1_000_000 { // GoAccess takes over a minute
-			measure.Rounds = 1
-		}
+		measure.Rounds = min(rounds, max(3_000_000/l.Lines, 1)) // GoAccess takes over ten seconds for each million
 		figures := measure.Compare(cell, ours.as("ratelimiter"), suggests.as("ratelimiter"), peer.as("GoAccess")).Figures
 		measure.Rounds = rounds
 
