@@ -130,7 +130,7 @@ func (f *logFile) finish() error {
 	_ = r.file.Close() // harmless if it is nil
 	r.ended, r.lines = true, lineReader{}
 	switch {
-	case r.stored.err != nil:
+	case r.stored.failed():
 		return fmt.Errorf("%s: %w", f.name, r.stored.err)
 	case f.stats.Lines > 0 && !r.knownFormat:
 		return f.unreadable("none of its lines is readable")

@@ -35,6 +35,9 @@ func (b *reorderBuffer) len() int { return len(b.held) - len(b.free) }
 
 func (b *reorderBuffer) add(r *Request, lineBytes int, offset int64) {
 	if len(b.free) == 0 {
+		if len(b.held) == cap(b.held) { // append's small steps would copy it five times over, for each file
+			b.held = append(make([]heldRequest, 0, max(2*len(b.held), 16)), b.held...)
+		}
 		b.free, b.held = append(b.free, len(b.held)), append(b.held, heldRequest{})
 	}
 	key := sortKey{r.Time, b.added, b.free[len(b.free)-1]}
