@@ -11,15 +11,15 @@ import (
 	"github.com/ratelimiter/ratelimiter/internal/web"
 )
 
-// A value is taken for a credential if the name of its header or parameter says so, or if it looks generated: it is long,
-// or mixes letters with digits at a length that names seldom have. An email address or a host name is neither.
+// A value is taken for a credential if the name of its header or parameter says so, or if it is long and no name.
+// A name is an email address, a host name, or words and numbers with a separator between them.
 var (
-	credentialName = regexp.MustCompile(`(?i)key|token|auth|secret|session|cookie|pass|sign|jwt|credential`)
-	generatedValue = regexp.MustCompile(`^[^@]{24,}$|^[^@]*([A-Za-z][^@]*\d|\d[^@]*[A-Za-z])[^@]*$`)
-	hostName       = regexp.MustCompile(`^([a-z\d-]+\.)+[a-z]{2,12}$`)
+	credentialWord = regexp.MustCompile(`(?i)key|token|auth|secret|session|cookie|pass|sign|jwt|credential|^[sprg]k[-_]`)
+	emailOrHost    = regexp.MustCompile(`^[^@\s:]+@[^@\s]+$|^([a-z\d-]+\.)+[a-z]{2,12}$`)
+	words          = regexp.MustCompile(`^((\p{Lu}?\p{Ll}{1,14}|\d{1,12})?([^\pL\d]|$))+$`)
 )
 
-const shortestGenerated = 16
+const shortestCredential = 16
 
 // Label names a key for people, given what follows its rule's prefix in the storage. A credential
 // appears only as "sha256:" and the first 8 digits of its digest. The rest is a client's own
@@ -53,8 +53,9 @@ func (k *Key) Label(stored string) string {
 
 func (p Part) label(value string) string {
 	switch {
-	case p.Source >= Header && credentialName.MatchString(p.Name):
-	case isAddress(value), len(value) < shortestGenerated, hostName.MatchString(value), !generatedValue.MatchString(value):
+	case p.Source >= Header && credentialWord.MatchString(p.Name):
+	case len(value) < shortestCredential, p.Name == "User-Agent", isAddress(value), emailOrHost.MatchString(value),
+		words.MatchString(value) && !credentialWord.MatchString(value):
 		return value
 	}
 	digest := sha256.Sum256([]byte(value))

@@ -32,10 +32,11 @@ const generated = "sk4f9a0c2e7b1d8356"
 
 func TestLabelShowsNamesAndAddresses(t *testing.T) {
 	for spelled, values := range map[string][]string{
-		"":                  {"alice", "~alice", "~preflight alice", "a.very.long.name.1984@example.com", "customer-service-desk"},
-		`"ip"`:              {"192.0.2.7", "2001:db8:aaaa:bbbb::/64", "2001:db8:aaaa:bbbb:cccc:dddd:eeee:ffff"},
-		`"header:X-Tenant"`: {"acme"},
-		`"path:id"`:         {"42"},
+		"":                    {"alice", "~alice", "~preflight alice", "a.very.long.name.1984@example.com", "international-business-machines", "customer-12345678"},
+		`"header:User-Agent"`: {"python-requests/2.31.0 (X11; x86_64)"},
+		`"ip"`:                {"192.0.2.7", "2001:db8:aaaa:bbbb::/64", "2001:db8:aaaa:bbbb:cccc:dddd:eeee:ffff"},
+		`"header:X-Tenant"`:   {"acme"},
+		`"path:id"`:           {"42"},
 	} {
 		key := keyOf(t, spelled)
 		for _, value := range values {
@@ -46,7 +47,7 @@ func TestLabelShowsNamesAndAddresses(t *testing.T) {
 
 func TestLabelHidesCredentials(t *testing.T) {
 	for spelled, values := range map[string][]string{
-		"":                   {generated, strings.Repeat("x", 24), "192.0.2.7:" + generated, "192.0.2.7/" + generated, "fe80::1%" + generated},
+		"":                   {generated, "AbCdEfGhIjKlMnOpQrSt", "sk-live-1234-5678", "my-secret-value-1", strings.Repeat("x", 24), "192.0.2.7:" + generated, "192.0.2.7/" + generated, "fe80::1%" + generated},
 		`"bearer"`:           {"short"},
 		`"cookie:id"`:        {"short"},
 		`"query:id"`:         {"short"},

@@ -67,6 +67,9 @@ func (c Command) Run(ctx context.Context, args []string) error {
 		}
 	}
 	result, err := c.replay(ctx, opts)
+	if errors.Is(err, context.Canceled) {
+		return errors.New("the replay was interrupted")
+	}
 	if err != nil {
 		return err
 	}
@@ -109,7 +112,7 @@ func (c Command) replay(ctx context.Context, opts Options) (*report.Report, erro
 	slog.SetDefault(slog.New(slog.DiscardHandler)) // the engine's warnings are for a live server; the report has its own
 	if stderr, _ := c.Stderr.(*os.File); isTerminal(stderr) {
 		bar := progressbar.NewOptions64(-1, progressbar.OptionSetWriter(c.Stderr), progressbar.OptionSetDescription("replaying"),
-			progressbar.OptionShowBytes(true), progressbar.OptionThrottle(100*time.Millisecond), progressbar.OptionSetSpinnerChangeInterval(0))
+			progressbar.OptionThrottle(100*time.Millisecond), progressbar.OptionSetSpinnerChangeInterval(0))
 		defer bar.Clear() //nolint:errcheck // a bar that cannot be drawn is no reason to fail
 		opts.Progress = func(read, total int64) {
 			if total > 0 && total != bar.GetMax64() {

@@ -39,13 +39,11 @@ func (m *message) Client(t *engine.Trust) web.Address {
 
 func (m *message) findClient(t *engine.Trust) web.Address {
 	peer, clients := web.ParseAddress(m.logged.Client), t.Direct
-	switch ip := peer.IP(); {
+	switch {
 	case m.logged.Client == "": // Envoy logs no peer, but appends it to X-Forwarded-For
 		clients = t.Relayed
-	case !ip.IsValid():
+	case !peer.IP().IsValid():
 		return web.NamedAddress(m.logged.Client)
-	case !clients.Trusts(peer) && !ip.IsPrivate() && !ip.IsLoopback(): // no header counts, so none is looked up
-		return peer
 	}
 	forwarded := m.logged.Header(web.ForwardedFor)
 	switch {
@@ -53,6 +51,7 @@ func (m *message) findClient(t *engine.Trust) web.Address {
 		m.facts.noClient = m.facts.noClient || m.logged.Client == ""
 	case !clients.Trusts(peer):
 		m.facts.untrustedProxy = peer.IP()
+		m.facts.untrusted++
 	case m.logged.Client != "":
 		m.facts.trustedProxy = peer.IP()
 	}

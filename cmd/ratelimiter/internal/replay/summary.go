@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"math"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -26,6 +27,17 @@ func measuringRules() (*rulefile.File, error) {
 		]}`))
 }
 
+// secretParts are a query string, and all from the headers of a JSON line on.
+var secretParts = regexp.MustCompile(`(\?)[^\s"]+|("headers"|"request_[A-Z]).*`)
+
+// withoutSecrets is for a line that was cut short, as the last of a log in use often is. Reports are passed around.
+func withoutSecrets(l *accesslog.Line) *report.Line {
+	if l == nil {
+		return nil
+	}
+	return &report.Line{File: l.File, Number: l.Number, Text: secretParts.ReplaceAllString(l.Text, "$1$2...")}
+}
+
 func timeOf(at int64) time.Time {
 	if at == 0 {
 		return time.Time{}
@@ -36,7 +48,7 @@ func timeOf(at int64) time.Time {
 func (r *replay) report(stats *accesslog.Stats) *report.Report {
 	r.counter.axis.reach(r.log.to, r.counter.tallies)
 	out := &report.Report{
-		Lines: stats.Lines, Skipped: stats.Skipped, FirstSkipped: (*report.Line)(stats.FirstSkipped),
+		Lines: stats.Lines, Skipped: stats.Skipped, FirstSkipped: withoutSecrets(stats.FirstSkipped),
 		From: timeOf(r.log.from), To: timeOf(r.log.to), Refused: r.refused,
 		Suggesting: r.suggesting, Warnings: r.logWarnings(stats), Rules: make([]report.Rule, len(r.counter.tallies)),
 	}

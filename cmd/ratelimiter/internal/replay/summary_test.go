@@ -68,7 +68,7 @@ func TestSuggestionsHeedTheBurstTheStatusAndThePlacesInFlight(t *testing.T) {
 
 func TestEachOtherAlgorithmIsReportedAsItsOwnReplayWouldBe(t *testing.T) {
 	log := generated(t, traffic.Log{Lines: 8000, Clients: 2000, Length: time.Hour})
-	for _, more := range []string{``, `, "block": "1m"`, `, "costs": {"POST": 5}`, `, "countStatus": [200]`, `, "wait": "4s"`} {
+	for _, more := range []string{``, `, "block": "1m"`, `, "costs": {"POST": 5}`, `, "countStatus": [200]`, `, "wait": "4s"`, `, "wait": "4s", "shadow": true`} {
 		outcomes := oneRule(t, log, `"limit": 6, "interval": "20s"%s`, more).Algorithms
 		require.Len(t, outcomes, 5)
 		for _, o := range outcomes {
@@ -140,7 +140,36 @@ func TestWithNoRulesItMeasuresEachClient(t *testing.T) {
 
 	var text strings.Builder
 	require.NoError(t, result.WriteText(&text))
-	suggested, _ := replayed(t, text.String()[strings.Index(text.String(), "{"):], log.String())
+	_, file, _ := strings.Cut(text.String(), "{")
+	suggested, _ := replayed(t, "{"+file, log.String())
 	assert.Equal(t, result.Rules[1].Suggestions, suggested.Rules[0].Suggestions, "the printed rule file finds the same clients")
 	assert.Empty(t, suggested.Warnings)
+}
+
+func TestAProxyWithAPublicAddressIsPointedOutOnlyIfItBringsMuchOfTheTraffic(t *testing.T) {
+	forwarded := combined("198.51.100.1 - -", 0, ` "192.0.2.9"`)
+	result, _ := replayed(t, "", forwarded)
+	require.Len(t, result.Warnings, 1)
+	assert.Contains(t, result.Warnings[0], "a proxy at 198.51.100.1")
+
+	result, _ = replayed(t, "", forwarded+strings.Repeat(combined("192.0.2.1 - -", 0, ""), 9))
+	assert.Empty(t, result.Warnings)
+}
+
+func TestTheSkippedLineShowsNoSecret(t *testing.T) {
+	for line, want := range map[string]string{
+		`192.0.2.1 - - [02/Mar/2026:09:00:00 +0000] "GET /a?api_key=s3cret HT`: `192.0.2.1 - - [02/Mar/2026:09:00:00 +0000] "GET /a?... HT`,
+		`{"request":{"uri":"/a","headers":{"X-Api-Key":["s3cret"`:              `{"request":{"uri":"/a","headers"...`,
+	} {
+		result, _ := replayed(t, "", combined("192.0.2.1 - -", 0, "")+line)
+		assert.Equal(t, want, result.FirstSkipped.Text)
+	}
+}
+
+func TestARuleThatAStricterOneHidesIsPointedOut(t *testing.T) {
+	result, _ := replayed(t, fileOf(`"name": "loose", "route": "/*", "limit": 5, "interval": "10s"`, `"route": "/a", "limit": 2, "interval": "10s"`),
+		strings.Repeat(combined("192.0.2.1 - -", 0, ""), 9)+combined("192.0.2.1 - -", 60, ""))
+	assert.Zero(t, result.Rules[0].Refused)
+	assert.Equal(t, []string{"Other rules refused some of this rule's requests first. Alone, it would have refused 4."}, result.Rules[0].Warnings)
+	assert.Empty(t, result.Rules[1].Warnings)
 }

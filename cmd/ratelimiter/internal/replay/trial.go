@@ -37,7 +37,7 @@ func (t *trial) try(a algorithms.Algorithm, rule *rulefile.Rule, q *algorithms.Q
 	// A held request is charged as of when it fits, so those after it queue behind it.
 	now := max(d.at, t.state.At)
 	v := t.decide(a, q, d, now)
-	if fits := backend.SaturatingAdd(now, v.RetryAfter); v.RetryAfter > 0 && fits-d.at <= int64(rule.Wait) {
+	if fits := backend.SaturatingAdd(now, v.RetryAfter); v.RetryAfter > 0 && !rule.Shadow && fits-d.at <= int64(rule.Wait) {
 		now, v = fits, t.decide(a, q, d, fits)
 	}
 	if v.RetryAfter > 0 {

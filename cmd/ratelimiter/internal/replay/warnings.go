@@ -17,12 +17,14 @@ import (
 
 // logFacts are what the log shows, and what some of its lines leave out.
 type logFacts struct {
+	requests, untrusted                        int // untrusted were forwarded by a proxy that is not in trustedProxies
 	from, to                                   int64
 	wholeSeconds, noDuration, noHost, noClient bool
 	trustedProxy, untrustedProxy               netip.Addr // one of each, if any forwarded a request
 }
 
 func (f *logFacts) note(r *accesslog.Request) {
+	f.requests++
 	if f.to = r.Time; f.from == 0 {
 		f.from = r.Time
 	}
@@ -39,7 +41,8 @@ func (r *replay) logWarnings(stats *accesslog.Stats) []string {
 	if r.log.noClient {
 		warnings = append(warnings, `Some lines show no client address, so they count as one client, "local". Envoy logs one if use_remote_address is set.`)
 	}
-	if proxy := r.log.untrustedProxy; proxy.IsValid() {
+	// Any client can send the header, so a few that do prove nothing.
+	if proxy := r.log.untrustedProxy; proxy.IsPrivate() || proxy.IsLoopback() || 4*r.log.untrusted > r.log.requests {
 		warnings = append(warnings, fmt.Sprintf("Requests came through a proxy at %s, so all clients behind it count as one. List it in trustedProxies.", proxy))
 	}
 	return warnings
@@ -66,6 +69,13 @@ func (r *replay) ruleWarnings(t *tally) (warnings []string) {
 		warnings = append(warnings, "The log has only whole seconds, so these figures are rough.")
 	case log.to-log.from < int64(rule.Quota.Per):
 		warnings = append(warnings, fmt.Sprintf("The log covers less than %s, so the real peaks may be higher.", rulefile.FormatDuration(rule.Quota.Per)))
+	}
+	if rule.Wait > 0 && !rule.Shadow {
+		warnings = append(warnings, "This rule makes requests wait. A key that only waited counts as refused in the peaks and lowest limits, "+
+			"and the figures for each algorithm are estimates.")
+	} else if i := slices.Index(compared[:], rule.Algorithm); t.compares && t.refusedBy[i] > t.refused.total && r.refused > t.refused.total {
+		warnings = append(warnings, fmt.Sprintf("Other rules refused some of this rule's requests first. Alone, it would have refused %s.",
+			humanize.Comma(int64(t.refusedBy[i]))))
 	}
 	if t.keyless > 0 {
 		warnings = append(warnings, fmt.Sprintf("The log lacks the rule's key (the %s) in %s of %s requests. Those were counted by client address.",
