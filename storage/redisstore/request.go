@@ -112,19 +112,19 @@ func (k *keyBatch) encode(t *roundTrip, now int64) (long bool, err error) {
 		k.lifetime = t.text(b)
 	}
 
-	source := k.entry.Source
-	if source.Size >= longValue && source.LastStamp != 0 {
-		k.knownStamp = t.text(backend.AppendStamp(t.buffer, source.LastStamp))
-		return true, nil
-	}
-	// A slot of the table has no room for the source, but a charge has its frame's stamp.
-	if stamp := max(source.LastStamp, k.entry.LastCharged()); stamp != 0 && k.written > 0 && source.Size < longValue {
+	source, life := k.entry.Source, time.Duration(0)
+	switch stamp := max(source.LastStamp, k.entry.LastCharged()); { // a slot of the table has no room for the source, but a charge has its frame's stamp
+	case source.Size >= longValue && source.LastStamp != 0:
+		k.knownStamp, long = t.text(backend.AppendStamp(t.buffer, source.LastStamp)), true
+	case stamp != 0 && k.written > 0 && source.Size < longValue:
 		k.knownStamp = t.text(backend.AppendStamp(t.buffer, stamp))
 		k.snapshot = t.text(k.entry.AppendEncoded(t.buffer))
-		life := k.entry.SharedLife(first.Op.Namespace.Algorithm, storageTime)
+		life = k.entry.SharedLife(first.Op.Namespace.Algorithm, storageTime)
+	}
+	if k.written > 0 {
 		k.ttl = t.text(strconv.AppendInt(t.buffer, backend.TTL(k.extends.after(life)).Milliseconds(), 10))
 	}
-	return false, nil
+	return long, nil
 }
 
 // appendFrames writes the ops that take the script's stamp, and then each that is

@@ -32,7 +32,7 @@ const (
 //	frame     empty to only read
 //	known     the stamp of the last frame that the caller has replayed, or empty
 //	snapshot  what that comes to; it replaces a short value that still ends there
-//	ttl       for such a value, in milliseconds; 0 is for ever
+//	ttl       for such a value or a new one, in milliseconds; 0 is for ever
 //	lifetime  for any other: by how much the ops can extend it, up to what, and beyond that
 //
 // A key's reply is nil if it was absent, 1 if the snapshot replaced it, a list of its
@@ -46,9 +46,9 @@ local count, long = #keys, args[#args] == '1'
 local replies = long and {} or call('MGET', unpack(keys))
 replies[count+1] = stamp
 
-local function ttl_after(key, lifetime, exists)
+local function ttl_after(key, lifetime)
 	local step, horizon, debt = struct.unpack('>ddd', lifetime)
-	local left = exists and redis.call('PTTL', key) or 0
+	local left = call('PTTL', key)
 	local ttl = math.max(left, math.min(left + step, horizon)) + debt
 	return (left == -1 or ttl > %[6]d) and '0' or string.format('%%.0f', ttl)
 end
@@ -70,20 +70,22 @@ for i = 1, count do
 
 	if at and not long then
 		replies[i], new, ttl = 1, args[5*i-2] .. stamp .. frame, args[5*i-1]
-	elseif not value and call('EXISTS', key) == 1 then
-		replies[i] = ''
 	elseif frame == '' then
+		if not value and call('EXISTS', key) == 1 then replies[i] = '' end
 	elseif not value then
-		new, ttl = '\%[1]d\0' .. stamp .. frame, ttl_after(key, args[5*i], false)
+		local first = '\%[1]d\0' .. stamp .. frame
+		ttl = args[5*i-1]
+		if ttl == '0' then result = pcall('SET', key, first, 'NX') else result = pcall('SET', key, first, 'NX', 'PX', ttl) end
+		if not result then replies[i] = '' end
 	elseif not at and (byte(value) ~= %[1]d and byte(value) ~= %[2]d and byte(value) ~= %[7]d or #value >= %[3]d) then
 	elseif at or #value >= %[4]d then
 		result = pcall('APPEND', key, stamp .. frame)
 		if type(result) == 'number' then
-			result, ttl = nil, ttl_after(key, args[5*i], true)
+			result, ttl = nil, ttl_after(key, args[5*i])
 			if ttl == '0' then call('PERSIST', key) else call('PEXPIRE', key, ttl) end
 		end
 	else
-		new, ttl = value .. stamp .. frame, ttl_after(key, args[5*i], true)
+		new, ttl = value .. stamp .. frame, ttl_after(key, args[5*i])
 	end
 
 	if new then
