@@ -180,25 +180,5 @@ func (b *backwards[T]) next() (entry string, ok bool) {
 	return entry, true
 }
 
-// nat64 holds all of IPv4, as a translator presents it to an IPv6 server.
-var nat64 = netip.MustParsePrefix("64:ff9b::/96")
-
-// Key names a client: "203.0.113.7", "2001:db8::/64", or "local" if it has no IP.
-func (c *Clients) Key(client Address) string {
-	switch ip := client.ip; {
-	case client.text != "":
-		return client.text
-	case !ip.IsValid():
-		return "local"
-	case ip.Is4():
-		return ip.String()
-	case nat64.Contains(ip):
-		bytes := ip.As16()
-		return netip.AddrFrom4([4]byte(bytes[12:])).String()
-	default:
-		return string(netip.PrefixFrom(ip, c.opts.IPv6Bits).Masked().AppendTo(make([]byte, 0, maxEntry)))
-	}
-}
-
 // IPv6Bits is the length of the prefix that is one IPv6 client.
 func (c *Clients) IPv6Bits() int { return c.opts.IPv6Bits }

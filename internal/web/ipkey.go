@@ -6,22 +6,34 @@ import (
 	"strconv"
 )
 
-// These write the usual keys as netip would, in a fraction of the time. Through netip, the
-// text of an address takes about as long as the decision.
+// nat64 holds all of IPv4, as a translator presents it to an IPv6 server.
+var nat64 = netip.MustParsePrefix("64:ff9b::/96")
+
+// Key names a client: "203.0.113.7", "2001:db8::/64", or "local" if it has no IP.
+func (c *Clients) Key(client Address) string {
+	if client.text != "" {
+		return client.text
+	}
+	switch ip, bytes := client.ip, client.ip.As16(); {
+	case !ip.IsValid():
+		return "local"
+	case ip.Is4() || nat64.Contains(ip):
+		return ipv4Key(bytes[12:])
+	case c.opts.IPv6Bits == 64 && bytes[0] != 0:
+		return prefix64Key(binary.BigEndian.Uint64(bytes[:]))
+	default:
+		return netip.PrefixFrom(ip, c.opts.IPv6Bits).Masked().String()
+	}
+}
 
 // KeyOfIP is [Clients.Key] for the 4 or 16 bytes of a net.IP.
 func (c *Clients) KeyOfIP(ip []byte) string {
-	switch {
-	case len(ip) == 4:
-		return ipv4Key(ip)
-	case len(ip) == 16 && string(ip[:12]) == "\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00\xff\xff": // as a dual-stack listener has it
-		return ipv4Key(ip[12:])
-	case len(ip) == 16 && ip[0] != 0 && c.opts.IPv6Bits == 64: // neither mapped nor NAT64
-		return prefix64Key(binary.BigEndian.Uint64(ip))
-	}
 	addr, _ := netip.AddrFromSlice(ip)
-	return c.Key(AddressOf(addr))
+	return c.Key(Address{ip: addr.Unmap()})
 }
+
+// The rest writes the usual keys as netip would, in a fraction of the time. Through netip, the
+// text of an address takes about as long as the decision.
 
 // octets has the digits of each byte, and a dot.
 var octets = func() (all [256]struct {

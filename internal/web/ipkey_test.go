@@ -9,8 +9,8 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-func TestKeyOfIPAgreesWithKey(t *testing.T) {
-	ips := []net.IP{nil, net.IPv6zero, net.IPv6loopback, net.ParseIP("64:ff9b::203.0.113.7"), net.ParseIP("2001:0:0:1::")}
+func TestKeysAreWrittenAsNetipWritesThem(t *testing.T) {
+	ips := []net.IP{net.IPv6zero, net.IPv6loopback, net.ParseIP("2001:0:0:1::")}
 	random := rand.New(rand.NewPCG(1, 2))
 	for range 5000 {
 		ip := make(net.IP, net.IPv6len)
@@ -24,7 +24,13 @@ func TestKeyOfIPAgreesWithKey(t *testing.T) {
 		require.NoError(t, err)
 		for _, ip := range ips {
 			addr, _ := netip.AddrFromSlice(ip)
-			require.Equal(t, clients.Key(AddressOf(addr)), clients.KeyOfIP(ip))
+			want := netip.PrefixFrom(addr, bits).Masked().String()
+			if addr.Unmap().Is4() {
+				want = addr.Unmap().String()
+			}
+			require.Equal(t, want, clients.KeyOfIP(ip))
 		}
+		require.Equal(t, "local", clients.KeyOfIP(nil))
+		require.Equal(t, "203.0.113.7", clients.KeyOfIP(net.ParseIP("64:ff9b::203.0.113.7")))
 	}
 }
