@@ -99,7 +99,7 @@ func (t *Transport) limit(i int) Limit {
 	if i > 0 {
 		return t.Also[i-1]
 	}
-	return Limit{Limiter: t.Limiter, Name: t.Name, Key: t.Key, Cost: t.Cost}
+	return Limit{Limiter: t.Limiter, Name: t.Name, Key: t.Key, Cost: t.Cost, Quota: t.Quota}
 }
 
 func (t *Transport) limitsInFlight() bool {
@@ -117,18 +117,13 @@ func (t *Transport) begin(r *http.Request) *call {
 	c.charges, c.taken = c.chargeRoom[:0], c.resultRoom[:0]
 	host, ownKey, largestCost := ByHost(r), "", 0
 	for i := range 1 + len(t.Also) {
-		l, key, cost := t.limit(i), host, 1
-		if l.Key != nil {
-			key = l.Key(r)
-		}
-		if l.Cost != nil {
-			cost = l.Cost(r)
-		}
+		limit := t.limit(i)
+		charge, key := limit.charge(r, host)
 		if i == 0 {
 			ownKey = key
 		}
-		largestCost = max(largestCost, cost)
-		c.charges = append(c.charges, ratelimiter.Charge{Bucket: l.Limiter.GetOrAdd(key), Cost: cost})
+		largestCost = max(largestCost, charge.Cost)
+		c.charges = append(c.charges, charge)
 	}
 	c.paused = c.charges[0].Bucket
 	if ownKey != host { // a block on the key itself would hold other hosts too

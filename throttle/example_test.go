@@ -62,3 +62,34 @@ func ExampleTransport() {
 	fmt.Println(resp.Status)
 	// Output: 404 Not Found
 }
+
+// A crawler that keeps to each host's crawl delay, with at most 2 requests in flight to a host.
+func ExampleTransport_crawlDelay() {
+	site := httptest.NewServer(http.NotFoundHandler())
+	defer site.Close()
+	rate := ratelimiter.NewBucketLimiter(algorithms.NewTokenBucket(5, time.Second, 1), 0, ratelimiter.NewInMemoryStorage())
+	defer rate.Close()
+	parallel := ratelimiter.NewBucketLimiter(algorithms.NewInFlight(2, 10*time.Second), 0, ratelimiter.NewInMemoryStorage())
+	defer parallel.Close()
+	crawlDelays := map[string]time.Duration{"example.com": 10 * time.Second} // from robots.txt
+
+	client := &http.Client{Transport: &throttle.Transport{
+		Limiter: rate,
+		Quota: func(r *http.Request) algorithms.Quota {
+			if delay := crawlDelays[throttle.ByHost(r)]; delay > 0 {
+				return algorithms.Quota{Limit: 1, Per: delay}
+			}
+			return algorithms.Quota{} // the limiter's own rate
+		},
+		Also: []throttle.Limit{{Limiter: parallel}},
+	}}
+
+	resp, err := client.Get(site.URL)
+	if err != nil {
+		fmt.Println(err)
+		return
+	}
+	defer resp.Body.Close()
+	fmt.Println(resp.Status)
+	// Output: 404 Not Found
+}

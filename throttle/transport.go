@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/ratelimiter/ratelimiter"
+	"github.com/ratelimiter/ratelimiter/algorithms"
 	"github.com/ratelimiter/ratelimiter/internal/learn"
 	"github.com/ratelimiter/ratelimiter/internal/web"
 )
@@ -37,6 +38,10 @@ type Transport struct {
 	// Cost says how much it spends; nil means 1.
 	Cost func(*http.Request) int
 
+	// Quota chooses a request's limit, such as its host's crawl delay. Nil, or the
+	// zero Quota, means the limiter's own.
+	Quota func(*http.Request) algorithms.Quota
+
 	// MaxBlock caps the time for which one response can hold requests; 0 means an hour.
 	MaxBlock time.Duration
 
@@ -61,6 +66,25 @@ type Limit struct {
 	Name    string
 	Key     func(*http.Request) string
 	Cost    func(*http.Request) int
+	Quota   func(*http.Request) algorithms.Quota
+}
+
+// charge returns what r spends under l, and its key.
+func (l *Limit) charge(r *http.Request, host string) (c ratelimiter.Charge, key string) {
+	key, c.Cost = host, 1
+	if l.Key != nil {
+		key = l.Key(r)
+	}
+	if l.Cost != nil {
+		c.Cost = l.Cost(r)
+	}
+	c.Bucket = l.Limiter.GetOrAdd(key)
+	if l.Quota != nil {
+		if q := l.Quota(r); q != (algorithms.Quota{}) {
+			c.Bucket = c.Bucket.WithQuota(q)
+		}
+	}
+	return c, key
 }
 
 // ByHost gives each host and port its own budget. Letter case, a final dot and

@@ -242,3 +242,21 @@ func TestHopelessTimeoutFailsAtOnce(t *testing.T) {
 		assert.Equal(t, seconds(0, 10), network.times)
 	})
 }
+
+func TestEachHostCanHaveItsOwnQuota(t *testing.T) {
+	quotas := map[string]algorithms.Quota{"slow.test": {Limit: 1, Per: 10 * time.Second}}
+	quota := func(r *http.Request) algorithms.Quota { return quotas[throttle.ByHost(r)] }
+	for _, inAlso := range []bool{false, true} {
+		synctest.Test(t, func(t *testing.T) {
+			network := newNetwork()
+			transport := &throttle.Transport{Limiter: limiter(100, time.Second), Base: network, Quota: quota}
+			if inAlso {
+				transport.Quota, transport.Also = nil, []throttle.Limit{{Limiter: limiter(100, time.Second), Quota: quota}}
+			}
+			for _, host := range []string{"slow", "other", "other", "slow"} {
+				send(t, transport, "http://"+host+".test")
+			}
+			assert.Equal(t, seconds(0, 0, 0, 10), network.times)
+		})
+	}
+}
