@@ -130,7 +130,7 @@ func (t *Transport) begin(r *http.Request) *call {
 		c.paused = t.Limiter.GetOrAdd(ownKey + " paused by " + host)
 		c.charges = append(c.charges, ratelimiter.Charge{Bucket: c.paused})
 	}
-	c.trip = t.hosts.Begin(r, ownKey, host, largestCost, cmp.Or(t.MaxBlock, time.Hour))
+	c.trip = t.hosts.Begin(r, ownKey, host, largestCost, cmp.Or(t.MaxBlock, time.Hour), &c.paused)
 	return c
 }
 
@@ -168,7 +168,7 @@ func (c *call) charge() error {
 // send is the rest of a round trip, once it has been charged.
 func (c *call) send(r *http.Request, base http.RoundTripper) (*http.Response, error) {
 	var heard *http.Response
-	defer func() { c.end(heard) }() // also if base panics
+	defer func() { c.trip.End(heard, c.t.IgnoreLimitHeaders) }() // also if base panics
 	if base == nil {
 		base = http.DefaultTransport
 	}
@@ -178,14 +178,6 @@ func (c *call) send(r *http.Request, base http.RoundTripper) (*http.Response, er
 		c.attachTo(resp, r)
 	}
 	return resp, err
-}
-
-func (c *call) end(resp *http.Response) {
-	if pause := c.trip.End(resp, c.t.IgnoreLimitHeaders); pause > 0 {
-		// The server's word holds even if this caller has just given up. A
-		// storage that fails is reported to the limiter's OnError.
-		_ = c.paused.Block(context.WithoutCancel(c.ctx), pause)
-	}
 }
 
 func (c *call) release() {

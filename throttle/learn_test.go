@@ -199,3 +199,41 @@ func TestSeveralLimitsAndASettledCost(t *testing.T) {
 		assert.Equal(t, seconds(0, 0, 15), network.times)
 	})
 }
+
+func TestResetEndsAPause(t *testing.T) {
+	for name, reply := range map[string]http.Response{
+		"refusal": {StatusCode: http.StatusTooManyRequests, Header: usedUp("600", "Retry-After", "600")},
+		"used up": {StatusCode: http.StatusOK, Header: usedUp("600")},
+	} {
+		for _, waiting := range []int{0, 3} {
+			synctest.Test(t, func(t *testing.T) {
+				network := newNetwork(&reply)
+				transport := &throttle.Transport{Limiter: limiter(100, time.Second), Base: network}
+				send(t, transport, "http://a.test")
+				var wg sync.WaitGroup
+				for range waiting {
+					wg.Go(func() { send(t, transport, "http://a.test") })
+				}
+				time.Sleep(5 * time.Second)
+				require.NoError(t, transport.Limiter.GetOrAdd("a.test").Reset(t.Context()))
+				resp, err := (&http.Client{Transport: transport, Timeout: time.Second}).Get("http://a.test")
+				require.NoError(t, err, name)
+				assert.NoError(t, resp.Body.Close())
+				wg.Wait()
+				assert.Equal(t, 5*time.Second, time.Since(network.start), name)
+			})
+		}
+	}
+}
+
+func TestClosingTheLimiterEndsAPause(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		network := answering(http.StatusTooManyRequests, header("Retry-After", "600"))
+		transport := &throttle.Transport{Limiter: limiter(100, time.Second), Base: network}
+		send(t, transport, "http://a.test")
+		time.AfterFunc(time.Second, func() { assert.NoError(t, transport.Limiter.Close()) })
+		_, err := (&http.Client{Transport: transport}).Get("http://a.test") //nolint:bodyclose // there is none
+		assert.ErrorIs(t, err, ratelimiter.ErrClosed)
+		assert.Equal(t, time.Second, time.Since(network.start))
+	})
+}

@@ -27,7 +27,9 @@ type host struct {
 	routes      routes
 	clock       serverClock
 	pausedUntil time.Time
-	sharedUntil time.Time // the end of the last pause that was passed on
+
+	sharedUntil  time.Time // the end of the last block that was sent to the limiter
+	blockedUntil time.Time // the same, once the limiter has stored it
 
 	// For a server that gives only a rate.
 	gap      time.Duration
@@ -83,8 +85,8 @@ func (h *host) send(t *Trip, now time.Time) {
 	}
 }
 
-// hear takes in the end of t, and returns how long nothing should be sent to the host, if that is news.
-func (h *host) hear(t *Trip, status int, r *reading, now time.Time) time.Duration {
+// hear takes in the end of t.
+func (h *host) hear(t *Trip, status int, r *reading, now time.Time) {
 	h.seq++
 	refused := r.refuses(status)
 	serverNow := h.clock.read(r.date, t.sent, now)
@@ -104,7 +106,6 @@ func (h *host) hear(t *Trip, status int, r *reading, now time.Time) time.Duratio
 	if refused {
 		h.pause(t, r, serverNow, now)
 	}
-	return h.news(t, now)
 }
 
 // refuses reports whether a response with this status is a rate limit's refusal.
@@ -224,19 +225,15 @@ func (r *reading) impliedPause(serverNow time.Time) (d time.Duration) {
 	return d
 }
 
-// news returns for how long the host has no room for any request, unless that was returned before.
-func (h *host) news(t *Trip, now time.Time) time.Duration {
+// closedUntil returns until when the host has no room for any request, going by the latest response.
+func (h *host) closedUntil(t *Trip, now time.Time) time.Time {
 	until := h.pausedUntil
 	for i := range h.budgets {
 		if b := &h.budgets[i]; b.heardAs == h.seq && b.unit != parallel && b.window.remaining < 1 && !h.routes.several {
 			until = later(until, b.readyAt(1, load{}, now, t.maxHold))
 		}
 	}
-	if until.Sub(now) < shortestShared || !until.After(h.sharedUntil) {
-		return 0
-	}
-	h.sharedUntil = until
-	return until.Sub(now)
+	return until
 }
 
 // knowsNothing reports whether h is as good as new.

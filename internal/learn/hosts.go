@@ -4,10 +4,13 @@ package learn
 
 import (
 	"container/list"
+	"context"
 	"net/http"
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/ratelimiter/ratelimiter"
 )
 
 // maxIdle bounds the hosts that are remembered while no request is on its way to them.
@@ -27,25 +30,29 @@ type name struct{ key, host string }
 // A Trip is one request's way through [Hosts]: Begin, then Wait and Send until Send says yes, and End.
 type Trip struct {
 	hosts   *Hosts
-	host    *host // nil once it has ended
+	host    *host
 	request *http.Request
 	cost    float64
 	maxHold time.Duration
 
+	// pauseBucket is blocked while the host wants no requests, so that the pause
+	// reaches all who share the limiter's storage.
+	pauseBucket *ratelimiter.Bucket
+
 	arrivedAs, sentAs uint64
-	admitted          bool
+	admitted, ended   bool
 	sent              time.Time
 }
 
 // Begin starts a trip, which must be ended. cost is the user's estimate, and maxHold is
 // the longest that one response can hold it.
-func (hs *Hosts) Begin(r *http.Request, key, hostName string, cost int, maxHold time.Duration) Trip {
+func (hs *Hosts) Begin(r *http.Request, key, hostName string, cost int, maxHold time.Duration, pauseBucket *ratelimiter.Bucket) Trip {
 	hs.mu.Lock()
 	defer hs.mu.Unlock()
 	h := hs.acquireLocked(name{key, hostName})
 	h.seq++
 	// The bound keeps sums of costs exact.
-	return Trip{hosts: hs, host: h, request: r, cost: float64(min(max(cost, 0), 1<<30)), maxHold: maxHold, arrivedAs: h.seq}
+	return Trip{hosts: hs, host: h, request: r, cost: float64(min(max(cost, 0), 1<<30)), maxHold: maxHold, pauseBucket: pauseBucket, arrivedAs: h.seq}
 }
 
 // Send reports whether the request may go now, and if so counts it as in flight. What was
@@ -63,9 +70,8 @@ func (t *Trip) Send() bool {
 }
 
 // End takes in the response, which is nil if there was none. With onlyRefusals it heeds
-// nothing but the status and Retry-After. It returns for how long other processes should
-// send the host nothing, or 0. Later calls do nothing.
-func (t *Trip) End(resp *http.Response, onlyRefusals bool) time.Duration {
+// nothing but the status and Retry-After. Later calls do nothing.
+func (t *Trip) End(resp *http.Response, onlyRefusals bool) {
 	var r reading
 	status := 0
 	if resp != nil {
@@ -84,20 +90,37 @@ func (t *Trip) End(resp *http.Response, onlyRefusals bool) time.Duration {
 	t.hosts.mu.Lock()
 	defer t.hosts.mu.Unlock()
 	h, now := t.host, time.Now()
-	if h == nil {
-		return 0
+	if t.ended {
+		return
 	}
-	var pause time.Duration
+	t.ended = true
 	if t.sentAs != 0 {
 		h.sent.remove(t.cost)
 		if r.n > 0 || r.rate > 0 || status >= http.StatusBadRequest || !h.knowsNothing(now) {
-			pause = h.hear(t, status, &r, now)
+			h.hear(t, status, &r, now)
+			t.sharePauseLocked(now)
 		}
 	}
 	t.withdrawLocked()
 	t.hosts.releaseLocked(h, now)
-	t.host = nil
-	return pause
+}
+
+// sharePauseLocked blocks pauseBucket if the host has no room for any request. It unlocks meanwhile.
+func (t *Trip) sharePauseLocked(now time.Time) {
+	h := t.host
+	until := h.closedUntil(t, now)
+	if until.Sub(now) < shortestShared || !until.After(h.sharedUntil) {
+		return
+	}
+	h.sharedUntil = until
+	t.hosts.mu.Unlock()
+	// The pause holds even if this caller has just given up. A storage that
+	// fails is reported to the limiter's OnError.
+	err := t.pauseBucket.Block(context.WithoutCancel(t.request.Context()), until.Sub(now))
+	t.hosts.mu.Lock()
+	if err == nil {
+		h.blockedUntil = later(h.blockedUntil, until)
+	}
 }
 
 func (t *Trip) withdrawLocked() {

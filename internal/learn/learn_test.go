@@ -10,6 +10,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/ratelimiter/ratelimiter"
 )
 
 const maxHold = time.Minute
@@ -25,7 +27,7 @@ func response(status int, lines string) *http.Response {
 
 // force sends a request whatever the host has said.
 func force(hs *Hosts, host, path string) Trip {
-	t := hs.Begin(&http.Request{URL: &url.URL{Path: path}}, "", host, 1, maxHold)
+	t := hs.Begin(&http.Request{URL: &url.URL{Path: path}}, "", host, 1, maxHold, new(ratelimiter.Bucket))
 	t.host.send(&t, time.Now())
 	return t
 }
@@ -51,10 +53,11 @@ func FuzzNoHeadersHoldLongerThanTheCap(f *testing.F) {
 		}
 		var hs Hosts
 		a, b := force(&hs, "a", "/"), force(&hs, "a", "/")
-		next := hs.Begin(a.request, "", "a", 1, maxHold)
-		assert.LessOrEqual(t, a.End(response(status, first), false), maxHold)         //nolint:bodyclose // it has no body
-		assert.LessOrEqual(t, b.End(response(http.StatusOK, second), false), maxHold) //nolint:bodyclose // it has no body
+		next := hs.Begin(a.request, "", "a", 1, maxHold, a.pauseBucket)
+		a.End(response(status, first), false)         //nolint:bodyclose // it has no body
+		b.End(response(http.StatusOK, second), false) //nolint:bodyclose // it has no body
 		h := next.host
+		assert.LessOrEqual(t, time.Until(h.sharedUntil), maxHold)
 		assert.LessOrEqual(t, time.Until(h.readyAt(&next, load{}, h.lastSent)), maxHold)
 		assert.LessOrEqual(t, len(h.budgets), maxBudgets)
 		for _, b := range h.budgets {

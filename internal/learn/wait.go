@@ -30,6 +30,12 @@ func (t *Trip) Wait(ctx context.Context) error {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
+		if t.shouldWaitInLimiter(ctx, place.Prev() == nil) {
+			if err := t.waitInLimiterLocked(ctx); err != nil {
+				return err
+			}
+			continue
+		}
 		var at time.Time
 		if place.Prev() == nil {
 			if at = h.admit(t); at.IsZero() {
@@ -43,6 +49,35 @@ func (t *Trip) Wait(ctx context.Context) error {
 		w.sleep(ctx, at)
 		mu.Lock()
 	}
+}
+
+// shouldWaitInLimiter is true for the first waiter while the host is blocked in the limiter,
+// where a Reset or a Close can end the wait. It is also true for a request that
+// would miss its deadline, since only the limiter knows whether the block still stands.
+func (t *Trip) shouldWaitInLimiter(ctx context.Context, first bool) bool {
+	until := t.host.blockedUntil
+	deadline, hasDeadline := ctx.Deadline()
+	return time.Until(until) > 0 && (first || hasDeadline && deadline.Before(until))
+}
+
+// waitInLimiterLocked unlocks until the block has ended. If it ends early, the user has
+// reset the key, and what the host said is forgotten.
+func (t *Trip) waitInLimiterLocked(ctx context.Context) error {
+	h := t.host
+	until := h.blockedUntil
+	t.hosts.mu.Unlock()
+	result, err := t.pauseBucket.WaitN(ctx, 0)
+	t.pauseBucket.Release(result)
+	t.hosts.mu.Lock()
+	if err != nil || !h.blockedUntil.Equal(until) {
+		return err
+	}
+	h.blockedUntil = time.Time{}
+	if !result.Degraded && time.Until(until) >= shortestShared && h.sharedUntil.Equal(until) {
+		h.budgets, h.pausedUntil, h.sharedUntil = nil, time.Time{}, time.Time{}
+		h.wake()
+	}
+	return nil
 }
 
 // admit returns the zero time if it has admitted t, and else when to try again.
