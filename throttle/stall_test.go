@@ -54,6 +54,7 @@ func TestACachedResponseHoldsNothing(t *testing.T) {
 func TestALimitThatNothingFitsHoldsNothing(t *testing.T) {
 	for name, h := range map[string]http.Header{
 		"a limit of 0":             usedUp("60", "X-RateLimit-Limit", "0"),
+		"a limit of -1":            header("X-RateLimit-Limit-Tokens", "-1", "X-RateLimit-Remaining-Tokens", "0"),
 		"no parallel requests":     header("RateLimit", `"c";r=0`, "RateLimit-Policy", `"c";q=0;qu="concurrent-requests"`),
 		"more free than there are": header("RateLimit", `"c";r=10`, "RateLimit-Policy", `"c";q=5;qu="concurrent-requests"`),
 	} {

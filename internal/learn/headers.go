@@ -192,7 +192,7 @@ func (r *reading) readField(prefix, rest, value string) {
 	p.describe(prefix, budget)
 	switch field {
 	case "Limit":
-		p.limit = parseCount(value)
+		p.limit = parseLimit(value)
 	case "Remaining":
 		p.remaining = parseCount(value)
 	case "Used":
@@ -237,6 +237,14 @@ func parseCount(value string) float64 {
 		return math.Floor(n)
 	}
 	return unknown
+}
+
+// parseLimit reads a negative limit, which some servers send for "unlimited", as 0.
+func parseLimit(value string) float64 {
+	if digits, negative := strings.CutPrefix(value, "-"); negative && parseCount(digits) != unknown {
+		return 0
+	}
+	return parseCount(value)
 }
 
 // readShopify reads used/size. The bucket leaks a twentieth of its size a second, and 2 on the smallest plan.
