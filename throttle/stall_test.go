@@ -100,3 +100,23 @@ func TestACostIsNotHeldAgainstAServerThatCountsRequests(t *testing.T) {
 		assert.Less(t, time.Since(start), time.Second)
 	})
 }
+
+// Virtual time starts on 1 January 2000.
+func TestACacheWithoutAgeIsKnownByItsDate(t *testing.T) {
+	stored := usedUp("3000", "Date", "Fri, 31 Dec 1999 22:00:00 GMT")
+	site := func(path string) http.Header {
+		if path == "/fresh" {
+			return header("X-RateLimit-Remaining", "9", "X-RateLimit-Reset", "3000", "Date", time.Now().UTC().Format(http.TimeFormat))
+		}
+		return stored
+	}
+	assert.Zero(t, timeToFetch(t, site, "/fresh", "/", "/", "/"))
+	assert.Equal(t, time.Minute, timeToFetch(t, site, "/", "/", "/", "/", "/"), "at first it might be a slow clock")
+}
+
+func TestASlowClockIsNotTakenForACache(t *testing.T) {
+	site := func(string) http.Header {
+		return usedUp("30", "Date", time.Now().Add(-time.Hour).UTC().Format(http.TimeFormat))
+	}
+	assert.Equal(t, 90*time.Second, timeToFetch(t, site, "/", "/", "/", "/"))
+}

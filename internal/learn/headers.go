@@ -45,11 +45,12 @@ type reading struct {
 	n       int
 
 	retryAfter moment
-	asksToWait bool      // it has a Retry-After, readable or not
-	date       time.Time // parsed only if some time is measured from it
-	resource   string    // GitHub's name for the budget that this route draws on
-	bucket     string    // Discord's
-	rate       float64   // requests a second, from a server that says no more
+	asksToWait bool    // it has a Retry-After, readable or not
+	date       string  // the Date header
+	cached     bool    // a cache stored the response, so its numbers are old and may be another client's
+	resource   string  // GitHub's name for the budget that this route draws on
+	bucket     string  // Discord's
+	rate       float64 // requests a second, from a server that says no more
 }
 
 var seed = maphash.MakeSeed()
@@ -99,20 +100,10 @@ func (r *reading) readRetryAfter(h http.Header) {
 	}
 }
 
-func (r *reading) readDate(h http.Header) {
-	needed := !r.retryAfter.date.IsZero()
-	for i := range r.n {
-		needed = needed || !r.reports[i].reset.date.IsZero()
-	}
-	if needed {
-		r.date = parseDate(first(h, "Date"))
-	}
-}
-
-// cached reports whether a response was stored, so that its numbers are old and may be another client's.
-func cached(h http.Header) bool {
+// readAge takes in the headers that tell how old a response is.
+func (r *reading) readAge(h http.Header) {
 	age, _ := parseNumber(first(h, "Age"))
-	return age > 0
+	r.cached, r.date = age > 0, first(h, "Date")
 }
 
 func first(h http.Header, canonicalName string) string {

@@ -89,12 +89,22 @@ func (h *host) send(t *Trip, now time.Time) {
 func (h *host) hear(t *Trip, status int, r *reading, now time.Time) {
 	h.seq++
 	refused := r.refuses(status)
-	serverNow := h.clock.read(r.date, t.sent, now)
+	date := h.clock.parse(r.date)
+	if stale := h.clock.isStale(date, t.sent); !refused && (stale || r.cached) {
+		h.clock.sawStale = h.clock.sawStale || stale && r.n > 0
+		*r, date = reading{cached: true}, time.Time{}
+	}
+	unconfirmed := !refused && h.clock.isUnconfirmed(date, t.sent)
+	serverNow := h.clock.read(date, t.sent, now)
 	partition := h.routes.learn(t.request, r)
 	reported := false
 	for i := range r.n {
 		a := answer{report: r.reports[i], cost: t.cost, sent: t.sent, received: now, sentAs: t.sentAs, seq: h.seq, refused: refused, inFlight: h.sent}
 		if a.remaining != unknown && a.place(serverNow) {
+			if unconfirmed {
+				a.late = earlier(a.late, now.Add(unconfirmedHold))
+				a.early = earlier(a.early, a.late)
+			}
 			h.budget(&a, partition).hear(&a)
 			reported = true
 		}
@@ -238,5 +248,5 @@ func (h *host) closedUntil(t *Trip, now time.Time) time.Time {
 
 // knowsNothing reports whether h is as good as new.
 func (h *host) knowsNothing(now time.Time) bool {
-	return len(h.budgets) == 0 && h.gap == 0 && !h.pausedUntil.After(now)
+	return len(h.budgets) == 0 && h.gap == 0 && !h.pausedUntil.After(now) && !h.clock.sawStale
 }

@@ -81,10 +81,6 @@ func (t *Trip) End(resp *http.Response, onlyRefusals bool) {
 		if status = resp.StatusCode; status >= http.StatusBadRequest {
 			r.readRetryAfter(resp.Header)
 		}
-		if (r.n > 0 || r.rate > 0) && cached(resp.Header) && !r.refuses(status) {
-			r = reading{}
-		}
-		r.readDate(resp.Header)
 	}
 
 	t.hosts.mu.Lock()
@@ -97,6 +93,9 @@ func (t *Trip) End(resp *http.Response, onlyRefusals bool) {
 	if t.sentAs != 0 {
 		h.sent.remove(t.cost)
 		if r.n > 0 || r.rate > 0 || status >= http.StatusBadRequest || !h.knowsNothing(now) {
+			if resp != nil {
+				r.readAge(resp.Header)
+			}
 			h.hear(t, status, &r, now)
 			t.sharePauseLocked(now)
 		}

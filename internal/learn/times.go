@@ -120,25 +120,6 @@ func earlier(a, b time.Time) time.Time {
 	return a
 }
 
-// A serverClock is the latest that a server's clock is known to have shown. One Date is up to
-// a second behind it, so the best of those seen is kept.
-type serverClock struct {
-	showed time.Time
-	at     time.Time // by our clock
-}
-
-// read returns the server's time, or a little less, when a response with this Date was received.
-func (c *serverClock) read(date, sent, received time.Time) time.Time {
-	if date.IsZero() {
-		return received.Round(0)
-	}
-	wentBack := c.showed.Add(sent.Sub(c.at)).After(date.Add(time.Second))
-	if c.at.IsZero() || wentBack || date.After(c.showed.Add(received.Sub(c.at))) {
-		c.showed, c.at = date, received
-	}
-	return c.showed.Add(received.Sub(c.at))
-}
-
 // after returns how long after serverNow m is, which is negative if it has passed.
 func (m moment) after(serverNow time.Time) time.Duration {
 	if m.date.IsZero() {
