@@ -125,8 +125,8 @@ func TestACrowdIsNeverRefusedByOurMiddleware(t *testing.T) {
 		} {
 			t.Run(family+"/"+algorithm, func(t *testing.T) {
 				percent := 90
-				if algorithm == "sliding counter" && headers != httplimit.Tollbooth {
-					percent = 45 // its reset is two periods away, and its headers are those of a fixed window that long
+				if algorithm == "sliding counter" && (headers == httplimit.Standard || headers == httplimit.GitHub) {
+					percent = 45 // its reset is two periods away, and these headers are those of a fixed window that long
 				}
 				proveAgainst(t, limit, per, percent, func() http.Handler { return middleware(template, httplimit.Options{Headers: headers}) })
 			})
@@ -184,4 +184,11 @@ func TestALimitInFlightThatLooksLikeAWindow(t *testing.T) {
 			assert.GreaterOrEqual(t, served, callers*percent, "each caller has time for 100 requests")
 		})
 	}
+}
+
+func TestACrowdIsNeverRefusedByASmallSlidingCounter(t *testing.T) {
+	const limit, per = 5, 20 * time.Second
+	proveAgainst(t, limit, per, 70, func() http.Handler {
+		return middleware(algorithms.NewSlidingWindowCounter(limit, per), httplimit.Options{Headers: httplimit.IETF})
+	})
 }

@@ -177,7 +177,7 @@ func draft7(s state) []string {
 }
 
 func draft10(s state) []string {
-	return []string{"RateLimit", fmt.Sprintf(`"a";r=%d;t=%s`, s.remaining, s.delay()), "RateLimit-Policy", fmt.Sprintf(`"a";q=%d;w=10`, s.limit)}
+	return []string{"RateLimit", fmt.Sprintf(`"a";r=%d;t=%s`, s.remaining, s.delay()), "RateLimit-Policy", fmt.Sprintf(`"a";q=%d;w=20`, s.limit)}
 }
 
 func draft12(s state) []string {

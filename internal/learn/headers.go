@@ -87,6 +87,20 @@ func (r *reading) read(h http.Header) {
 	for i := range r.n {
 		r.reports[i].complete()
 	}
+	r.shareWindows()
+}
+
+// shareWindows is for a server that describes one budget in several families of headers,
+// of which only some state its window.
+func (r *reading) shareWindows() {
+	for i := range r.n {
+		for j := range r.n {
+			p, other := &r.reports[i], &r.reports[j]
+			if p.window == 0 && p.limit != unknown && p.limit == other.limit && p.remaining == other.remaining {
+				p.window = other.window
+			}
+		}
+	}
 }
 
 // readRetryAfter prefers the milliseconds that OpenAI and Azure send beside the seconds.

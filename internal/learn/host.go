@@ -10,6 +10,9 @@ import (
 const (
 	maxBudgets = 16
 
+	// spacingMargin allows for requests that arrive closer together than they left.
+	spacingMargin = 1.02
+
 	// shortestPause is what a refusal costs at least, so that a server is never hammered.
 	shortestPause = time.Second
 
@@ -191,9 +194,8 @@ func (h *host) setRate(t *Trip, rate float64, reported bool, now time.Time) {
 		h.gap = 0
 		return
 	}
-	const margin = 1.02 // for requests that arrive closer together than they left
 	first := h.gap == 0
-	if h.gap = min(seconds(margin/rate), t.maxHold); first {
+	if h.gap = min(seconds(spacingMargin/rate), t.maxHold); first {
 		// What went before the rate was known is paid for now.
 		h.nextTurn = now.Add(min(seconds((h.sent.count+1)*h.gap.Seconds()), t.maxHold))
 	}

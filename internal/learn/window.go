@@ -26,6 +26,11 @@ type window struct {
 	longest time.Duration // of the resets
 	shared  time.Time     // until when others are taken to use the budget too, so that the ledger does not tell what is left
 	firstAs uint64
+
+	// A sliding counter's reset is up to two windows away, so waiting for it would waste half
+	// of the limit. Such a server always has room once our usage, spread evenly at its rate, is paid off.
+	perUnit   time.Duration // 0 unless a reset has been longer than the window that the server states
+	paidOffAt time.Time
 }
 
 // hear returns what the request was charged, or 0 if that did not show.
@@ -71,6 +76,13 @@ func (w *window) record(b *budget, a *answer, amount float64) {
 		return
 	}
 	w.ledger.add(amount, a.received, w.longest)
+	if a.window > 0 && b.limit > 1 {
+		perUnit := seconds(spacingMargin * a.window.Seconds() / (b.limit - 1)) // 1 is left for the next request
+		w.paidOffAt = later(w.paidOffAt, a.sent).Add(seconds(amount * perUnit.Seconds()))
+		if a.early.Sub(a.received) > a.window {
+			w.perUnit = perUnit
+		}
+	}
 	if a.remaining < b.limit-w.ledger.outstanding(a.sent)-b.amount(a.inFlight) {
 		w.shared = later(w.shared, a.received.Add(2*w.longest))
 	}
@@ -116,6 +128,7 @@ func (w *window) merge(a *answer, amount float64, inOrder bool) {
 func (w *window) miss(amount float64, now time.Time) {
 	w.remaining = max(w.remaining-amount, 0)
 	w.ledger.add(amount, now, w.longest)
+	w.paidOffAt = later(w.paidOffAt, now).Add(seconds(amount * w.perUnit.Seconds()))
 }
 
 func (w *window) readyAt(need, pending, limit float64, lastSent time.Time) time.Time {
@@ -125,6 +138,10 @@ func (w *window) readyAt(need, pending, limit float64, lastSent time.Time) time.
 	at := probeAt(w.ends, pending, lastSent)
 	if back, ok := w.ledger.downTo(limit - need - pending); ok {
 		at = earlier(at, later(back, w.shared))
+	}
+	if w.perUnit > 0 {
+		paced := w.paidOffAt.Add(seconds((need - 1 + pending) * w.perUnit.Seconds()))
+		at = earlier(at, later(paced, w.shared))
 	}
 	return at
 }
