@@ -4,6 +4,7 @@ import (
 	"math"
 	"net/http"
 	"strconv"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -119,4 +120,58 @@ func TestASlowClockIsNotTakenForACache(t *testing.T) {
 		return usedUp("30", "Date", time.Now().Add(-time.Hour).UTC().Format(http.TimeFormat))
 	}
 	assert.Equal(t, 90*time.Second, timeToFetch(t, site, "/", "/", "/", "/"))
+}
+
+func TestOnePathsBudgetNeitherHoldsNorCapsTheOthers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		login, start := api(fixedWindow(3, 900*time.Second, false), draft6), time.Now()
+		transport := &throttle.Transport{Limiter: limiter(1000, time.Second)}
+		transport.Base = serveInMemory(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if r.URL.Path == "/api/login" {
+				login.ServeHTTP(w, r)
+				return
+			}
+			time.Sleep(time.Second)
+		}))
+		var wg sync.WaitGroup
+		send(t, transport, "http://a.test/api/login")
+		send(t, transport, "http://a.test/api/users/0")
+		for i := range 30 {
+			wg.Go(func() { send(t, transport, "http://a.test/api/users/"+strconv.Itoa(i)) })
+		}
+		synctest.Wait()
+		send(t, transport, "http://a.test/api/login")
+		send(t, transport, "http://a.test/api/login")
+		assert.Less(t, time.Since(start), 2*time.Second, "the other requests in flight do not count")
+
+		wg.Go(func() { assert.Equal(t, http.StatusOK, send(t, transport, "http://a.test/api/login")) })
+		synctest.Wait()
+		send(t, transport, "http://a.test/about")
+		assert.Less(t, time.Since(start), 3*time.Second)
+		wg.Wait()
+		assert.Greater(t, time.Since(start), 900*time.Second)
+	})
+}
+
+func TestPathsWithDifferentLimitsHaveTheirOwnBudgets(t *testing.T) {
+	x := func(path string) http.Header {
+		if path == "/2/search" {
+			return usedUp("900", "X-RateLimit-Limit", "1")
+		}
+		return header("X-RateLimit-Limit", "300", "X-RateLimit-Remaining", "200", "X-RateLimit-Reset", "900")
+	}
+	assert.Zero(t, timeToFetch(t, x, "/2/users/1", "/2/search", "/2/users/2", "/2/users/3"))
+	assert.Equal(t, 900*time.Second, timeToFetch(t, x, "/2/users/1", "/2/search", "/2/users/2", "/2/search"))
+}
+
+func TestOneSilentPathDoesNotLiftABudgetOfTheWholeHost(t *testing.T) {
+	remaining := 3
+	site := func(path string) http.Header {
+		if path == "/robots.txt" {
+			return nil
+		}
+		remaining = max(remaining-1, 0)
+		return header("RateLimit-Limit", "3", "RateLimit-Remaining", strconv.Itoa(remaining), "RateLimit-Reset", "60")
+	}
+	assert.Equal(t, time.Minute, timeToFetch(t, site, "/a", "/robots.txt", "/b", "/c", "/d"))
 }

@@ -26,6 +26,7 @@ type answer struct {
 // A budget is what is known of one of a server's limits.
 type budget struct {
 	id, partition uint64
+	scope         scope // matters only without a partition
 	limit         float64
 	unit          unit
 	each          float64 // what the server has lately charged a request, if that was not 1
@@ -39,8 +40,8 @@ type budget struct {
 	window window
 }
 
-func newBudget(a *answer, partition uint64) budget {
-	b := budget{id: a.id, partition: partition, limit: a.limit, unit: a.unit, steady: a.steady}
+func newBudget(a *answer, partition uint64, path string) budget {
+	b := budget{id: a.id, partition: partition, scope: newScope(path), limit: a.limit, unit: a.unit, steady: a.steady}
 	if b.unit == tokens && b.limit != unknown {
 		b.each = min(b.limit-a.remaining, b.limit/10) // others may have used most of that
 	}

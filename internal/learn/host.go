@@ -45,7 +45,7 @@ type host struct {
 	lastUnknown  time.Time // when a request was last sent whose partition, of several, was not known
 	seq          uint64    // counts arrivals, sendings and answers
 
-	queues map[uint64]*list.List // of *waiter, by partition
+	queues map[uint64]*list.List // of *waiter, by queueFor
 }
 
 // readyAt returns when t may go beside those ahead of it, of which the last went at last.
@@ -58,7 +58,7 @@ func (h *host) readyAt(t *Trip, ahead load, last time.Time) time.Time {
 	partition := h.routes.partition(t.request)
 	for i := range h.budgets {
 		b := &h.budgets[i]
-		if !b.covers(partition) {
+		if !b.covers(partition, t.request.URL.Path) {
 			continue
 		}
 		ready := b.readyAt(t.cost, ahead, last, t.maxHold)
@@ -71,14 +71,31 @@ func (h *host) readyAt(t *Trip, ahead load, last time.Time) time.Time {
 }
 
 // covers takes a request whose partition is not known to be of every one.
-func (b *budget) covers(partition uint64) bool {
-	return partition == 0 || b.partition == 0 || b.partition == partition
+func (b *budget) covers(partition uint64, path string) bool {
+	if b.partition == 0 {
+		return b.scope.covers(path)
+	}
+	return partition == 0 || b.partition == partition
+}
+
+// isExempt reports whether the host has budgets and t draws on none of them.
+func (h *host) isExempt(t *Trip) bool {
+	for i := range h.budgets {
+		if h.budgets[i].scope.covers(t.request.URL.Path) {
+			return false
+		}
+	}
+	return len(h.budgets) > 0 && h.gap == 0
 }
 
 func (h *host) send(t *Trip, now time.Time) {
 	h.seq++
+	t.sent, t.sentAs = now, h.seq
+	if t.exempt {
+		return
+	}
 	h.sent.add(t.cost)
-	t.sent, t.sentAs, h.lastSent = now, h.seq, now
+	h.lastSent = now
 	if h.routes.several && h.routes.partition(t.request) == 0 {
 		h.lastUnknown = now
 	}
@@ -108,11 +125,11 @@ func (h *host) hear(t *Trip, status int, r *reading, now time.Time) {
 				a.late = earlier(a.late, now.Add(unconfirmedHold))
 				a.early = earlier(a.early, a.late)
 			}
-			h.budget(&a, partition).hear(&a)
+			h.budgetFor(&a, partition, t.request.URL.Path).hear(&a)
 			reported = true
 		}
 	}
-	h.countUnreported(t, status != 0 && !refused, status >= http.StatusInternalServerError, partition, now)
+	h.countUnreported(t, status, r, partition, now)
 	if status != 0 && !refused || r.rate > 0 {
 		h.setRate(t, r.rate, reported, now)
 	}
@@ -151,39 +168,65 @@ func (a *answer) place(serverNow time.Time) bool {
 	return true
 }
 
-// budget returns the one that a is of. A changed limit starts it afresh.
-func (h *host) budget(a *answer, partition uint64) *budget {
-	i := slices.IndexFunc(h.budgets, func(b budget) bool { return b.id == a.id && b.partition == partition })
-	switch {
-	case i >= 0 && (h.budgets[i].limit == a.limit || a.sentAs < h.budgets[i].heardAs):
-		return &h.budgets[i]
-	case i >= 0 && (a.limit == unknown || a.used != unknown && h.budgets[i].limit != unknown && !a.steady):
-		return &h.budgets[i] // a limit that is a sum of rounded numbers may wander
-	case i >= 0:
-	case len(h.budgets) < maxBudgets:
-		i, h.budgets = len(h.budgets), append(h.budgets, budget{})
-	default:
-		i = 0
-		for j := range h.budgets {
-			if h.budgets[j].heardAs < h.budgets[i].heardAs {
-				i = j
-			}
+// budgetFor returns the budget that a describes. A changed limit starts it afresh, unless it comes
+// from a path outside the budget's scope, which is then taken to have a budget of its own.
+func (h *host) budgetFor(a *answer, partition uint64, path string) *budget {
+	replaced, hasSibling := -1, false
+	for i := range h.budgets {
+		switch b := &h.budgets[i]; {
+		case b.id != a.id || b.partition != partition:
+		case b.hasLimitOf(a):
+			b.scope.include(path)
+			return b
+		case partition != 0 || b.scope.contains(path):
+			replaced = i
+		default:
+			hasSibling = true
 		}
 	}
-	h.budgets[i] = newBudget(a, partition)
-	return &h.budgets[i]
+	switch {
+	case replaced >= 0 && a.sentAs < h.budgets[replaced].heardAs: // a may be the older of the two
+		return &h.budgets[replaced]
+	case replaced >= 0:
+	case len(h.budgets) < maxBudgets:
+		replaced, h.budgets = len(h.budgets), append(h.budgets, budget{})
+	default:
+		replaced = h.stalestBudget()
+	}
+	b := &h.budgets[replaced]
+	*b = newBudget(a, partition, path)
+	b.scope.partial = hasSibling && b.scope.prefix != ""
+	return b
 }
 
-// countUnreported forgets the budgets that the server no longer speaks of. It charges t to those that
-// its answer did not mention only if it went wrong: many sites limit one path and say nothing on the rest.
-func (h *host) countUnreported(t *Trip, served, failed bool, partition uint64, now time.Time) {
+// hasLimitOf allows for a limit that is a sum of rounded numbers, which may wander.
+func (b *budget) hasLimitOf(a *answer) bool {
+	return b.limit == a.limit || a.limit == unknown || a.used != unknown && b.limit != unknown && !a.steady
+}
+
+func (h *host) stalestBudget() (index int) {
+	for i := range h.budgets {
+		if h.budgets[i].heardAs < h.budgets[index].heardAs {
+			index = i
+		}
+	}
+	return index
+}
+
+// countUnreported deals with the budgets that a response did not mention. It charges t to them only if the
+// request went wrong, since many sites limit one path and say nothing on the rest.
+func (h *host) countUnreported(t *Trip, status int, r *reading, partition uint64, now time.Time) {
+	served := status != 0 && !r.refuses(status)
+	path := t.request.URL.Path
 	for i := len(h.budgets) - 1; i >= 0; i-- {
 		switch b := &h.budgets[i]; {
-		case b.heardAs == h.seq || !b.covers(partition):
+		case b.heardAs == h.seq || !b.covers(partition, path):
 		case served && b.lapsed(t.sent):
 			h.budgets = slices.Delete(h.budgets, i, i+1)
-		case !served || failed:
+		case !served || status >= http.StatusInternalServerError:
 			b.miss(t.cost, now)
+		case b.partition == 0 && status < http.StatusMultipleChoices && !r.cached:
+			b.scope.exclude(path)
 		}
 	}
 }
@@ -241,7 +284,7 @@ func (r *reading) impliedPause(serverNow time.Time) (d time.Duration) {
 func (h *host) closedUntil(t *Trip, now time.Time) time.Time {
 	until := h.pausedUntil
 	for i := range h.budgets {
-		if b := &h.budgets[i]; b.heardAs == h.seq && b.unit != parallel && b.window.remaining < 1 && !h.routes.several {
+		if b := &h.budgets[i]; b.heardAs == h.seq && b.unit != parallel && b.window.remaining < 1 && !h.routes.several && !b.scope.partial {
 			until = later(until, b.readyAt(1, load{}, now, t.maxHold))
 		}
 	}

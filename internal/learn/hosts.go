@@ -41,6 +41,7 @@ type Trip struct {
 
 	arrivedAs, sentAs uint64
 	admitted, ended   bool
+	exempt            bool // it draws on no budget, so it is left out of the host's loads
 	sent              time.Time
 }
 
@@ -91,7 +92,9 @@ func (t *Trip) End(resp *http.Response, onlyRefusals bool) {
 	}
 	t.ended = true
 	if t.sentAs != 0 {
-		h.sent.remove(t.cost)
+		if !t.exempt {
+			h.sent.remove(t.cost)
+		}
 		if r.n > 0 || r.rate > 0 || status >= http.StatusBadRequest || !h.knowsNothing(now) {
 			if resp != nil {
 				r.readAge(resp.Header)
@@ -125,7 +128,9 @@ func (t *Trip) sharePauseLocked(now time.Time) {
 func (t *Trip) withdrawLocked() {
 	if t.admitted {
 		t.admitted = false
-		t.host.admitted.remove(t.cost)
+		if !t.exempt {
+			t.host.admitted.remove(t.cost)
+		}
 		t.host.wake()
 	}
 }

@@ -22,13 +22,17 @@ func (t *Trip) Wait(ctx context.Context) error {
 	if len(h.queues) == 0 && h.admit(t).IsZero() {
 		return nil
 	}
-	partition := h.routes.partition(t.request)
+	queue := h.queueFor(t)
 	w := &waiter{t.arrivedAs, make(chan struct{}, 1)}
-	place := h.enqueue(partition, w)
-	defer h.dequeue(partition, place)
+	place := h.enqueue(queue, w)
+	defer func() { h.dequeue(queue, place) }()
 	for {
 		if err := ctx.Err(); err != nil {
 			return err
+		}
+		if better := h.queueFor(t); better != queue {
+			h.dequeue(queue, place)
+			queue, place = better, h.enqueue(better, w)
 		}
 		if t.shouldWaitInLimiter(ctx, place.Prev() == nil) {
 			if err := t.waitInLimiterLocked(ctx); err != nil {
@@ -82,16 +86,31 @@ func (t *Trip) waitInLimiterLocked(ctx context.Context) error {
 
 // admit returns the zero time if it has admitted t, and else when to try again.
 func (h *host) admit(t *Trip) time.Time {
+	t.exempt = h.isExempt(t)
 	if len(h.budgets) > 0 || h.gap > 0 || !h.pausedUntil.IsZero() {
 		now := time.Now()
 		if at := h.readyAt(t, h.admitted, later(h.lastAdmitted, h.lastSent)); at.After(now) {
 			return at
 		}
-		h.lastAdmitted = now
+		if !t.exempt {
+			h.lastAdmitted = now
+		}
 	}
 	t.admitted = true
-	h.admitted.add(t.cost)
+	if !t.exempt {
+		h.admitted.add(t.cost)
+	}
 	return time.Time{}
+}
+
+// queueFor keeps requests that wait for one budget from holding up those that do not draw on it.
+func (h *host) queueFor(t *Trip) uint64 {
+	for i := range h.budgets {
+		if s := &h.budgets[i].scope; s.partial && s.contains(t.request.URL.Path) {
+			return hash("scope", s.prefix)
+		}
+	}
+	return h.routes.partition(t.request)
 }
 
 func (h *host) checkDeadline(ctx context.Context, t *Trip) error {
@@ -124,14 +143,14 @@ func (w *waiter) sleep(ctx context.Context, until time.Time) {
 }
 
 // enqueue gives a trip that must wait again its old place.
-func (h *host) enqueue(partition uint64, w *waiter) *list.Element {
+func (h *host) enqueue(queue uint64, w *waiter) *list.Element {
 	if h.queues == nil {
 		h.queues = map[uint64]*list.List{}
 	}
-	q := h.queues[partition]
+	q := h.queues[queue]
 	if q == nil {
 		q = list.New()
-		h.queues[partition] = q
+		h.queues[queue] = q
 	}
 	for e := q.Back(); e != nil; e = e.Prev() {
 		if e.Value.(*waiter).arrivedAs < w.arrivedAs {
@@ -141,10 +160,10 @@ func (h *host) enqueue(partition uint64, w *waiter) *list.Element {
 	return q.PushFront(w)
 }
 
-func (h *host) dequeue(partition uint64, place *list.Element) {
-	q := h.queues[partition]
+func (h *host) dequeue(queue uint64, place *list.Element) {
+	q := h.queues[queue]
 	if q.Remove(place); q.Len() == 0 {
-		delete(h.queues, partition)
+		delete(h.queues, queue)
 	}
 	h.wake()
 }
