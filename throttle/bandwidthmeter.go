@@ -18,7 +18,7 @@ const (
 	// A stream that has moved so much pays ahead, or a call for each buffer would set its speed.
 	// It starts sooner if the storage is a round trip away.
 	bulkBytes         = 4 << 20
-	distantBulkBytes  = 128 << 10
+	distantBulkBytes  = 32 << 10
 	shortestRoundTrip = 20 * time.Microsecond
 
 	// A stream that has waited so often asks for a whole quantum, however small its buffer.
@@ -117,7 +117,7 @@ func (m *meter) take(want int) (taken ratelimiter.Result, err error) {
 	if m.remaining >= m.quantum || m.remaining > 0 && !m.steady {
 		cost := min(want, m.remaining)
 		if m.untilBulk == 0 {
-			cost = max(cost, 4*min(m.used, m.remaining/32))
+			cost = max(cost, m.bulkCost())
 		}
 		taken, err = m.bucket.Take(m.ctx, cost)
 		if m.remaining = taken.Remaining; taken.Allowed || err != nil {
@@ -135,6 +135,13 @@ func (m *meter) take(want int) (taken ratelimiter.Result, err error) {
 		m.waits = min(m.waits+1, waitsUntilQuantum)
 	}
 	return taken, err
+}
+
+// bulkCost is how much a busy stream pays ahead: a quantum, or four times its last take if that
+// is more. It leaves most of what remains to the key's other streams.
+func (m *meter) bulkCost() int {
+	most := m.remaining / 8
+	return min(max(m.quantum, 4*min(m.used, most/4)), most)
 }
 
 // end says how many bytes moved, and whether the stream has stopped.
