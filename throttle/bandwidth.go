@@ -34,14 +34,14 @@ func (r *reader) Read(p []byte) (int, error) {
 	if len(r.held) > 0 {
 		return r.readHeld(p)
 	}
-	n, sourceErr := r.source.Read(p[:min(len(p), r.meter.portion())])
+	n, sourceErr := r.source.Read(p[:min(len(p), r.meter.maxRead())])
 	if n <= 0 {
 		if sourceErr != nil {
 			r.meter.stop()
 		}
 		return 0, sourceErr
 	}
-	paid, err := r.meter.begin(n)
+	paid, err := r.meter.pay(n)
 	if paid < n {
 		r.held, r.heldErr = append(r.held, p[paid:n]...), sourceErr
 	} else {
@@ -52,7 +52,7 @@ func (r *reader) Read(p []byte) (int, error) {
 }
 
 func (r *reader) readHeld(p []byte) (int, error) {
-	paid, err := r.meter.begin(min(len(p), len(r.held)))
+	paid, err := r.meter.pay(min(len(p), len(r.held)))
 	if r.held = r.held[copy(p, r.held[:paid]):]; len(r.held) == 0 {
 		r.held, err = nil, r.heldErr
 	}
@@ -77,7 +77,7 @@ func (w *writer) Write(p []byte) (written int, err error) {
 		if err := w.meter.ready(); err != nil || len(p) == 0 {
 			return written, err
 		}
-		paid, err := w.meter.begin(len(p) - written)
+		paid, err := w.meter.pay(len(p) - written)
 		if err != nil {
 			return written, err
 		}

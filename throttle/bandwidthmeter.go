@@ -37,11 +37,11 @@ type meter struct {
 	ctx    context.Context
 	bucket ratelimiter.Bucket
 
-	quantum   int  // 0 until the limit is known
-	steady    bool // it is a token bucket
-	remaining int  // as the limiter last said
-	untilBulk int  // bytes to move before it pays ahead
-	waits     int
+	quantum       int // 0 until the limit is known
+	isTokenBucket bool
+	remaining     int // as the limiter last said
+	untilBulk     int // bytes to move before it pays ahead
+	waits         int
 
 	taken  ratelimiter.Result // the latest take
 	used   int                // how much of it has moved
@@ -78,20 +78,20 @@ func (m *meter) ready() error {
 	// Most of the burst is left to fill while the stream is busy or late, so that no rate is lost.
 	share := min(float64(quantumTime)/float64(r.Per), 0.25)
 	m.quantum = max(int(float64(r.Limit)*share), 1)
-	m.steady, m.remaining = backend.IsTokenBucket(algorithm), r.Remaining
+	m.isTokenBucket, m.remaining = backend.IsTokenBucket(algorithm), r.Remaining
 	return nil
 }
 
-// portion is the most that begin is likely to grant.
-func (m *meter) portion() int {
+// maxRead is the most that pay is likely to grant.
+func (m *meter) maxRead() int {
 	if m.credit > 0 {
 		return m.credit
 	}
 	return max(m.quantum, m.remaining)
 }
 
-// begin pays for at least one byte and at most want. Unless it fails, end must follow.
-func (m *meter) begin(want int) (paid int, err error) {
+// pay charges for at least one byte and at most want. Unless it fails, end must follow.
+func (m *meter) pay(want int) (paid int, err error) {
 	if m.ahead != nil {
 		if m.ahead.left.Swap(0) > 0 {
 			return min(want, m.credit), nil
@@ -114,7 +114,7 @@ func (m *meter) begin(want int) (paid int, err error) {
 // take has what seems to be there at once, and otherwise waits for a quantum at most.
 func (m *meter) take(want int) (taken ratelimiter.Result, err error) {
 	// The last of a window is taken too, since it will not be there in the next.
-	if m.remaining >= m.quantum || m.remaining > 0 && !m.steady {
+	if m.remaining >= m.quantum || m.remaining > 0 && !m.isTokenBucket {
 		cost := min(want, m.remaining)
 		if m.untilBulk == 0 {
 			cost = max(cost, m.bulkCost())
@@ -126,7 +126,7 @@ func (m *meter) take(want int) (taken ratelimiter.Result, err error) {
 		}
 	}
 	cost, start := min(want, m.quantum), time.Now()
-	if m.steady && m.waits >= waitsUntilQuantum {
+	if m.isTokenBucket && m.waits >= waitsUntilQuantum {
 		cost = m.quantum
 	}
 	taken, err = m.bucket.WaitN(m.ctx, cost)

@@ -12,37 +12,37 @@ import (
 
 	"github.com/ratelimiter/ratelimiter"
 	"github.com/ratelimiter/ratelimiter/internal/backend"
-	"github.com/ratelimiter/ratelimiter/internal/learn"
+	"github.com/ratelimiter/ratelimiter/throttle/internal/serverlimit"
 )
 
 // A call is one request on its way through a [Transport].
 type call struct {
-	t    *Transport
-	ctx  context.Context
-	trip learn.Trip
+	t       *Transport
+	ctx     context.Context
+	tracked serverlimit.Request
 
 	// paused is the key that is blocked while the host wants no requests, so that
-	// all who share the limiter's storage hear of it.
+	// the pause reaches all who share the limiter's storage.
 	paused ratelimiter.Bucket
 
 	// charges has Limiter's, then those of Also, and then any for paused, which costs nothing.
 	charges []ratelimiter.Charge
 	taken   ratelimiter.Results
 
-	chargeRoom [2]ratelimiter.Charge // enough for a transport without Also
-	resultRoom [2]ratelimiter.Result
+	chargeBuffer [2]ratelimiter.Charge // enough for a transport without Also
+	resultBuffer [2]ratelimiter.Result
 }
 
 func (t *Transport) roundTrip(r *http.Request, base http.RoundTripper) (*http.Response, error) {
 	c, err := t.admit(r)
 	if err != nil {
 		if r.Body != nil {
-			_ = r.Body.Close() // err is what the caller must hear of
+			_ = r.Body.Close() // err matters more to the caller
 		}
 		return nil, err
 	}
-	if p, ok := base.(prepaid); ok {
-		return c.send(p.pass(r, c), p.next)
+	if replaced, ok := base.(replacedTransport); ok {
+		return c.send(replaced.markCharged(r, c), replaced.replacement)
 	}
 	if t.limitsInFlight() {
 		return releaseAfter(c.release, func() (*http.Response, error) { return c.send(r, base) })
@@ -50,12 +50,12 @@ func (t *Transport) roundTrip(r *http.Request, base http.RoundTripper) (*http.Re
 	resp, err := c.send(r, base)
 	if !t.settles() { // so nothing refers to c any more
 		*c = call{}
-		spareCalls.Put(c)
+		callPool.Put(c)
 	}
 	return resp, err
 }
 
-var spareCalls = sync.Pool{New: func() any { return new(call) }}
+var callPool = sync.Pool{New: func() any { return new(call) }}
 
 // admit returns once the request has been charged and may go.
 func (t *Transport) admit(r *http.Request) (*call, error) {
@@ -67,7 +67,7 @@ func (t *Transport) admit(r *http.Request) (*call, error) {
 	if err == nil {
 		return c, nil
 	}
-	c.trip.End(nil, false)
+	c.tracked.End(nil, false)
 	if errors.Is(err, context.DeadlineExceeded) {
 		err = timeoutError{err}
 	}
@@ -112,13 +112,12 @@ func (t *Transport) limitsInFlight() bool {
 }
 
 func (t *Transport) begin(r *http.Request) *call {
-	c := spareCalls.Get().(*call)
+	c := callPool.Get().(*call)
 	c.t, c.ctx = t, r.Context()
-	c.charges, c.taken = c.chargeRoom[:0], c.resultRoom[:0]
+	c.charges, c.taken = c.chargeBuffer[:0], c.resultBuffer[:0]
 	host, ownKey, largestCost := ByHost(r), "", 0
 	for i := range 1 + len(t.Also) {
-		limit := t.limit(i)
-		charge, key := limit.charge(r, host)
+		charge, key := t.limit(i).charge(r, host)
 		if i == 0 {
 			ownKey = key
 		}
@@ -130,7 +129,7 @@ func (t *Transport) begin(r *http.Request) *call {
 		c.paused = t.Limiter.GetOrAdd(ownKey + " paused by " + host)
 		c.charges = append(c.charges, ratelimiter.Charge{Bucket: c.paused})
 	}
-	c.trip = t.hosts.Begin(r, ownKey, host, largestCost, cmp.Or(t.MaxBlock, time.Hour), &c.paused)
+	c.tracked = t.serverLimits.Begin(r, ownKey, host, largestCost, cmp.Or(t.MaxBlock, time.Hour), &c.paused)
 	return c
 }
 
@@ -138,13 +137,13 @@ func (t *Transport) begin(r *http.Request) *call {
 // when it ended, faster than the user's limits.
 func (c *call) wait() error {
 	for {
-		if err := c.trip.Wait(c.ctx); err != nil {
+		if err := c.tracked.Wait(c.ctx); err != nil {
 			return err
 		}
 		if err := c.charge(); err != nil {
 			return err
 		}
-		if c.trip.Send() {
+		if c.tracked.Send() {
 			return nil
 		}
 		for i, taken := range c.taken {
@@ -167,14 +166,14 @@ func (c *call) charge() error {
 
 // send is the rest of a round trip, once it has been charged.
 func (c *call) send(r *http.Request, base http.RoundTripper) (*http.Response, error) {
-	var heard *http.Response
-	defer func() { c.trip.End(heard, c.t.IgnoreLimitHeaders) }() // also if base panics
+	var received *http.Response
+	defer func() { c.tracked.End(received, c.t.IgnoreLimitHeaders) }() // also if base panics
 	if base == nil {
 		base = http.DefaultTransport
 	}
 	resp, err := base.RoundTrip(r)
 	if err == nil && resp != nil {
-		heard = resp
+		received = resp
 		c.attachTo(resp, r)
 	}
 	return resp, err

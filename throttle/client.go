@@ -31,7 +31,7 @@ type HTTPClient struct {
 // panics if rate is not above zero.
 func NewHTTPClient(rate float64) *HTTPClient {
 	c := &HTTPClient{Transport: http.DefaultTransport, limit: &Transport{Limiter: pace.New("throttle.NewHTTPClient", rate), Key: Global}}
-	c.Client.Transport = gate{c}
+	c.Client.Transport = limitingTransport{c}
 	return c
 }
 
@@ -57,10 +57,10 @@ func (c *HTTPClient) PostForm(url string, data url.Values) (*http.Response, erro
 // limited is the embedded client, with the limit put back if it was overwritten.
 func (c *HTTPClient) limited() *http.Client {
 	client := c.Client
-	if own := (gate{c}); client.Transport == nil {
+	if own := (limitingTransport{c}); client.Transport == nil {
 		client.Transport = own
 	} else if client.Transport != own {
-		client.Transport = prepaid{own, client.Transport}
+		client.Transport = replacedTransport{own, client.Transport}
 	}
 	return &client
 }
@@ -73,34 +73,37 @@ func (c *HTTPClient) transport() *Transport {
 	return c.limit
 }
 
-// A gate is the embedded client's transport. It looks up the outer Transport
+// A limitingTransport is the embedded client's transport. It looks up the outer Transport
 // field for each request, so that setting that field cannot remove the limit.
-type gate struct{ c *HTTPClient }
+type limitingTransport struct{ client *HTTPClient }
 
-func (g gate) RoundTrip(r *http.Request) (*http.Response, error) {
-	if pass, ok := r.Context().Value(g).(*atomic.Pointer[call]); ok {
-		if c := pass.Swap(nil); c != nil {
-			return c.send(r, g.c.Transport)
+func (t limitingTransport) RoundTrip(r *http.Request) (*http.Response, error) {
+	if charged, ok := r.Context().Value(t).(*atomic.Pointer[call]); ok {
+		if c := charged.Swap(nil); c != nil {
+			return c.send(r, t.client.Transport)
 		}
 	}
-	return g.c.transport().roundTrip(r, g.c.Transport)
+	return t.client.transport().roundTrip(r, t.client.Transport)
 }
 
-func (g gate) CloseIdleConnections() { (&http.Client{Transport: g.c.Transport}).CloseIdleConnections() }
-
-// prepaid limits a request, and gives it one free pass through a gate. What took the
-// gate's place may well be a wrapper around it, and a request should not wait twice.
-type prepaid struct {
-	gate gate
-	next http.RoundTripper
+func (t limitingTransport) CloseIdleConnections() {
+	(&http.Client{Transport: t.client.Transport}).CloseIdleConnections()
 }
 
-func (p prepaid) RoundTrip(r *http.Request) (*http.Response, error) {
-	return p.gate.c.transport().roundTrip(r, p)
+// A replacedTransport limits the requests of a client whose embedded transport was overwritten.
+// The replacement may wrap the original, and a request should not wait twice, so it is marked as charged.
+type replacedTransport struct {
+	original    limitingTransport
+	replacement http.RoundTripper
 }
 
-func (p prepaid) pass(r *http.Request, c *call) *http.Request {
-	pass := new(atomic.Pointer[call])
-	pass.Store(c)
-	return r.WithContext(context.WithValue(r.Context(), p.gate, pass))
+func (t replacedTransport) RoundTrip(r *http.Request) (*http.Response, error) {
+	return t.original.client.transport().roundTrip(r, t)
+}
+
+// markCharged lets r pass the original transport once without waiting.
+func (t replacedTransport) markCharged(r *http.Request, c *call) *http.Request {
+	charged := new(atomic.Pointer[call])
+	charged.Store(c)
+	return r.WithContext(context.WithValue(r.Context(), t.original, charged))
 }

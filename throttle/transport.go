@@ -8,8 +8,8 @@ import (
 
 	"github.com/ratelimiter/ratelimiter"
 	"github.com/ratelimiter/ratelimiter/algorithms"
-	"github.com/ratelimiter/ratelimiter/internal/learn"
 	"github.com/ratelimiter/ratelimiter/internal/web"
+	"github.com/ratelimiter/ratelimiter/throttle/internal/serverlimit"
 )
 
 // A Transport is an [http.RoundTripper] that makes each request wait for a
@@ -56,7 +56,7 @@ type Transport struct {
 	// and their Retry-After are still obeyed.
 	IgnoreLimitHeaders bool
 
-	hosts learn.Hosts
+	serverLimits serverlimit.Tracker
 }
 
 // A Limit is one of [Transport.Also]. Its fields mean what they do in [Transport],
@@ -70,7 +70,7 @@ type Limit struct {
 }
 
 // charge returns what r spends under l, and its key.
-func (l *Limit) charge(r *http.Request, host string) (c ratelimiter.Charge, key string) {
+func (l Limit) charge(r *http.Request, host string) (c ratelimiter.Charge, key string) {
 	key, c.Cost = host, 1
 	if l.Key != nil {
 		key = l.Key(r)

@@ -1,4 +1,4 @@
-package learn
+package serverlimit
 
 import "time"
 
@@ -8,10 +8,10 @@ type refill struct {
 
 	// Responses that were in flight together may have been counted in any order, so the lowest
 	// counts. Only a request that was sent after all of them can start a new round, and raise it.
-	began   level // the estimate at the start of this round
-	lowest  level // of the answers in this round
-	answers float64
-	round   uint64
+	began     level // the estimate at the start of this round
+	lowest    level // of the responses in this round
+	responses float64
+	round     uint64
 
 	slowest float64 // the most seconds that one unit has surely needed to come back
 }
@@ -35,40 +35,40 @@ func lower(a, b level, t time.Time, limit float64) level {
 
 // plausible reports whether the reset still grows with what is used. Some servers have the
 // headers of a steady refill and a fixed window behind them.
-func (r *refill) plausible(a *answer) bool {
-	used := a.limit - a.remaining
-	if !a.steady || used < 1 {
-		return a.steady
+func (r *refill) plausible(o *observation) bool {
+	used := o.limit - o.remaining
+	if !o.steady || used < 1 {
+		return o.steady
 	}
-	r.slowest = max(r.slowest, a.early.Sub(a.received).Seconds()/used)
-	return used <= a.roundedTo || 2*a.late.Sub(a.sent).Seconds()/(used-a.roundedTo) >= r.slowest
+	r.slowest = max(r.slowest, o.resetMin.Sub(o.received).Seconds()/used)
+	return used <= o.roundedTo || 2*o.resetMax.Sub(o.sent).Seconds()/(used-o.roundedTo) >= r.slowest
 }
 
-// hear returns what a request has lately been charged on average, or 0 if that did not show.
-func (r *refill) hear(a *answer) (charged float64) {
-	now := a.received
+// update returns what a request has lately been charged on average, or 0 if that did not show.
+func (r *refill) update(o *observation) (charged float64) {
+	now := o.received
 	// A line from what remains to the limit is never above the truth, however both were rounded.
-	told := level{a.remaining, (a.limit - a.remaining) / max(a.late.Sub(now), time.Millisecond).Seconds(), now}
-	if told.perSecond == 0 {
-		told.perSecond = max(r.level.perSecond, a.limit/time.Minute.Seconds())
+	reported := level{o.remaining, (o.limit - o.remaining) / max(o.resetMax.Sub(now), time.Millisecond).Seconds(), now}
+	if reported.perSecond == 0 {
+		reported.perSecond = max(r.level.perSecond, o.limit/time.Minute.Seconds())
 	}
-	r.lowest = lower(r.lowest, told, now, a.limit)
-	if !a.refused {
-		r.answers++
+	r.lowest = lower(r.lowest, reported, now, o.limit)
+	if !o.refused {
+		r.responses++
 	}
-	if a.sentAs < r.round {
-		r.level = lower(r.level, told, now, a.limit)
+	if o.sentSeq < r.round {
+		r.level = lower(r.level, reported, now, o.limit)
 		return 0
 	}
-	if !r.began.since.IsZero() && r.answers > 0 {
-		charged = (r.began.at(now, a.limit) - r.lowest.at(now, a.limit)) / r.answers
+	if !r.began.since.IsZero() && r.responses > 0 {
+		charged = (r.began.at(now, o.limit) - r.lowest.at(now, o.limit)) / r.responses
 	}
 	r.level, r.began = r.lowest, r.lowest
-	r.lowest, r.answers, r.round = level{}, 0, a.seq
+	r.lowest, r.responses, r.round = level{}, 0, o.seq
 	return charged
 }
 
-func (r *refill) miss(amount, limit float64, now time.Time) {
+func (r *refill) chargeUnreported(amount, limit float64, now time.Time) {
 	if !r.level.since.IsZero() {
 		r.level.amount, r.level.since = max(r.level.at(now, limit)-amount, 0), now
 	}

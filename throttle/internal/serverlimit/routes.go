@@ -1,4 +1,4 @@
-package learn
+package serverlimit
 
 import (
 	"net/http"
@@ -13,7 +13,7 @@ type routes struct {
 	partitions map[uint64]uint64
 	sections   map[uint64]uint64 // apart, so that many paths in one do not push out the others
 	last       uint64
-	several    bool
+	hasSeveral bool
 }
 
 // routeKeys returns hashes of a request's whole route, and of the first part of its path.
@@ -35,7 +35,7 @@ func (rs *routes) partition(r *http.Request) uint64 {
 }
 
 // learn returns the partition that a response is of.
-func (rs *routes) learn(request *http.Request, r *reading) uint64 {
+func (rs *routes) learn(request *http.Request, r *limitHeaders) uint64 {
 	var p uint64
 	switch {
 	case r.bucket != "":
@@ -53,7 +53,7 @@ func (rs *routes) learn(request *http.Request, r *reading) uint64 {
 	}
 	exact, section := routeKeys(request)
 	rs.partitions[exact], rs.sections[section] = p, p
-	rs.several = rs.several || rs.last != 0 && rs.last != p
+	rs.hasSeveral = rs.hasSeveral || rs.last != 0 && rs.last != p
 	rs.last = p
 	return p
 }

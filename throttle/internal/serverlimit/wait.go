@@ -1,4 +1,4 @@
-package learn
+package serverlimit
 
 import (
 	"container/list"
@@ -7,46 +7,46 @@ import (
 	"time"
 )
 
-// A waiter is a trip in a host's queue. Only the first of a queue has a timer.
+// A waiter is a request in a host's queue. Only the first of a queue has a timer.
 type waiter struct {
-	arrivedAs uint64
-	wake      chan struct{}
+	arrivalSeq uint64
+	wake       chan struct{}
 }
 
 // Wait sleeps until the server should have room for the request, and keeps that room for it.
 // Requests go in the order they began. A deadline that is sure to be missed fails at once.
-func (t *Trip) Wait(ctx context.Context) error {
-	mu, h := &t.hosts.mu, t.host
+func (req *Request) Wait(ctx context.Context) error {
+	mu, h := &req.tracker.mu, req.host
 	mu.Lock()
 	defer mu.Unlock()
-	if len(h.queues) == 0 && h.admit(t).IsZero() {
+	if len(h.queues) == 0 && h.admit(req).IsZero() {
 		return nil
 	}
-	queue := h.queueFor(t)
-	w := &waiter{t.arrivedAs, make(chan struct{}, 1)}
+	queue := h.queueFor(req)
+	w := &waiter{req.arrivalSeq, make(chan struct{}, 1)}
 	place := h.enqueue(queue, w)
 	defer func() { h.dequeue(queue, place) }()
 	for {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		if better := h.queueFor(t); better != queue {
+		if better := h.queueFor(req); better != queue {
 			h.dequeue(queue, place)
 			queue, place = better, h.enqueue(better, w)
 		}
-		if t.shouldWaitInLimiter(ctx, place.Prev() == nil) {
-			if err := t.waitInLimiterLocked(ctx); err != nil {
+		if req.shouldWaitInLimiter(ctx, place.Prev() == nil) {
+			if err := req.waitInLimiterLocked(ctx); err != nil {
 				return err
 			}
 			continue
 		}
 		var at time.Time
 		if place.Prev() == nil {
-			if at = h.admit(t); at.IsZero() {
+			if at = h.admit(req); at.IsZero() {
 				return nil
 			}
 		}
-		if err := h.checkDeadline(ctx, t); err != nil {
+		if err := h.checkDeadline(ctx, req); err != nil {
 			return err
 		}
 		mu.Unlock()
@@ -58,69 +58,69 @@ func (t *Trip) Wait(ctx context.Context) error {
 // shouldWaitInLimiter is true for the first waiter while the host is blocked in the limiter,
 // where a Reset or a Close can end the wait. It is also true for a request that
 // would miss its deadline, since only the limiter knows whether the block still stands.
-func (t *Trip) shouldWaitInLimiter(ctx context.Context, first bool) bool {
-	until := t.host.blockedUntil
+func (req *Request) shouldWaitInLimiter(ctx context.Context, first bool) bool {
+	until := req.host.blockedUntil
 	deadline, hasDeadline := ctx.Deadline()
 	return time.Until(until) > 0 && (first || hasDeadline && deadline.Before(until))
 }
 
 // waitInLimiterLocked unlocks until the block has ended. If it ends early, the user has
 // reset the key, and what the host said is forgotten.
-func (t *Trip) waitInLimiterLocked(ctx context.Context) error {
-	h := t.host
+func (req *Request) waitInLimiterLocked(ctx context.Context) error {
+	h := req.host
 	until := h.blockedUntil
-	t.hosts.mu.Unlock()
-	result, err := t.pauseBucket.WaitN(ctx, 0)
-	t.pauseBucket.Release(result)
-	t.hosts.mu.Lock()
+	req.tracker.mu.Unlock()
+	result, err := req.pauseBucket.WaitN(ctx, 0)
+	req.pauseBucket.Release(result)
+	req.tracker.mu.Lock()
 	if err != nil || !h.blockedUntil.Equal(until) {
 		return err
 	}
 	h.blockedUntil = time.Time{}
-	if !result.Degraded && time.Until(until) >= shortestShared && h.sharedUntil.Equal(until) {
+	if !result.Degraded && time.Until(until) >= shortestSharedPause && h.sharedUntil.Equal(until) {
 		h.budgets, h.pausedUntil, h.sharedUntil = nil, time.Time{}, time.Time{}
 		h.wake()
 	}
 	return nil
 }
 
-// admit returns the zero time if it has admitted t, and else when to try again.
-func (h *host) admit(t *Trip) time.Time {
-	t.exempt = h.isExempt(t)
-	if len(h.budgets) > 0 || h.gap > 0 || !h.pausedUntil.IsZero() {
+// admit returns the zero time if it has admitted req, and else when to try again.
+func (h *host) admit(req *Request) time.Time {
+	req.exempt = h.isExempt(req)
+	if len(h.budgets) > 0 || h.interval > 0 || !h.pausedUntil.IsZero() {
 		now := time.Now()
-		if at := h.readyAt(t, h.admitted, later(h.lastAdmitted, h.lastSent)); at.After(now) {
+		if at := h.readyAt(req, h.admitted, later(h.lastAdmitted, h.lastSent)); at.After(now) {
 			return at
 		}
-		if !t.exempt {
+		if !req.exempt {
 			h.lastAdmitted = now
 		}
 	}
-	t.admitted = true
-	if !t.exempt {
-		h.admitted.add(t.cost)
+	req.admitted = true
+	if !req.exempt {
+		h.admitted.add(req.cost)
 	}
 	return time.Time{}
 }
 
 // queueFor keeps requests that wait for one budget from holding up those that do not draw on it.
-func (h *host) queueFor(t *Trip) uint64 {
+func (h *host) queueFor(req *Request) uint64 {
 	for i := range h.budgets {
-		if s := &h.budgets[i].scope; s.partial && s.contains(t.request.URL.Path) {
+		if s := &h.budgets[i].scope; s.partial && s.contains(req.http.URL.Path) {
 			return hash("scope", s.prefix)
 		}
 	}
-	return h.routes.partition(t.request)
+	return h.routes.partition(req.http)
 }
 
-func (h *host) checkDeadline(ctx context.Context, t *Trip) error {
+func (h *host) checkDeadline(ctx context.Context, req *Request) error {
 	deadline, ok := ctx.Deadline()
 	if !ok {
 		return nil
 	}
 	at := h.pausedUntil
-	if h.admitted.count == 0 { // no answer can bring better news
-		at = h.readyAt(t, load{}, h.lastSent)
+	if h.admitted.count == 0 { // no response can make room sooner
+		at = h.readyAt(req, load{}, h.lastSent)
 	}
 	if at.After(deadline) {
 		return fmt.Errorf("throttle: %s has no room for another %v: %w", h.name.host, time.Until(at).Round(time.Millisecond), context.DeadlineExceeded)
@@ -142,7 +142,7 @@ func (w *waiter) sleep(ctx context.Context, until time.Time) {
 	}
 }
 
-// enqueue gives a trip that must wait again its old place.
+// enqueue gives a request that must wait again its old place.
 func (h *host) enqueue(queue uint64, w *waiter) *list.Element {
 	if h.queues == nil {
 		h.queues = map[uint64]*list.List{}
@@ -153,7 +153,7 @@ func (h *host) enqueue(queue uint64, w *waiter) *list.Element {
 		h.queues[queue] = q
 	}
 	for e := q.Back(); e != nil; e = e.Prev() {
-		if e.Value.(*waiter).arrivedAs < w.arrivedAs {
+		if e.Value.(*waiter).arrivalSeq < w.arrivalSeq {
 			return q.InsertAfter(w, e)
 		}
 	}

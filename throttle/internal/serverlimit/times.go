@@ -1,4 +1,4 @@
-package learn
+package serverlimit
 
 import (
 	"net/http"
@@ -17,45 +17,45 @@ const (
 	longestDelay = firstUnixSeconds * time.Second
 )
 
-// A moment is a time as a server wrote it. The zero moment is none.
-type moment struct {
-	delay time.Duration // from the response, if date is zero
-	date  time.Time     // by the server's clock
-	grain time.Duration // by how much it may have been rounded up
-	unix  bool          // date was written as a number
+// A serverTime is a time as a server wrote it. The zero serverTime is none.
+type serverTime struct {
+	delay     time.Duration // from the response, if date is zero
+	date      time.Time     // by the server's clock
+	precision time.Duration // by how much it may have been rounded up
+	unix      bool          // date was written as a number
 }
 
-func (m moment) given() bool { return m.grain != 0 }
+func (m serverTime) given() bool { return m.precision != 0 }
 
-// parseMoment reads seconds, a duration such as 6m0s, a Unix time in seconds or milliseconds, or a date.
-func parseMoment(text string) moment {
+// parseServerTime reads seconds, a duration such as 6m0s, a Unix time in seconds or milliseconds, or a date.
+func parseServerTime(text string) serverTime {
 	text = strings.TrimSpace(text)
-	grain := time.Second
+	precision := time.Second
 	if strings.Contains(text, ".") {
-		grain = time.Millisecond
+		precision = time.Millisecond
 	}
 	if n, ok := parseNumber(text); ok {
 		switch {
 		case n < firstUnixSeconds:
-			return moment{delay: seconds(n), grain: grain}
+			return serverTime{delay: seconds(n), precision: precision}
 		case n < firstUnixMillis:
-			return moment{date: time.UnixMicro(int64(n * 1e6)), grain: grain, unix: true}
+			return serverTime{date: time.UnixMicro(int64(n * 1e6)), precision: precision, unix: true}
 		case n < lastUnixMillis:
-			return moment{date: time.UnixMicro(int64(n * 1e3)), grain: time.Millisecond, unix: true}
+			return serverTime{date: time.UnixMicro(int64(n * 1e3)), precision: time.Millisecond, unix: true}
 		}
-		return moment{delay: longestDelay, grain: grain}
+		return serverTime{delay: longestDelay, precision: precision}
 	}
 	if text == "" {
-		return moment{}
+		return serverTime{}
 	}
 	if strings.Contains(text, ":") {
 		if date := parseDate(text); !date.IsZero() {
-			return moment{date: date, grain: grain}
+			return serverTime{date: date, precision: precision}
 		}
 	} else if d, err := time.ParseDuration(text); err == nil && d >= 0 {
-		return moment{delay: min(d, longestDelay), grain: time.Millisecond}
+		return serverTime{delay: min(d, longestDelay), precision: time.Millisecond}
 	}
-	return moment{}
+	return serverTime{}
 }
 
 // parseDate returns the zero time for what is not a date.
@@ -121,7 +121,7 @@ func earlier(a, b time.Time) time.Time {
 }
 
 // after returns how long after serverNow m is, which is negative if it has passed.
-func (m moment) after(serverNow time.Time) time.Duration {
+func (m serverTime) after(serverNow time.Time) time.Duration {
 	if m.date.IsZero() {
 		return m.delay
 	}

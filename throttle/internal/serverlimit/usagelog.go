@@ -1,14 +1,14 @@
-package learn
+package serverlimit
 
 import (
 	"slices"
 	"time"
 )
 
-// A ledger says when our own use of a budget comes back. Most headers do not tell a fixed window
+// A usageLog says when our own use of a budget comes back. Most headers do not tell a fixed window
 // from a sliding one or a token bucket. Under all of them, what was used by the time of a
 // response is back one reset later.
-type ledger struct {
+type usageLog struct {
 	used    float64 // ever
 	entries []entry // in order of time
 	opened  time.Time
@@ -26,7 +26,7 @@ const (
 	maxEntries       = 64
 )
 
-func (l *ledger) add(cost float64, now time.Time, window time.Duration) {
+func (l *usageLog) add(cost float64, now time.Time, window time.Duration) {
 	l.used += cost
 	e, n := entry{now.Add(window), l.used}, len(l.entries)
 	if n > 0 && e.at.Sub(l.opened) <= window/entriesPerWindow {
@@ -40,7 +40,7 @@ func (l *ledger) add(cost float64, now time.Time, window time.Duration) {
 }
 
 // outstanding is how much may still count at a time.
-func (l *ledger) outstanding(at time.Time) float64 {
+func (l *usageLog) outstanding(at time.Time) float64 {
 	back := 0.0
 	for _, e := range l.entries {
 		if e.at.After(at) {
@@ -52,7 +52,7 @@ func (l *ledger) outstanding(at time.Time) float64 {
 }
 
 // downTo returns when no more than this much is outstanding, if that ever comes.
-func (l *ledger) downTo(outstanding float64) (time.Time, bool) {
+func (l *usageLog) downTo(outstanding float64) (time.Time, bool) {
 	for _, e := range l.entries {
 		if l.used-e.back <= outstanding {
 			return e.at, true

@@ -1,4 +1,4 @@
-package learn
+package serverlimit
 
 import (
 	"hash/maphash"
@@ -20,7 +20,7 @@ type report struct {
 	limit, remaining float64
 	used             float64
 	cost             float64 // of this request
-	reset            moment
+	reset            serverTime
 	resetIsExact     bool          // it came from Reset-After, which outranks Reset
 	window           time.Duration // 0 if not given
 	roundedTo        float64       // remaining may be up to this much below the truth
@@ -39,18 +39,18 @@ const (
 	otherUnit
 )
 
-// A reading is all that a response's headers say of limits.
-type reading struct {
+// A limitHeaders is all that a response's headers say of limits.
+type limitHeaders struct {
 	reports [maxReports]report
 	n       int
 
-	retryAfter moment
-	asksToWait bool    // it has a Retry-After, readable or not
-	date       string  // the Date header
-	cached     bool    // a cache stored the response, so its numbers are old and may be another client's
-	resource   string  // GitHub's name for the budget that this route draws on
-	bucket     string  // Discord's
-	rate       float64 // requests a second, from a server that says no more
+	retryAfter    serverTime
+	hasRetryAfter bool    // it has a Retry-After, readable or not
+	date          string  // the Date header
+	cached        bool    // a cache stored the response, so its numbers are old and may be another client's
+	resource      string  // GitHub's name for the budget that this route draws on
+	bucket        string  // Discord's
+	rate          float64 // requests a second, from a server that says no more
 }
 
 var seed = maphash.MakeSeed()
@@ -60,7 +60,7 @@ func hash(kind, name string) uint64 {
 }
 
 // report finds or adds a budget's report. It returns nil if there are too many.
-func (r *reading) report(id uint64) *report {
+func (r *limitHeaders) report(id uint64) *report {
 	for i := range r.n {
 		if r.reports[i].id == id {
 			return &r.reports[i]
@@ -74,10 +74,10 @@ func (r *reading) report(id uint64) *report {
 	return &r.reports[r.n-1]
 }
 
-// read takes in the limit headers of h, and ignores those that are malformed.
-func (r *reading) read(h http.Header) {
+// read records the limit headers of h, and ignores those that are malformed.
+func (r *limitHeaders) read(h http.Header) {
 	for name, values := range h {
-		if len(values) > 0 && mayBeOfLimits(name) {
+		if len(values) > 0 && mayBeLimitHeader(name) {
 			r.readHeader(name, values)
 		}
 	}
@@ -92,7 +92,7 @@ func (r *reading) read(h http.Header) {
 
 // shareWindows is for a server that describes one budget in several families of headers,
 // of which only some state its window.
-func (r *reading) shareWindows() {
+func (r *limitHeaders) shareWindows() {
 	for i := range r.n {
 		for j := range r.n {
 			p, other := &r.reports[i], &r.reports[j]
@@ -104,18 +104,18 @@ func (r *reading) shareWindows() {
 }
 
 // readRetryAfter prefers the milliseconds that OpenAI and Azure send beside the seconds.
-func (r *reading) readRetryAfter(h http.Header) {
+func (r *limitHeaders) readRetryAfter(h http.Header) {
 	text := first(h, "Retry-After")
-	r.retryAfter, r.asksToWait = parseMoment(text), text != ""
+	r.retryAfter, r.hasRetryAfter = parseServerTime(text), text != ""
 	for _, name := range [...]string{"X-Ms-Retry-After-Ms", "Retry-After-Ms"} {
 		if ms, ok := parseNumber(first(h, name)); ok {
-			r.retryAfter = moment{delay: seconds(ms / 1000), grain: time.Millisecond}
+			r.retryAfter = serverTime{delay: seconds(ms / 1000), precision: time.Millisecond}
 		}
 	}
 }
 
-// readAge takes in the headers that tell how old a response is.
-func (r *reading) readAge(h http.Header) {
+// readAge records the headers that tell how old a response is.
+func (r *limitHeaders) readAge(h http.Header) {
 	age, _ := parseNumber(first(h, "Age"))
 	r.cached, r.date = age > 0, first(h, "Date")
 }
@@ -127,8 +127,8 @@ func first(h http.Header, canonicalName string) string {
 	return ""
 }
 
-// mayBeOfLimits turns most headers away by their first letter.
-func mayBeOfLimits(name string) bool {
+// mayBeLimitHeader turns most headers away by their first letter.
+func mayBeLimitHeader(name string) bool {
 	if len(name) < len("ratelimit") {
 		return false
 	}
@@ -143,7 +143,7 @@ var prefixes = [...]string{
 	"X-Ratelimit-", "Ratelimit-", "X-Rate-Limit-", "Rate-Limit-", anthropic, "X-User-Limit-24hour-", "X-App-Limit-24hour-",
 }
 
-func (r *reading) readHeader(name string, values []string) {
+func (r *limitHeaders) readHeader(name string, values []string) {
 	value := strings.TrimSpace(values[0])
 	switch name {
 	case "Ratelimit":
@@ -185,7 +185,7 @@ func splitField(rest string) (field, budget string) {
 	return "", ""
 }
 
-func (r *reading) readField(prefix, rest, value string) {
+func (r *limitHeaders) readField(prefix, rest, value string) {
 	field, budget := splitField(rest)
 	if field == "" {
 		return
@@ -203,11 +203,11 @@ func (r *reading) readField(prefix, rest, value string) {
 	case "Used":
 		p.used = parseCount(value)
 	case "Reset-After":
-		if m := parseMoment(value); m.given() {
+		if m := parseServerTime(value); m.given() {
 			p.reset, p.resetIsExact = m, true
 		}
 	default:
-		if m := parseMoment(value); m.given() && !p.resetIsExact && (field == "Reset" || !p.reset.given()) {
+		if m := parseServerTime(value); m.given() && !p.resetIsExact && (field == "Reset" || !p.reset.given()) {
 			p.reset = m
 		}
 	}
@@ -253,7 +253,7 @@ func parseLimit(value string) float64 {
 }
 
 // readShopify reads used/size. The bucket leaks a twentieth of its size a second, and 2 on the smallest plan.
-func (r *reading) readShopify(value string) {
+func (r *limitHeaders) readShopify(value string) {
 	before, after, _ := strings.Cut(value, "/")
 	used, size := parseCount(strings.TrimSpace(before)), parseCount(strings.TrimSpace(after))
 	if used == unknown || size < 1 {
@@ -262,7 +262,7 @@ func (r *reading) readShopify(value string) {
 	if p := r.report(hash("shopify", "")); p != nil {
 		used = min(used+1, size) // a request that has partly leaked may not be shown
 		p.limit, p.remaining, p.unit, p.steady = size, size-used, requests, true
-		p.reset = moment{delay: seconds(used / max(2, size/20)), grain: time.Millisecond}
+		p.reset = serverTime{delay: seconds(used / max(2, size/20)), precision: time.Millisecond}
 	}
 }
 

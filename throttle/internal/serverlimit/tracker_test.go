@@ -1,4 +1,4 @@
-package learn
+package serverlimit
 
 import (
 	"net/http"
@@ -14,7 +14,7 @@ import (
 	"github.com/ratelimiter/ratelimiter"
 )
 
-const maxHold = time.Minute
+const maxBlock = time.Minute
 
 func response(status int, lines string) *http.Response {
 	resp := &http.Response{StatusCode: status, Header: http.Header{}}
@@ -26,8 +26,8 @@ func response(status int, lines string) *http.Response {
 }
 
 // force sends a request whatever the host has said.
-func force(hs *Hosts, host, path string) Trip {
-	t := hs.Begin(&http.Request{URL: &url.URL{Path: path}}, "", host, 1, maxHold, new(ratelimiter.Bucket))
+func force(tr *Tracker, host, path string) Request {
+	t := tr.Begin(&http.Request{URL: &url.URL{Path: path}}, "", host, 1, maxBlock, new(ratelimiter.Bucket))
 	t.host.send(&t, time.Now())
 	return t
 }
@@ -51,14 +51,14 @@ func FuzzNoHeadersHoldLongerThanTheCap(f *testing.F) {
 		if refused {
 			status = http.StatusTooManyRequests
 		}
-		var hs Hosts
-		a, b := force(&hs, "a", "/"), force(&hs, "a", "/")
-		next := hs.Begin(a.request, "", "a", 1, maxHold, a.pauseBucket)
+		var tr Tracker
+		a, b := force(&tr, "a", "/"), force(&tr, "a", "/")
+		next := tr.Begin(a.http, "", "a", 1, maxBlock, a.pauseBucket)
 		a.End(response(status, first), false)         //nolint:bodyclose // it has no body
 		b.End(response(http.StatusOK, second), false) //nolint:bodyclose // it has no body
 		h := next.host
-		assert.LessOrEqual(t, time.Until(h.sharedUntil), maxHold)
-		assert.LessOrEqual(t, time.Until(h.readyAt(&next, load{}, h.lastSent)), maxHold)
+		assert.LessOrEqual(t, time.Until(h.sharedUntil), maxBlock)
+		assert.LessOrEqual(t, time.Until(h.readyAt(&next, load{}, h.lastSent)), maxBlock)
 		assert.LessOrEqual(t, len(h.budgets), maxBudgets)
 		for _, b := range h.budgets {
 			assert.GreaterOrEqual(t, b.window.remaining, 0.0)
@@ -68,13 +68,13 @@ func FuzzNoHeadersHoldLongerThanTheCap(f *testing.F) {
 }
 
 func TestWhatIsLearnedIsBounded(t *testing.T) {
-	var hs Hosts
+	var tr Tracker
 	visit := func(host, path, headers string) {
-		trip := force(&hs, host, path)
+		trip := force(&tr, host, path)
 		trip.End(response(http.StatusOK, headers), false) //nolint:bodyclose // it has no body
 	}
 	visit("silent", "/", "Server: plain")
-	assert.Empty(t, hs.byName)
+	assert.Empty(t, tr.byKey)
 
 	const headers = "X-RateLimit-Limit: 9\nX-RateLimit-Remaining: 5\nX-RateLimit-Reset: 60\nX-RateLimit-Resource: "
 	for i := range 2 * maxIdle {
@@ -82,8 +82,8 @@ func TestWhatIsLearnedIsBounded(t *testing.T) {
 		visit(n, "/", headers)
 		visit("busy", "/"+n, headers+n)
 	}
-	assert.Len(t, hs.byName, maxIdle)
-	busy := hs.byName[name{host: "busy"}]
+	assert.Len(t, tr.byKey, maxIdle)
+	busy := tr.byKey[name{host: "busy"}]
 	require.NotNil(t, busy)
 	assert.Len(t, busy.budgets, maxBudgets)
 	assert.LessOrEqual(t, len(busy.routes.partitions), maxRoutes+1)

@@ -1,4 +1,4 @@
-package learn
+package serverlimit
 
 import "strings"
 
@@ -34,13 +34,13 @@ func parameter(parameters, key string) (value string) {
 }
 
 // policy returns the report of a named policy. Names may be tokens or strings, in any case.
-func (r *reading) policy(name string) *report {
+func (r *limitHeaders) policy(name string) *report {
 	return r.report(hash("policy", strings.ToLower(strings.Trim(name, `"`))))
 }
 
 // readIETFState reads "limit=100, remaining=50, reset=5" (draft 7), `"name";r=50;t=30` (8 to 11)
 // and `"name";a=50;w=30` (12).
-func (r *reading) readIETFState(lines []string) {
+func (r *limitHeaders) readIETFState(lines []string) {
 	for _, line := range lines {
 		for line != "" {
 			var member string
@@ -55,7 +55,7 @@ func (r *reading) readIETFState(lines []string) {
 	}
 }
 
-func (r *reading) readDraft7(key, value string) {
+func (r *limitHeaders) readDraft7(key, value string) {
 	switch key {
 	case "limit":
 		r.readField("draft 7", "Limit", value)
@@ -66,12 +66,12 @@ func (r *reading) readDraft7(key, value string) {
 	}
 }
 
-func (r *reading) readState(name, parameters string) {
+func (r *limitHeaders) readState(name, parameters string) {
 	remaining, reset := parameter(parameters, "r"), parameter(parameters, "t")
 	if remaining == "" {
 		remaining, reset = parameter(parameters, "a"), parameter(parameters, "w")
 	}
-	n, m := parseCount(remaining), parseMoment(reset)
+	n, m := parseCount(remaining), parseServerTime(reset)
 	if n == unknown || reset != "" && !m.given() {
 		return
 	}
@@ -81,7 +81,7 @@ func (r *reading) readState(name, parameters string) {
 }
 
 // readIETFPolicy reads `"name";q=100;w=60`. The older "100;w=60" adds nothing to the limit that is sent beside it.
-func (r *reading) readIETFPolicy(lines []string) {
+func (r *limitHeaders) readIETFPolicy(lines []string) {
 	for _, line := range lines {
 		for line != "" {
 			var member string
