@@ -45,7 +45,7 @@ func (c *serverClock) isStale(date, sent time.Time) bool {
 	if date.IsZero() || c.at.IsZero() {
 		return false
 	}
-	return c.estimate(sent).Sub(date) > staleAfter && sent.Sub(date) > staleAfter
+	return sent.Unix()-date.Unix() > int64(staleAfter/time.Second) && c.estimate(sent).Sub(date) > staleAfter
 }
 
 // isUnconfirmed reports whether a Date is old by our clock, and is the first that the server has sent.
@@ -60,8 +60,10 @@ func (c *serverClock) read(date, sent, received time.Time) time.Time {
 		return received.Round(0)
 	case c.isStale(date, sent):
 		return date
+	case date.Equal(c.showed):
+		return c.estimate(received)
 	}
-	wentBack := c.estimate(sent).Sub(date) > time.Second && !date.Equal(c.showed)
+	wentBack := c.estimate(sent).Sub(date) > time.Second
 	if c.at.IsZero() || wentBack || date.After(c.estimate(received)) {
 		c.showed, c.at = date, received
 	}

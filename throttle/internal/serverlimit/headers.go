@@ -87,7 +87,9 @@ func (r *limitHeaders) read(h http.Header) {
 	for i := range r.n {
 		r.reports[i].complete()
 	}
-	r.shareWindows()
+	if r.n > 1 {
+		r.shareWindows()
+	}
 }
 
 // shareWindows is for a server that describes one budget in several families of headers,

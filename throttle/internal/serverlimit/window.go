@@ -79,7 +79,7 @@ func (w *window) record(b *budget, o *observation, amount float64) {
 	if o.window > 0 && b.limit > 1 {
 		perUnit := seconds(spacingMargin * o.window.Seconds() / (b.limit - 1)) // 1 is left for the next request
 		w.paidOffAt = later(w.paidOffAt, o.sent).Add(seconds(amount * perUnit.Seconds()))
-		if o.resetMin.Sub(o.received) > o.window {
+		if w.longest > o.window && o.resetMin.Sub(o.received) > o.window {
 			w.perUnit = perUnit
 		}
 	}
