@@ -21,12 +21,13 @@ func learning() measure.Table {
 	limiter := measure.Must(ratelimiter.New(algorithms.NewTokenBucket(1e9, time.Second, 1e9), ratelimiter.Options{}))
 	defer limiter.Close()
 	timed := func(name string, key func(*http.Request) string, limits []string) measure.Contender {
-		header := http.Header{"Date": {time.Now().UTC().Format(http.TimeFormat)}, "Content-Type": {"text/plain"}, "Cache-Control": {"no-cache"}}
+		header := http.Header{"Content-Type": {"text/plain"}, "Cache-Control": {"no-cache"}}
 		for i := 0; i < len(limits); i += 2 {
 			header.Set(limits[i], limits[i+1])
 		}
 		transport := &throttle.Transport{Limiter: limiter, Key: key, Base: cannedResponse{&http.Response{StatusCode: http.StatusOK, Header: header, Body: http.NoBody}}}
 		return measure.Contender{Name: name, Sample: func() float64 {
+			header.Set("Date", time.Now().UTC().Format(http.TimeFormat)) // with an old one, the limit headers would be ignored
 			return measure.NsPerOp(1, 50_000, func(int, int) { measure.Must(transport.RoundTrip(request)) }) //nolint:bodyclose // it has none
 		}}
 	}
