@@ -11,6 +11,7 @@ import (
 	"syscall"
 	_ "time/tzdata" // the image has no zone data, and a rule may name any zone
 
+	"github.com/ratelimiter/ratelimiter/cmd/ratelimiter/internal/command"
 	"github.com/ratelimiter/ratelimiter/cmd/ratelimiter/internal/service"
 )
 
@@ -21,8 +22,8 @@ func main() {
 	hangups := make(chan os.Signal, 1)
 	signal.Notify(hangups, syscall.SIGHUP)
 
-	command := service.Command{Version: version, Getenv: os.Getenv, Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, Reload: hangups}
-	os.Exit(command.Run(untilSignal(), os.Args[1:]))
+	program := command.Command{Version: version, Getenv: os.Getenv, Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, Reload: hangups}
+	os.Exit(program.Run(untilSignal(), os.Args[1:]))
 }
 
 // untilSignal returns a context that ends on SIGINT or SIGTERM, and tells which.

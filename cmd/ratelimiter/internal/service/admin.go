@@ -26,16 +26,16 @@ func (s *service) adminHandler() http.Handler {
 // requests that a page has it make, and one whose own name has been pointed at
 // loopback still sends that name as the host.
 func (s *service) guard(next http.Handler) http.Handler {
-	want := sha256.Sum256([]byte(s.token))
+	want := sha256.Sum256([]byte(s.Token))
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
 		got, site := sha256.Sum256([]byte(token)), r.Header.Get("Sec-Fetch-Site")
 		switch {
 		case r.Header.Get("Origin") != "" || site != "" && site != "none":
 			reply(w, http.StatusForbidden, problem{"web pages may not call this API"})
-		case s.token == "" && !isLoopback(r.Host):
+		case s.Token == "" && !isLoopback(r.Host):
 			reply(w, http.StatusForbidden, problem{"without a token, the host must be localhost or a loopback address"})
-		case s.token != "" && (!strings.EqualFold(scheme, "Bearer") || subtle.ConstantTimeCompare(got[:], want[:]) != 1):
+		case s.Token != "" && (!strings.EqualFold(scheme, "Bearer") || subtle.ConstantTimeCompare(got[:], want[:]) != 1):
 			w.Header().Set("WWW-Authenticate", "Bearer")
 			reply(w, http.StatusUnauthorized, problem{"send the token as Authorization: Bearer TOKEN"})
 		default:

@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/ratelimiter/ratelimiter/cmd/ratelimiter/internal/service"
+	"github.com/ratelimiter/ratelimiter/cmd/ratelimiter/internal/command"
 	"github.com/ratelimiter/ratelimiter/internal/testing/servicetest"
 )
 
@@ -18,7 +18,7 @@ func run(args ...string) (exit int, output string) {
 	ctx, stop := context.WithCancel(context.Background())
 	stop()
 	var out strings.Builder
-	exit = service.Command{Version: "v9", Getenv: func(string) string { return "" }, Stdout: &out, Stderr: &out}.Run(ctx, args)
+	exit = command.Command{Version: "v9", Getenv: func(string) string { return "" }, Stdout: &out, Stderr: &out}.Run(ctx, args)
 	return exit, out.String()
 }
 

@@ -46,7 +46,7 @@ func (s *service) observe(rule *rulefile.Rule) engine.Hooks {
 	return engine.Hooks{
 		OnDecision: func(key string, r ratelimiter.Result, err error) {
 			outcome := counts.Count(&r, err, rule.Shadow)
-			if outcome.Refused() && s.admin != "" { // without that listener nobody could read the list
+			if outcome.Refused() && s.Admin != "" { // without that listener nobody could read the list
 				s.top.Refused(rule, key, &r)
 			}
 			if s.logDecisions && outcome == limitmetrics.ShadowDenied {

@@ -24,9 +24,9 @@ const pollInterval = 250 * time.Millisecond
 
 // firstRules reads the file, or the sample if none was named and the default does not exist.
 func (s *service) firstRules() (file *rulefile.File, sampled bool, err error) {
-	if s.file == "" {
-		s.file = defaultFile
-		if _, err := os.Lstat(s.file); errors.Is(err, fs.ErrNotExist) {
+	if s.File == "" {
+		s.File = DefaultFile
+		if _, err := os.Lstat(s.File); errors.Is(err, fs.ErrNotExist) {
 			file, err = rulefile.Read("sample", strings.NewReader(sample))
 			return file, true, err
 		}
@@ -38,7 +38,7 @@ func (s *service) firstRules() (file *rulefile.File, sampled bool, err error) {
 // read looks at the file before it reads, so that a write in between is seen later.
 func (s *service) read() (*rulefile.File, error) {
 	s.seen = s.stat()
-	file, err := rulefile.Load(s.file)
+	file, err := rulefile.Load(s.File)
 	if errors.Is(err, syscall.EMFILE) {
 		s.seen = nil // it is not the file's fault, so try again
 	}
@@ -46,16 +46,16 @@ func (s *service) read() (*rulefile.File, error) {
 		return nil, err
 	}
 	if rule := file.WithUnchosenPlans(); rule != nil {
-		return nil, fmt.Errorf(`%s: the rule %q has plans, but nothing chooses one; add "planFrom": "header:X-Plan"`, s.file, rule.Name)
+		return nil, fmt.Errorf(`%s: the rule %q has plans, but nothing chooses one; add "planFrom": "header:X-Plan"`, s.File, rule.Name)
 	}
 	for i := range file.Rules {
 		switch rule := &file.Rules[i]; {
 		case s.upstream != "":
 		case rule.CountStatus != nil:
 			return nil, fmt.Errorf("%s: the rule %q has countStatus, but the %s mode never sees a response; "+
-				"use -upstream, or remove it and refund with /v1/settle", s.file, rule.Name, s.mode)
+				"use -upstream, or remove it and refund with /v1/settle", s.File, rule.Name, s.mode)
 		case rule.InFlight():
-			return nil, fmt.Errorf("%s: the rule %q is InFlight, but the %s mode never sees a response end; use -upstream", s.file, rule.Name, s.mode)
+			return nil, fmt.Errorf("%s: the rule %q is InFlight, but the %s mode never sees a response end; use -upstream", s.File, rule.Name, s.mode)
 		}
 	}
 	return file, nil
@@ -63,7 +63,7 @@ func (s *service) read() (*rulefile.File, error) {
 
 // stat returns nil unless there is a regular file.
 func (s *service) stat() fs.FileInfo {
-	if info, err := os.Stat(s.file); err == nil && info.Mode().IsRegular() {
+	if info, err := os.Stat(s.File); err == nil && info.Mode().IsRegular() {
 		return info
 	}
 	return nil
@@ -105,7 +105,7 @@ func (s *service) reload() {
 	}
 	s.track(file)
 	s.metrics.reloads.WithLabelValues("ok").Inc()
-	s.log.Info("reloaded", "file", s.file, "rules", len(s.names))
+	s.log.Info("reloaded", "file", s.File, "rules", len(s.names))
 }
 
 // track keeps metrics and refused keys for the rules of file, and no others.

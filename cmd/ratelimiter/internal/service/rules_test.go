@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/ratelimiter/ratelimiter/cmd/ratelimiter/internal/service"
+	"github.com/ratelimiter/ratelimiter/cmd/ratelimiter/internal/command"
 	"github.com/ratelimiter/ratelimiter/internal/testing/servicetest"
 )
 
@@ -64,7 +64,7 @@ func TestFieldsThatTheModeCannotHonour(t *testing.T) {
 	counting := routes(`"name": "login", "route": "/*", "limit": 1, "countStatus": 401`)
 	for file, want := range map[string]string{counting: "never sees a response", parallelRule: "never sees a response end", routes(`"route": "/", "limit": 1, "plans": {"a": {"limit": 2}}`): "planFrom"} {
 		s := servicetest.New(t, file)
-		assert.Equal(t, 1, service.Command{Getenv: func(string) string { return "" }, Stdout: s.Output, Stderr: s.Output}.Run(context.Background(), s.Flags()))
+		assert.Equal(t, 1, command.Command{Getenv: func(string) string { return "" }, Stdout: s.Output, Stderr: s.Output}.Run(context.Background(), s.Flags()))
 		assert.Contains(t, s.Log(), want)
 	}
 	s := start(t, oneRule)

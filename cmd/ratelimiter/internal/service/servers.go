@@ -38,8 +38,8 @@ func (s *service) open() ([]server, error) {
 	if s.probes != "" {
 		servers = append(servers, s.sideServer("probes", s.probes, s.probeHandler()))
 	}
-	if s.admin != "" {
-		servers = append(servers, s.sideServer("admin", s.admin, s.adminHandler()))
+	if s.Admin != "" {
+		servers = append(servers, s.sideServer("admin", s.Admin, s.adminHandler()))
 	}
 	for i, server := range servers {
 		if servers[i].listener, err = listen(server.address, s.log); err != nil {

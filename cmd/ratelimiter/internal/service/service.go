@@ -1,24 +1,37 @@
+// Package service is the server that the ratelimiter command runs: its listeners, reloads and admin API.
 package service
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"log/slog"
 	"net"
+	"os"
+	"strings"
 	"sync"
 	"sync/atomic"
 
 	"github.com/ratelimiter/ratelimiter"
+	"github.com/ratelimiter/ratelimiter/cmd/internal/cli"
 	"github.com/ratelimiter/ratelimiter/cmd/internal/store"
 	"github.com/ratelimiter/ratelimiter/cmd/ratelimiter/internal/top"
 	"github.com/ratelimiter/ratelimiter/internal/rules/engine"
 )
 
+// A Process is what the service needs from the operating system.
+type Process struct {
+	Getenv         func(string) string
+	Stdout, Stderr io.Writer
+	Reload         <-chan os.Signal
+}
+
 type service struct {
-	Command
-	config
+	Process
+	Config
 	log     *slog.Logger
 	engine  *engine.Engine
 	metrics *metrics
@@ -31,7 +44,24 @@ type service struct {
 	names []string    // of the rules in force
 }
 
-// run serves until ctx ends, and then until the requests under way are answered.
+// Run serves until ctx ends, and then until the requests under way are answered.
+func Run(ctx context.Context, cfg Config, p Process) error {
+	// The environment is not the flags' default, which -h would print. A secret
+	// that came from a file often ends in a newline.
+	cfg.storage = strings.TrimSpace(cmp.Or(cfg.storage, p.Getenv(storageEnv)))
+	cfg.Token = strings.TrimSpace(cmp.Or(cfg.Token, p.Getenv(TokenEnv)))
+	if err := cfg.validate(); err != nil {
+		return cli.Usage(err)
+	}
+	var handler slog.Handler = slog.NewTextHandler(p.Stderr, nil)
+	if cfg.logJSON {
+		handler = slog.NewJSONHandler(p.Stderr, nil)
+	}
+	s := &service{Process: p, Config: cfg, log: slog.New(handler)}
+	slog.SetDefault(s.log) // for the warnings of the packages below
+	return s.run(ctx)
+}
+
 func (s *service) run(ctx context.Context) (err error) {
 	file, sampled, err := s.firstRules()
 	if err != nil {
@@ -100,7 +130,7 @@ func (s *service) announce(servers []server, storage string, sampled bool) {
 		attrs = append(attrs, slog.String(server.flag, server.listener.Addr().String()))
 	}
 	if sampled {
-		fmt.Fprintf(s.Stdout, "There is no %s, so sample rules apply; -f names a file of your own.\n", defaultFile)
+		fmt.Fprintf(s.Stdout, "There is no %s, so sample rules apply; -f names a file of your own.\n", DefaultFile)
 	}
 	if sampled && s.mode == defaultMode {
 		if address.IP.IsUnspecified() {

@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/ratelimiter/ratelimiter/cmd/ratelimiter/internal/service"
+	"github.com/ratelimiter/ratelimiter/cmd/ratelimiter/internal/command"
 	"github.com/ratelimiter/ratelimiter/internal/testing/servicetest"
 	"github.com/ratelimiter/ratelimiter/internal/testing/testserver"
 )
@@ -45,7 +45,7 @@ func serve(t *testing.T, s *servicetest.Service, env map[string]string, args []s
 	ctx, stop := context.WithCancel(context.Background())
 	exit := make(chan int, 1)
 	go func() {
-		exit <- service.Command{Getenv: func(name string) string { return env[name] }, Stdout: s.Output, Stderr: s.Output}.Run(ctx, args)
+		exit <- command.Command{Getenv: func(name string) string { return env[name] }, Stdout: s.Output, Stderr: s.Output}.Run(ctx, args)
 	}()
 	t.Cleanup(func() {
 		servicetest.Transport.CloseIdleConnections()

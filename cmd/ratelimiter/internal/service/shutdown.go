@@ -8,7 +8,7 @@ import (
 	"time"
 )
 
-// ErrTerminated is the cause with which to cancel the context of [Command.Run]
+// ErrTerminated is the cause with which to cancel the context of [Run]
 // on SIGTERM. The service then observes -shutdown-delay and waits for WebSockets,
 // neither of which a person who presses Ctrl-C wants.
 var ErrTerminated = errors.New("terminated")

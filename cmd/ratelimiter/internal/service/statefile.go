@@ -84,7 +84,7 @@ func (s *service) statePath() (string, error) {
 	if err != nil {
 		return "", err
 	}
-	rules, err := filepath.Abs(s.file)
+	rules, err := filepath.Abs(s.File)
 	if err != nil {
 		return "", err
 	}

@@ -7,7 +7,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"github.com/ratelimiter/ratelimiter/cmd/ratelimiter/internal/service"
+	"github.com/ratelimiter/ratelimiter/cmd/ratelimiter/internal/command"
 	"github.com/ratelimiter/ratelimiter/internal/testing/servicetest"
 	"github.com/ratelimiter/ratelimiter/internal/testing/testserver"
 )
@@ -59,8 +59,8 @@ func TestItDoesNotStartOnAStorageThatCanNeverWork(t *testing.T) {
 		"memcached://" + testserver.Memcached(t, "-C").Addr:                     "start it without -C",
 	} {
 		var out strings.Builder
-		command := service.Command{Getenv: func(string) string { return "" }, Stdout: &out, Stderr: &out}
-		assert.Equal(t, 1, command.Run(t.Context(), servicetest.New(t, oneRule).Flags("-storage", url)))
+		program := command.Command{Getenv: func(string) string { return "" }, Stdout: &out, Stderr: &out}
+		assert.Equal(t, 1, program.Run(t.Context(), servicetest.New(t, oneRule).Flags("-storage", url)))
 		assert.Contains(t, out.String(), remedy)
 	}
 }

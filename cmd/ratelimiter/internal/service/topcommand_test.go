@@ -6,7 +6,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"github.com/ratelimiter/ratelimiter/cmd/ratelimiter/internal/service"
+	"github.com/ratelimiter/ratelimiter/cmd/ratelimiter/internal/command"
 	"github.com/ratelimiter/ratelimiter/internal/testing/testserver"
 )
 
@@ -34,8 +34,8 @@ func TestTopCommand(t *testing.T) {
 		{"top -h", "", 0, `default "127.0.0.1:4001"`},
 	} {
 		var out strings.Builder
-		command := service.Command{Getenv: func(string) string { return c.token }, Stdout: &out, Stderr: &out}
-		assert.Equal(t, c.exit, command.Run(t.Context(), strings.Fields(c.args)), c.args)
+		program := command.Command{Getenv: func(string) string { return c.token }, Stdout: &out, Stderr: &out}
+		assert.Equal(t, c.exit, program.Run(t.Context(), strings.Fields(c.args)), c.args)
 		assert.Regexp(t, c.output, out.String(), c.args)
 		assert.NotContains(t, out.String(), "s3cret")
 	}

@@ -1,4 +1,4 @@
-package service
+package command
 
 import (
 	"cmp"
@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/ratelimiter/ratelimiter/cmd/internal/cli"
+	"github.com/ratelimiter/ratelimiter/cmd/ratelimiter/internal/service"
 	"github.com/ratelimiter/ratelimiter/cmd/ratelimiter/internal/top"
 )
 
@@ -24,15 +25,15 @@ Flags:
 `
 
 const (
-	usualAdmin = "127.0.0.1:4001"
-	topTimeout = 15 * time.Second
+	defaultAdmin = "127.0.0.1:4001"
+	topTimeout   = 15 * time.Second
 )
 
 // printTop is the top command. outer has the flags that came before its name.
-func (c Command) printTop(ctx context.Context, outer *config, args []string) error {
+func (c Command) printTop(ctx context.Context, outer *service.Config, args []string) error {
 	flags := flag.NewFlagSet("top", flag.ContinueOnError)
-	admin := flags.String("admin", cmp.Or(outer.admin, usualAdmin), "the `address` that the service was given as -admin")
-	tokenFlag := flags.String("admin-token", "", "the service's bearer `token` (default $"+tokenEnv+")")
+	admin := flags.String("admin", cmp.Or(outer.Admin, defaultAdmin), "the `address` that the service was given as -admin")
+	tokenFlag := flags.String("admin-token", "", "the service's bearer `token` (default $"+service.TokenEnv+")")
 	asJSON := flags.Bool("json", false, "print JSON instead of a table")
 	switch err := cli.Parse(flags, args, topUsage, c.Stdout); {
 	case err != nil:
@@ -42,9 +43,9 @@ func (c Command) printTop(ctx context.Context, outer *config, args []string) err
 	}
 	base, ok := adminURL(*admin)
 	if !ok {
-		return cli.Usage(errors.New("-admin must be a host and a port, such as " + usualAdmin))
+		return cli.Usage(errors.New("-admin must be a host and a port, such as " + defaultAdmin))
 	}
-	token := strings.TrimSpace(cmp.Or(*tokenFlag, outer.token, c.Getenv(tokenEnv)))
+	token := strings.TrimSpace(cmp.Or(*tokenFlag, outer.Token, c.Getenv(service.TokenEnv)))
 	report, err := fetchTop(ctx, base, token)
 	if err != nil {
 		return err
@@ -54,14 +55,14 @@ func (c Command) printTop(ctx context.Context, outer *config, args []string) err
 	}
 	curl := "curl " + base + "/v1/reset -H 'Content-Type: application/json'"
 	if token != "" {
-		curl += ` -H "Authorization: Bearer $` + tokenEnv + `"`
+		curl += ` -H "Authorization: Bearer $` + service.TokenEnv + `"`
 	}
 	return report.WriteTable(c.Stdout, time.Now(), curl)
 }
 
 // adminURL takes whatever the service takes as -admin, where no host means every interface.
 func adminURL(flag string) (base string, ok bool) {
-	host, port, err := net.SplitHostPort(address(strings.TrimSuffix(strings.TrimPrefix(flag, "http://"), "/")))
+	host, port, err := net.SplitHostPort(service.Address(strings.TrimSuffix(strings.TrimPrefix(flag, "http://"), "/")))
 	if host == "" || net.ParseIP(host).IsUnspecified() {
 		host = "127.0.0.1"
 	}
@@ -89,9 +90,9 @@ func fetchTop(ctx context.Context, base, token string) (report top.Report, err e
 
 	switch status := response.StatusCode; {
 	case status == http.StatusUnauthorized && token == "":
-		return report, fmt.Errorf("the service needs its token; set $%s, or give -admin-token", tokenEnv)
+		return report, fmt.Errorf("the service needs its token; set $%s, or give -admin-token", service.TokenEnv)
 	case status == http.StatusUnauthorized:
-		return report, fmt.Errorf("the service refused the token; check $%s or -admin-token", tokenEnv)
+		return report, fmt.Errorf("the service refused the token; check $%s or -admin-token", service.TokenEnv)
 	case status == http.StatusForbidden:
 		return report, errors.New("the service refused the call; one that has no token answers only to localhost or a loopback address")
 	case status != http.StatusOK || json.NewDecoder(response.Body).Decode(&report) != nil || report.Rules == nil:
