@@ -89,7 +89,7 @@ func (l *limit) appendCharge(charges []enforce.Charge, key string, r *http.Reque
 	return charges
 }
 
-// report tells of a refusal, which may have been waived.
+// report passes on a refusal, which may have been waived.
 func (m *Middleware) report(r *http.Request, v verdict, refused *enforce.Charge, all []enforce.Charge) {
 	if m.opts.OnRefused != nil {
 		m.opts.OnRefused(r, v.decision(refused, all))

@@ -56,8 +56,8 @@ func (d Decision) Attach(r *http.Request) *http.Request {
 }
 
 // Settle ends a request that [Middleware.Admit] or [Middleware.Check] allowed, given the
-// status of its response: it makes the refunds of [Options.Count], charges what [SetCost]
-// was told, and releases its places in flight. Defer it, or a panic keeps those for ever.
+// status of its response: it makes the refunds of [Options.Count], charges the costs given to
+// [SetCost], and releases its places in flight. Defer it, or a panic keeps those for ever.
 // [Middleware.Handler] does all that itself.
 func (m *Middleware) Settle(_ *http.Request, d Decision, status int) {
 	if d.admission != nil {
@@ -68,7 +68,7 @@ func (m *Middleware) Settle(_ *http.Request, d Decision, status int) {
 
 var warnOfUnknownLimit sync.Once
 
-// SetCost tells, from a handler, what its request really cost under the limit of that name.
+// SetCost reports, from a handler, what its request really cost under the limit of that name.
 // When the handler returns, even from a stream or a panic, the charge is corrected to the
 // last cost given: less is refunded, and more is charged, even into debt. A later call takes
 // effect at once, if the charge has yet to be corrected.

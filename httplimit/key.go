@@ -56,7 +56,8 @@ func Pattern(mux *http.ServeMux) KeyFunc {
 // Backends differ on which of several lines counts, so the middleware charges the key
 // of the last one too. It panics if name cannot be a header's.
 func Header(name string) KeyFunc {
-	if name = headerName(name); name == "Host" {
+	name = headerName(name)
+	if name == "Host" {
 		return Host
 	}
 	addKeyHeader(name)

@@ -95,7 +95,7 @@ func (m *Middleware) Admit(w http.ResponseWriter, r *http.Request) Decision {
 }
 
 // Check charges r to the limits, holding it for up to [Options.MaxWait], and
-// tells [Options.OnRefused] of a refusal. It writes nothing.
+// calls [Options.OnRefused] for a refusal. It writes nothing.
 func (m *Middleware) Check(r *http.Request) Decision {
 	charges := m.appendCharges(make([]enforce.Charge, 0, enforce.UsualCharges), r)
 	v, strictest := m.decide(r, charges, false)

@@ -39,7 +39,7 @@ type Options struct {
 	Block time.Duration
 
 	// Also are more limits. A request is charged to all of them or to none, and
-	// its headers tell of the strictest.
+	// its headers describe the strictest.
 	Also []Limit
 
 	// Methods, HeaderValues and BasicAuthUsers narrow the limits to the requests
@@ -81,7 +81,7 @@ type Options struct {
 	Message     string
 	ContentType string
 
-	// OnRefused is told of each refusal, and of each that a Shadow waives. If nil,
+	// OnRefused is called for each refusal, and for each that a Shadow waives. If nil,
 	// log/slog gets the waived ones and the errors, at most a line a second.
 	OnRefused func(*http.Request, Decision)
 
@@ -126,7 +126,7 @@ const (
 	GitHub = Headers(web.GitHub)
 
 	// IETF is RateLimit and RateLimit-Policy, as in draft-ietf-httpapi-ratelimit-headers-10.
-	// They list every limit, where the other families tell of the strictest.
+	// They list every limit, where the other families describe the strictest.
 	IETF = Headers(web.IETF)
 
 	// Tollbooth is X-Rate-Limit-Limit, -Duration, -Request-Forwarded-For and

@@ -9,7 +9,7 @@ import (
 )
 
 // SetHeaders puts the limit headers of d, and Retry-After, in the response header
-// h. If h already tells of a stricter limit that also allowed r, that stays.
+// h. If h already describes a stricter limit that also allowed r, that stays.
 func (m *Middleware) SetHeaders(h http.Header, r *http.Request, d Decision) {
 	if !m.opts.Shadow && d.Name != "" {
 		m.setHeaders(h, r, &web.Answer{Result: d.Result, Err: d.Err, Policy: d.Name}, d.charges, nil)
@@ -34,7 +34,7 @@ func (m *Middleware) respond(w http.ResponseWriter, r *http.Request, v verdict, 
 		values := make([]string, 5)
 		contentType, room = values[:1:1], values[1:]
 	}
-	if c.Err != nil || !m.style.SetUsual(h, &c.Result, room) {
+	if c.Err != nil || !m.style.SetFast(h, &c.Result, room) {
 		m.setHeaders(h, r, &web.Answer{Result: c.Result, Err: c.Err, Policy: c.Limit.Name}, all, room)
 	}
 	if v.allowed {

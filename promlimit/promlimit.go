@@ -42,7 +42,8 @@ func NewCollector() *Collector { return &Collector{metrics: limitmetrics.NewColl
 func (c *Collector) LimiterOptions(name string, opts ratelimiter.Options) ratelimiter.Options {
 	counts, next := c.metrics.Rule(strings.ToValidUTF8(name, "\uFFFD")), opts.OnDecision
 	opts.OnDecision = func(key string, r ratelimiter.Result, err error) {
-		if counts.Count(&r, err, false); next != nil {
+		counts.Count(&r, err, false)
+		if next != nil {
 			next(key, r, err)
 		}
 	}
@@ -61,7 +62,8 @@ func (c *Collector) RulesOptions(set *rules.Set, opts rules.Options) rules.Optio
 	}
 	next := opts.OnDecision
 	opts.OnDecision = func(d rules.Decision) {
-		if c.metrics.Rule(d.Rule).Count(&d.Result, d.Err, d.Shadow); next != nil {
+		c.metrics.Rule(d.Rule).Count(&d.Result, d.Err, d.Shadow)
+		if next != nil {
 			next(d)
 		}
 	}

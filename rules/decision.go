@@ -78,7 +78,7 @@ func (d Decision) Attach(r *http.Request) *http.Request {
 }
 
 // Settle ends a request that [Limiter.Admit] or [Limiter.Check] allowed, given the status of
-// its response: it makes the refunds of countStatus, charges what httplimit.SetCost was told,
+// its response: it makes the refunds of countStatus, charges the costs given to httplimit.SetCost,
 // and releases its places in flight. Defer it, or a panic keeps those for ever.
 func (l *Limiter) Settle(_ *http.Request, d Decision, status int) {
 	if d.checked != nil && d.checked.admission != nil {

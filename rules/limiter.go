@@ -36,7 +36,7 @@ type Options struct {
 	Timeout time.Duration
 	OnError func(error)
 
-	// OnDecision, unless nil, hears from each rule that was charged or that
+	// OnDecision, unless nil, is called for each rule that was charged or that
 	// refused, on the request's goroutine.
 	OnDecision func(Decision)
 }

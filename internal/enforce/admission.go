@@ -11,7 +11,7 @@ import (
 // An Admission is a request that is being served, whose charges can still change. It is
 // safe for concurrent use.
 type Admission struct {
-	own carrier // of the context that the request was admitted in
+	ctx admissionContext // of the context that the request was admitted in
 
 	mu       sync.Mutex
 	charges  []openCharge
@@ -27,33 +27,33 @@ type openCharge struct {
 // Admit keeps the charges of a request that [Decide] allowed. The caller must End it.
 func Admit(ctx context.Context, charges []Charge) *Admission {
 	a := &Admission{charges: make([]openCharge, len(charges))}
-	a.own = carrier{ctx, a}
+	a.ctx = admissionContext{ctx, a}
 	for i := range charges {
 		a.charges[i].Charge = charges[i]
 	}
 	return a
 }
 
-// A carrier is a context through which a handler reaches an admission.
-type carrier struct {
+// An admissionContext is a context through which a handler reaches an admission.
+type admissionContext struct {
 	context.Context
 	admission *Admission
 }
 
-type carrierKey struct{}
+type contextKey struct{}
 
-func (c *carrier) Value(key any) any {
-	if key == (carrierKey{}) {
+func (c *admissionContext) Value(key any) any {
+	if key == (contextKey{}) {
 		return c
 	}
 	return c.Context.Value(key)
 }
 
 // Context returns the context that a was admitted in, as [SetCost] needs it.
-func (a *Admission) Context() context.Context { return &a.own }
+func (a *Admission) Context() context.Context { return &a.ctx }
 
 // Within is Context for one that may have been derived since.
-func (a *Admission) Within(ctx context.Context) context.Context { return &carrier{ctx, a} }
+func (a *Admission) Within(ctx context.Context) context.Context { return &admissionContext{ctx, a} }
 
 // WantsStatus reports whether any limit depends on the outcome.
 func (a *Admission) WantsStatus() bool {
@@ -66,7 +66,7 @@ func (a *Admission) WantsStatus() bool {
 }
 
 // Answer refunds the limits that do not count this outcome. Only the first call has an
-// effect. It should come before the client hears, so that its next request finds the refund.
+// effect. It should come before the response is sent, so that its next request finds the refund.
 func (a *Admission) Answer(status int) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -106,18 +106,18 @@ func (a *Admission) End() {
 	}
 }
 
-// The errors of these two are the storage's, which the limiter's OnError hears of.
+// The errors of these two are the storage's, which the limiter reports to its OnError.
 
 func (a *Admission) settleLocked(c *openCharge) {
 	if !c.settled && c.Allowed() && c.Cost != c.Result.Cost {
 		c.settled = true
-		_ = c.Bucket.Settle(context.WithoutCancel(a.own.Context), c.Result, c.Cost)
+		_ = c.Bucket.Settle(context.WithoutCancel(a.ctx.Context), c.Result, c.Cost)
 	}
 }
 
 func (a *Admission) blockIfDueLocked(c *openCharge) {
 	if c.shouldBlock(false) {
-		c.block(a.own.Context)
+		c.block(a.ctx.Context)
 	}
 }
 
@@ -132,7 +132,7 @@ func SetCost(ctx context.Context, limit string, actual int) error {
 	}
 	err := ErrNotCharged
 	for {
-		c, ok := ctx.Value(carrierKey{}).(*carrier)
+		c, ok := ctx.Value(contextKey{}).(*admissionContext)
 		if !ok {
 			return err
 		}
@@ -148,7 +148,8 @@ func (a *Admission) setCost(limit string, actual int) (found bool) {
 	defer a.mu.Unlock()
 	for i := range a.charges {
 		if c := &a.charges[i]; c.Limit.Name == limit {
-			if c.Cost, found = actual, true; a.ended {
+			c.Cost, found = actual, true
+			if a.ended {
 				a.settleLocked(c)
 			}
 		}

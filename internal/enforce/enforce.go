@@ -34,12 +34,12 @@ type Limit struct {
 	// Counts, unless nil, reports whether a request with this outcome stays charged.
 	Counts func(status int) bool
 
-	// Observe, unless nil, hears whenever the limit is charged or refuses.
+	// Observe, unless nil, is called whenever the limit is charged or refuses.
 	Observe func(key string, r ratelimiter.Result, err error)
 
-	// OnBlock, unless nil, hears of each block that has taken effect. byHand means that
-	// it came from [Charge.BlockByHand], and not from going over.
-	OnBlock func(key string, d time.Duration, byHand bool)
+	// OnBlock, unless nil, is called for each block that has taken effect. manual means that
+	// it came from [Charge.BlockManually], and not from going over.
+	OnBlock func(key string, d time.Duration, manual bool)
 }
 
 // Plain returns l for requests that should neither be blocked nor refunded.
@@ -63,7 +63,7 @@ type Charge struct {
 	Result ratelimiter.Result
 	Err    error
 
-	undecided *undecidedKey // until the request's outcome is known
+	pending *pendingKey // until the request's outcome is known
 }
 
 // Allowed reports whether the limit had room.
@@ -143,7 +143,8 @@ func takeTogether(ctx context.Context, charges []Charge, enforced []int, onWait 
 	}
 	for i := range enforced {
 		c := &charges[enforced[i]]
-		if c.Result = results[i]; !c.Result.Allowed && (waitEnded || c.Result.RetryAfter == 0) {
+		c.Result = results[i]
+		if !c.Result.Allowed && (waitEnded || c.Result.RetryAfter == 0) {
 			c.Err = err
 		}
 		c.conclude(ctx, charged)
@@ -204,8 +205,8 @@ func (c *Charge) block(ctx context.Context) (holds bool) {
 	return holds
 }
 
-// BlockByHand blocks the key for an operator, whether or not it has gone over.
-func (c *Charge) BlockByHand(ctx context.Context, d time.Duration) error {
+// BlockManually blocks the key for an operator, whether or not it has gone over.
+func (c *Charge) BlockManually(ctx context.Context, d time.Duration) error {
 	err := c.Bucket.Block(ctx, d)
 	if err == nil && c.Limit.OnBlock != nil {
 		c.Limit.OnBlock(c.Key, d, true)

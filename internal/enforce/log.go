@@ -9,8 +9,8 @@ import (
 	"golang.org/x/time/rate"
 )
 
-// A Log tells log/slog of refusals where the user has no hook for them, at most a line a second.
-type Log struct{ sparingly rate.Sometimes }
+// A Log writes refusals to log/slog where the user has no hook for them, at most a line a second.
+type Log struct{ oncePerSecond rate.Sometimes }
 
 // NewLog returns a Log whose first line is written at once.
 func NewLog() *Log { return &Log{rate.Sometimes{Interval: time.Second}} }
@@ -20,8 +20,8 @@ func (l *Log) Refusal(ctx context.Context, refused *Charge, waived bool) {
 	switch name, err := refused.Limit.Name, refused.Err; {
 	case err != nil && errors.Is(err, ctx.Err()): // the client has left
 	case !Decided(err):
-		l.sparingly.Do(func() { slog.Error("rate limiter could not decide on a request", "limit", name, "error", err) })
+		l.oncePerSecond.Do(func() { slog.Error("rate limiter could not decide on a request", "limit", name, "error", err) })
 	case waived:
-		l.sparingly.Do(func() { slog.Info("rate limiter in shadow mode would have refused a request", "limit", name) })
+		l.oncePerSecond.Do(func() { slog.Info("rate limiter in shadow mode would have refused a request", "limit", name) })
 	}
 }

@@ -17,7 +17,8 @@ import (
 // NewLimit returns l with its default name, and fitted to the algorithm of limiter.
 func NewLimit(limiter *ratelimiter.BucketLimiter, l Limit) *Limit {
 	l.Name = cmp.Or(l.Name, "default")
-	if l.InFlight = backend.IsInFlight(limiter.Algorithm()); l.InFlight {
+	l.InFlight = backend.IsInFlight(limiter.Algorithm())
+	if l.InFlight {
 		l.Counts = nil // a place is held to the end, whatever the outcome
 	}
 	return &l

@@ -59,7 +59,8 @@ func (c *Collector) Rule(name string) *Rule {
 // Count adds one decision, and returns what it was counted as.
 func (r *Rule) Count(result *ratelimiter.Result, err error, shadow bool) Outcome {
 	outcome := outcomeOf(result, err, shadow)
-	if r.outcomes[outcome].Add(1); result.Degraded {
+	r.outcomes[outcome].Add(1)
+	if result.Degraded {
 		r.degraded.Add(1)
 	}
 	return outcome

@@ -72,7 +72,8 @@ func (a Address) In(ranges []netip.Prefix) bool {
 // within ignores the ranges shorter than minBits.
 func within(ip netip.Addr, ranges []netip.Prefix, minBits int) bool {
 	for _, p := range ranges {
-		if p = Unmapped(p); p.Bits() >= minBits && p.Contains(ip) {
+		p = Unmapped(p)
+		if p.Bits() >= minBits && p.Contains(ip) {
 			return true
 		}
 	}

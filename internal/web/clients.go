@@ -54,7 +54,8 @@ func NewClients(opts ClientOptions) (*Clients, error) {
 	}
 	opts.Trusted = slices.Clone(opts.Trusted)
 	opts.IPv6Bits = cmp.Or(opts.IPv6Bits, 64)
-	if opts.Header = http.CanonicalHeaderKey(cmp.Or(opts.Header, ForwardedFor)); opts.Header != ForwardedFor {
+	opts.Header = http.CanonicalHeaderKey(cmp.Or(opts.Header, ForwardedFor))
+	if opts.Header != ForwardedFor {
 		opts.Position = cmp.Or(opts.Position, 1)
 	}
 	return &Clients{opts: opts}, CheckRanges("Trusted", opts.Trusted)
@@ -137,7 +138,8 @@ func forwarded[T string | []byte](c *Clients, last Address, lines []T) Address {
 		if entry == "" {
 			continue
 		}
-		if position++; position < c.opts.Position {
+		position++
+		if position < c.opts.Position {
 			continue
 		}
 		hop := ParseAddress(entry)

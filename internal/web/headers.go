@@ -41,7 +41,8 @@ func (s *Style) AddOwn(limit, remaining, reset string) error {
 		if err := CheckToken("header name", name); err != nil {
 			return err
 		}
-		if name = http.CanonicalHeaderKey(name); slices.Contains(s.Names(), name) {
+		name = http.CanonicalHeaderKey(name)
+		if slices.Contains(s.Names(), name) {
 			return fmt.Errorf("the header %s would be sent twice; give each value a name of its own", name)
 		}
 		s.ownNames[i] = name

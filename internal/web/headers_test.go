@@ -38,7 +38,7 @@ func TestEveryWayToSetHeadersAgrees(t *testing.T) {
 			style.Set(set, &a, nil, nil)
 			style.Each(&a, nil, func(name string, value []byte) { each.Add(name, string(value)) })
 			require.Equal(t, set, each)
-			if style.SetUsual(usual, &a.Result, nil) {
+			if style.SetFast(usual, &a.Result, nil) {
 				shortCuts++
 				require.Equal(t, set, usual)
 			} else {

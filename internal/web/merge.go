@@ -69,7 +69,8 @@ func RestoreLimits(h, limits http.Header) {
 			continue
 		}
 		for _, name := range members {
-			if delete(h, name); extracted(name) {
+			delete(h, name)
+			if extracted(name) {
 				h[name] = limits[name]
 			}
 		}

@@ -47,7 +47,8 @@ func Host(host string) string {
 
 // Method returns a method in upper case, and HEAD as GET, whose handler it runs.
 func Method(method string) string {
-	if method = strings.ToUpper(method); method == http.MethodHead || method == "" {
+	method = strings.ToUpper(method)
+	if method == http.MethodHead || method == "" {
 		return http.MethodGet
 	}
 	return method

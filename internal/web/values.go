@@ -137,7 +137,8 @@ func AskedMethods(lines Lines, query string) (methods []string, couldBeAny bool)
 	}
 	for _, line := range asked {
 		for method := range strings.SplitSeq(line, ",") {
-			if method = strings.TrimSpace(method); method != "" {
+			method = strings.TrimSpace(method)
+			if method != "" {
 				methods = AppendNew(methods, Method(method))
 			}
 		}

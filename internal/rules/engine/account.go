@@ -82,12 +82,14 @@ func (addressOnly) Trusted(*Trust) bool         { return true }
 // TakeAll makes the charges as it would a request's, and reports whether they were allowed.
 func TakeAll(ctx context.Context, charges []enforce.Charge) (allowed bool, err error) {
 	strictest := enforce.Decide(ctx, charges, nil)
-	if allowed = strictest == nil || strictest.Allowed(); allowed {
+	allowed = strictest == nil || strictest.Allowed()
+	if allowed {
 		enforce.Admit(ctx, charges).End() // there will be no response to go by
 	}
 	for i := range charges {
 		c := &charges[i]
-		if c.Result, c.Err = zeroLimitRefuses(c.Result, c.Err); c.Err != nil && !c.Limit.Shadow {
+		c.Result, c.Err = zeroLimitRefuses(c.Result, c.Err)
+		if c.Err != nil && !c.Limit.Shadow {
 			err = c.Err
 		}
 	}
@@ -102,7 +104,7 @@ func Peek(ctx context.Context, c *enforce.Charge) (ratelimiter.Result, error) {
 // zeroLimitRefuses leaves any other cost that never fits as the caller's error.
 func zeroLimitRefuses(r ratelimiter.Result, err error) (ratelimiter.Result, error) {
 	if r.Limit == 0 {
-		return refusedForGood(r, err)
+		return denyIfNeverFits(r, err)
 	}
 	return r, err
 }

@@ -37,14 +37,14 @@ func (e *Engine) Decide(ctx context.Context, req *Request, buffer []enforce.Char
 		v.Result, v.Err, v.Policy = c.Result, c.Err, c.Limit.Name
 	}
 	if !v.Allowed() {
-		v.Result, v.Err = refusedForGood(v.Result, v.Err)
+		v.Result, v.Err = denyIfNeverFits(v.Result, v.Err)
 		v.Message = v.set.byName[v.Policy].Message
 	}
 	return v, charges
 }
 
-// refusedForGood makes a denial of a cost that never fits. A limit of 0 is how a file says "refuse these".
-func refusedForGood(r ratelimiter.Result, err error) (ratelimiter.Result, error) {
+// denyIfNeverFits makes a denial of a cost that never fits. A limit of 0 is how a file says "refuse these".
+func denyIfNeverFits(r ratelimiter.Result, err error) (ratelimiter.Result, error) {
 	if err != nil && errors.Is(err, ratelimiter.ErrCostTooLarge) {
 		r.RetryAfter, err = algorithms.Never, nil
 	}
@@ -69,7 +69,8 @@ type reader struct {
 func (s *ruleSet) appendCharges(charges []enforce.Charge, req *Request) ([]enforce.Charge, error) {
 	q := reader{Request: req, set: s}
 	var readable bool
-	if q.path, readable = route.Read(req.Path); !readable && s.refuses {
+	q.path, readable = route.Read(req.Path)
+	if !readable && s.refuses {
 		return nil, web.ErrAmbiguous
 	}
 	q.preflight = req.Method == http.MethodOptions && !req.HasBody && web.IsPreflight(req.Message.Lines, req.Query)
@@ -133,7 +134,8 @@ func (q *reader) charge(c *enforce.Charge, r *rule, key string) {
 			quota = planned
 		}
 	}
-	if c.Limit, c.Cost = &r.limit, q.cost(r); q.preflight {
+	c.Limit, c.Cost = &r.limit, q.cost(r)
+	if q.preflight {
 		stored, c.Limit, c.Cost = web.Preflight(stored), r.limit.Plain(), min(c.Cost, 1)
 		quota = q.preflightQuota(r, quota, key, overridden)
 	}

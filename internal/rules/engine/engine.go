@@ -45,7 +45,7 @@ type Observer func(rule *rulefile.Rule) Hooks
 // Hooks are a rule's [enforce.Limit.Observe] and [enforce.Limit.OnBlock]. They get the Key of a charge.
 type Hooks struct {
 	OnDecision func(key string, r ratelimiter.Result, err error)
-	OnBlock    func(key string, d time.Duration, byHand bool) // may be nil
+	OnBlock    func(key string, d time.Duration, manual bool) // may be nil
 }
 
 type limiterID struct {
@@ -150,7 +150,7 @@ func (r *rule) prepare(observer Observer) {
 		r.limit.OnBlock = hooks.OnBlock
 		r.limit.Observe = func(key string, result ratelimiter.Result, err error) {
 			if err != nil { // which spares the usual decision two copies of its result
-				result, err = refusedForGood(result, err)
+				result, err = denyIfNeverFits(result, err)
 			}
 			hooks.OnDecision(key, result, err)
 		}
@@ -161,7 +161,8 @@ func (r *rule) prepare(observer Observer) {
 		r.costs, r.costMethods = new(route.Index), []string{""}
 	}
 	for i := range r.Costs {
-		if r.costs.Add(&r.Costs[i].Route, i); !slices.Contains(r.costMethods, r.Costs[i].Method) {
+		r.costs.Add(&r.Costs[i].Route, i)
+		if !slices.Contains(r.costMethods, r.Costs[i].Method) {
 			r.costMethods = append(r.costMethods, r.Costs[i].Method)
 		}
 	}

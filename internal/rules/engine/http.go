@@ -33,7 +33,7 @@ func (v *Verdict) EachHeader(req *Request, charges []enforce.Charge, add func(na
 
 // SetHeaders is EachHeader for net/http.
 func (v *Verdict) SetHeaders(h http.Header, r *http.Request, charges []enforce.Charge) {
-	if style := &v.set.Headers; v.Err != nil || !style.SetUsual(h, &v.Result, nil) {
+	if style := &v.set.Headers; v.Err != nil || !style.SetFast(h, &v.Result, nil) {
 		v.RemoteAddr, v.ForwardedFor = r.RemoteAddr, r.Header.Get(web.ForwardedFor)
 		style.Set(h, &v.Answer, charges, nil)
 	}
@@ -54,14 +54,16 @@ func (v *Verdict) eachCORSHeader(m Message, add func(name, value string)) {
 
 // Respond sets the limit headers, and writes the refusal if there is one.
 func (v *Verdict) Respond(w http.ResponseWriter, r *http.Request, charges []enforce.Charge) {
-	if v.SetHeaders(w.Header(), r, charges); !v.Allowed() {
+	v.SetHeaders(w.Header(), r, charges)
+	if !v.Allowed() {
 		web.Refuse(w, r, &v.Answer, v.Message)
 	}
 }
 
 // Serve answers a request itself, or passes it to next.
 func (v *Verdict) Serve(next http.Handler, w http.ResponseWriter, r *http.Request, charges []enforce.Charge) {
-	switch v.Respond(w, r, charges); {
+	v.Respond(w, r, charges)
+	switch {
 	case !v.Allowed():
 	case len(charges) == 0:
 		next.ServeHTTP(w, r)

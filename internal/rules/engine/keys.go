@@ -90,7 +90,8 @@ func (q *reader) address() string {
 	client := q.Message.Client(&q.set.trust)
 	if !client.IP().IsValid() && q.Caller != "" {
 		var isAddress bool
-		if client, isAddress = rulefile.ParseClient(q.Caller, q.set.Clients); !isAddress {
+		client, isAddress = rulefile.ParseClient(q.Caller, q.set.Clients)
+		if !isAddress {
 			return q.Caller
 		}
 	}

@@ -32,7 +32,7 @@ type Request struct {
 	PathValue  func(name string) string // the router's own reading of a parameter, or ""
 	OnWait     func()                   // is called if the request is held
 
-	// OnCharge hears of each charge before any is made. rule is its index in the file.
+	// OnCharge is called for each charge before any is made. rule is its index in the file.
 	OnCharge func(rule int, key string, quota algorithms.Quota, cost int)
 }
 

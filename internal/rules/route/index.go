@@ -109,7 +109,8 @@ func (x *Index) Match(buffer []int, host string, path *Path) []int {
 	for reading := range path.readings {
 		lower := strings.ToLower(reading.decoded)
 		s.reading = reading
-		if ids = x.anyHost.match(ids, &s, lower); x.byHost != nil {
+		ids = x.anyHost.match(ids, &s, lower)
+		if x.byHost != nil {
 			ids = hosted.match(ids, &s, lower)
 		}
 	}

@@ -36,14 +36,16 @@ const (
 // Read takes a request target without its query. It reports false if there are too many readings.
 func Read(target string) (p Path, ok bool) {
 	sent := rooted(target)
-	if p.sent = readingOf(sent); isPlain(sent) {
+	p.sent = readingOf(sent)
+	if isPlain(sent) {
 		return p, true
 	}
 	spellings, room := firstSpellings(sent), 4*len(sent)+maxExtraBytes
 	for i := 0; i < len(spellings); i++ {
 		for _, rewrite := range rewrites {
 			if s := rewrite(spellings[i]); !slices.Contains(spellings, s) {
-				if spellings, room = append(spellings, s), room-len(s); len(spellings) > maxSpellings || room < 0 {
+				spellings, room = append(spellings, s), room-len(s)
+				if len(spellings) > maxSpellings || room < 0 {
 					return p, false
 				}
 			}

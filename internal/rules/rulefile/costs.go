@@ -62,7 +62,8 @@ func (r *Rule) readRequests(text string, at value) Cost {
 		}
 		c.Method = web.Method(knownMethods[i])
 	}
-	if path = strings.TrimSpace(path); path != "" {
+	path = strings.TrimSpace(path)
+	if path != "" {
 		c.Route = at.pattern(path)
 	}
 	if !r.covers(&c.Route) || c.Method != "" && r.Methods != nil && !slices.Contains(r.Methods, c.Method) {

@@ -124,7 +124,8 @@ func describeStatuses(sorted []int) string {
 		for last = first; last+1 < len(sorted) && sorted[last+1] == sorted[last]+1; {
 			last++
 		}
-		if runs = append(runs, strconv.Itoa(sorted[first])); last > first {
+		runs = append(runs, strconv.Itoa(sorted[first]))
+		if last > first {
 			runs[len(runs)-1] += " to " + strconv.Itoa(sorted[last])
 		}
 	}

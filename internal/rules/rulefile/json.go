@@ -60,7 +60,8 @@ func open(name string, r io.Reader) (value, error) {
 		return value{}, fmt.Errorf(`%s: the file is empty; it should hold an object such as {"routes": [%s]}`, name, sampleRoute)
 	}
 	root := value{doc: &document{name: name, text: append(text, '\n'), zones: map[string]*time.Location{}}, field: "the file"} // a last comment needs its line's end
-	if root.at = tooDeep(text); root.at > 0 {
+	root.at = tooDeep(text)
+	if root.at > 0 {
 		root.fail("brackets are nested more than %d deep; close those that are open", maxDepth)
 		return value{}, root.doc.err
 	}
@@ -161,7 +162,8 @@ func (v value) fields(known ...string) fields {
 			member.fail("unknown field %.40q; the fields here are %s", name, strings.Join(known, ", "))
 			return
 		}
-		if member.field = known[i]; find(member.field) >= 0 {
+		member.field = known[i]
+		if find(member.field) >= 0 {
 			member.fail("%s is given twice; remove one", member.field)
 			return
 		}

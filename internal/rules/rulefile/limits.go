@@ -12,7 +12,8 @@ import (
 // readLimits reads the sections of the second spelling.
 func readLimits(top fields) (drafts []draft) {
 	for _, v := range top(LimitsAPI).list() {
-		if v.field = "each of the limitsAPI"; v.doc.err != nil {
+		v.field = "each of the limitsAPI"
+		if v.doc.err != nil {
 			break
 		}
 		f := v.fields("identifier", "limit", "window", "unit")

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/ratelimiter/ratelimiter/algorithms"
+	"github.com/ratelimiter/ratelimiter/internal/backend"
 	"github.com/ratelimiter/ratelimiter/internal/web"
 )
 
@@ -26,7 +27,8 @@ func (r *Rule) readQuota(f, rule fields) algorithms.Quota {
 		q.Anchor = r.readAnchor(f, rule)
 	}
 	if burst := f("burst"); burst.present() {
-		switch q.Burst = burst.count(); {
+		q.Burst = burst.count()
+		switch {
 		case r.Algorithm != algorithms.TokenBucket{}:
 			burst.fail(`only a TokenBucket has a burst; remove it, or give the rule "algorithm": "TokenBucket"`)
 		case q.Burst == 0:
@@ -97,7 +99,8 @@ func (r *Rule) readOverrides(f fields, clients *web.Clients) {
 		case repeated:
 			member.fail("this key has two overrides; remove one")
 		}
-		if r.Overrides[key] = quota; written != key {
+		r.Overrides[key] = quota
+		if written != key {
 			spellings[key] = written
 		}
 	})
@@ -109,10 +112,10 @@ func (r *Rule) readOverrides(f fields, clients *web.Clients) {
 
 // largestCapacity is the most that any key can spend at once.
 func (r *Rule) largestCapacity() int {
-	largest := cmp.Or(r.Quota.Burst, r.Quota.Limit)
+	largest := backend.QuotaOf(&r.Quota).Tokens()
 	for _, quotas := range []map[string]algorithms.Quota{r.Plans, r.Overrides} {
 		for _, q := range quotas {
-			largest = max(largest, cmp.Or(q.Burst, q.Limit))
+			largest = max(largest, backend.QuotaOf(&q).Tokens())
 		}
 	}
 	return largest

@@ -37,7 +37,8 @@ func (v value) algorithm(otherwise algorithms.Algorithm) algorithms.Algorithm {
 func (f *File) readRoutes(top fields) (drafts []draft) {
 	defaults := Rule{Section: Routes, Algorithm: top("algorithm").algorithm(choices[0]), Cost: 1}
 	for _, v := range top(Routes).list() {
-		if v.field = "each of the routes"; v.doc.err != nil {
+		v.field = "each of the routes"
+		if v.doc.err != nil {
 			break
 		}
 		drafts = append(drafts, readRoute(v, defaults, f.Clients))
@@ -52,7 +53,8 @@ var ruleFields = []string{
 
 func readRoute(v value, r Rule, clients *web.Clients) draft {
 	f := v.fields(ruleFields...)
-	if r.Name = f("name").text(); len(r.Name) > 200 {
+	r.Name = f("name").text()
+	if len(r.Name) > 200 {
 		f("name").fail("name is longer than 200 bytes; shorten it")
 	}
 	r.Methods = f("methods").methods()

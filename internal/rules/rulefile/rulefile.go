@@ -155,7 +155,8 @@ func (v value) planHeader() string {
 		return ""
 	}
 	source, name, _ := strings.Cut(v.text(), ":")
-	if name = strings.TrimSpace(name); lookUp(source, []string{"header"}) < 0 || web.CheckToken("", name) != nil {
+	name = strings.TrimSpace(name)
+	if lookUp(source, []string{"header"}) < 0 || web.CheckToken("", name) != nil {
 		v.fail(`planFrom must be a header that your backend or proxy sets, as in "header:X-Plan"; a client could choose anything else`)
 	}
 	return http.CanonicalHeaderKey(name)

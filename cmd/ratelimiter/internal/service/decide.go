@@ -17,7 +17,8 @@ import (
 func (s *service) limit(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		req := engine.RequestOf(r)
-		if req.AnyHostArrives = true; req.HasBody {
+		req.AnyHostArrives = true
+		if req.HasBody {
 			req.OnWait = func() { web.WatchHangUp(r) }
 		}
 		verdict, charges := s.decide(r.Context(), &req, make([]enforce.Charge, 0, enforce.UsualCharges))
@@ -53,6 +54,6 @@ func (s *service) observe(rule *rulefile.Rule) engine.Hooks {
 				s.log.Info("a shadow rule would have refused", "rule", rule.Name)
 			}
 		},
-		OnBlock: func(key string, d time.Duration, byHand bool) { s.top.Blocked(rule, key, d, byHand) },
+		OnBlock: func(key string, d time.Duration, manual bool) { s.top.Blocked(rule, key, d, manual) },
 	}
 }

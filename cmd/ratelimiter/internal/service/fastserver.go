@@ -22,7 +22,7 @@ const idleGrace = 250 * time.Millisecond
 // parses and writes the messages, but its Server is not used: that gives every
 // connection a buffer for the largest headers, and one for the body it announces.
 type fastServer struct {
-	handler func(*fasthttp.RequestCtx, *asker)
+	handler func(*fasthttp.RequestCtx, *hangUpWatcher)
 	log     *log.Logger
 	open    inFlight // connections
 
@@ -30,7 +30,7 @@ type fastServer struct {
 	stop     context.CancelFunc
 }
 
-func newFastServer(handler func(*fasthttp.RequestCtx, *asker), log *log.Logger) *fastServer {
+func newFastServer(handler func(*fasthttp.RequestCtx, *hangUpWatcher), log *log.Logger) *fastServer {
 	s := &fastServer{handler: handler, log: log}
 	s.stopping, s.stop = context.WithCancel(context.Background())
 	return s
@@ -70,10 +70,10 @@ func (s *fastServer) serveConn(conn *lazyConn) {
 	})()
 
 	in := newRequestReader(conn)
-	asker := newAsker(conn, in)
-	defer asker.leave()
+	hangUp := newHangUpWatcher(conn, in)
+	defer hangUp.cancel()
 	conn.read.wanted = time.Now().Add(readTimeout)
-	for in.await() && idle.Swap(false) && s.serveRequest(conn, in, asker) {
+	for in.await() && idle.Swap(false) && s.serveRequest(conn, in, hangUp) {
 		idle.Store(true)
 		if s.stopping.Err() != nil { // the shutdown may have looked too early
 			return
@@ -96,7 +96,7 @@ func (e *exchange) release() {
 }
 
 // serveRequest reports whether the connection can take another.
-func (s *fastServer) serveRequest(conn *lazyConn, in *requestReader, asker *asker) bool {
+func (s *fastServer) serveRequest(conn *lazyConn, in *requestReader, hangUp *hangUpWatcher) bool {
 	e := exchanges.Get().(*exchange)
 	defer e.release()
 	e.Init2(conn, s.log, false)
@@ -107,10 +107,10 @@ func (s *fastServer) serveRequest(conn *lazyConn, in *requestReader, asker *aske
 	conn.write.wanted = conn.read.wanted // for a 100 Continue
 	err := in.read(request)
 	if err == nil {
-		s.handler(&e.RequestCtx, asker)
-		asker.stopWatching()
+		s.handler(&e.RequestCtx, hangUp)
+		hangUp.stop()
 	} else {
-		unreadable(&e.RequestCtx, err)
+		writeReadError(&e.RequestCtx, err)
 	}
 
 	keepAlive := err == nil && !request.Header.ConnectionClose() && s.stopping.Err() == nil
@@ -127,13 +127,13 @@ func (s *fastServer) serveRequest(conn *lazyConn, in *requestReader, asker *aske
 	return response.Write(e.out) == nil && e.out.Flush() == nil && keepAlive
 }
 
-func unreadable(c *fasthttp.RequestCtx, err error) {
+func writeReadError(c *fasthttp.RequestCtx, err error) {
 	switch {
 	case errors.Is(err, fasthttp.ErrBodyTooLarge):
-		say(c, http.StatusRequestEntityTooLarge, "The body is over 1 MB; leave it out, since it is ignored\n")
+		writeText(c, http.StatusRequestEntityTooLarge, "The body is over 1 MB; leave it out, since it is ignored\n")
 	case errors.As(err, new(*fasthttp.ErrSmallBuffer)):
-		say(c, http.StatusRequestHeaderFieldsTooLarge, "The headers are over 64 KB\n")
+		writeText(c, http.StatusRequestHeaderFieldsTooLarge, "The headers are over 64 KB\n")
 	default:
-		say(c, http.StatusBadRequest, "Bad Request: it is not valid HTTP, or came too slowly\n")
+		writeText(c, http.StatusBadRequest, "Bad Request: it is not valid HTTP, or came too slowly\n")
 	}
 }

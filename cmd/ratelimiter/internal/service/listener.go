@@ -15,8 +15,8 @@ const acceptRetryDelay = 20 * time.Millisecond
 // of file descriptors, passes, and meanwhile new connections wait in the backlog.
 type retryListener struct {
 	net.Listener
-	log       *slog.Logger
-	sparingly rate.Sometimes
+	log           *slog.Logger
+	oncePerSecond rate.Sometimes
 }
 
 func listen(address string, log *slog.Logger) (net.Listener, error) {
@@ -24,7 +24,7 @@ func listen(address string, log *slog.Logger) (net.Listener, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &retryListener{Listener: l, log: log, sparingly: rate.Sometimes{Interval: time.Second}}, nil
+	return &retryListener{Listener: l, log: log, oncePerSecond: rate.Sometimes{Interval: time.Second}}, nil
 }
 
 func (l *retryListener) Accept() (net.Conn, error) {
@@ -33,7 +33,7 @@ func (l *retryListener) Accept() (net.Conn, error) {
 		if err == nil || errors.Is(err, net.ErrClosed) {
 			return conn, err
 		}
-		l.sparingly.Do(func() { l.log.Warn("new connections have to wait", "error", err) })
+		l.oncePerSecond.Do(func() { l.log.Warn("new connections have to wait", "error", err) })
 		time.Sleep(acceptRetryDelay)
 	}
 }

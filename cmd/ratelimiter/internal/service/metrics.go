@@ -18,7 +18,7 @@ type metrics struct {
 	rules       prometheus.Gauge
 }
 
-// newMetrics tells of keys too, unless keys is nil.
+// newMetrics includes the series about keys, unless keys is nil.
 func newMetrics(keys func() memory.Stats) *metrics {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))

@@ -41,19 +41,19 @@ func forwardAuth(target, method, host string, onlyHeaders bool) mode {
 	return mode{target, method, host, []string{target, method, web.ForwardedFor}, onlyHeaders}
 }
 
-// answerer answers questions about requests that are served elsewhere.
-func (s *service) answerer() func(*fasthttp.RequestCtx, *asker) {
+// authHandler answers auth requests, which ask whether a request that is served elsewhere may go on.
+func (s *service) authHandler() func(*fasthttp.RequestCtx, *hangUpWatcher) {
 	m, byBackend := modes[s.mode], s.mode == defaultMode
-	return func(c *fasthttp.RequestCtx, asker *asker) {
-		q := question{c}
+	return func(c *fasthttp.RequestCtx, hangUp *hangUpWatcher) {
+		q := authRequest{c}
 		for _, name := range m.required {
 			if len(q.peek(name)) == 0 {
 				s.metrics.badRequests.Inc()
-				say(c, http.StatusBadRequest, "Bad Request: the "+name+" header is missing, and the "+s.mode+" mode needs it\n")
+				writeText(c, http.StatusBadRequest, "Bad Request: the "+name+" header is missing, and the "+s.mode+" mode needs it\n")
 				return
 			}
 		}
-		req := engine.Request{Method: q.text(m.method), Host: q.text(m.host), Message: fromProxy{q}, OnWait: asker.watch}
+		req := engine.Request{Method: q.text(m.method), Host: q.text(m.host), Message: fromProxy{q}, OnWait: hangUp.start}
 		target := q.text(m.target)
 		if byBackend {
 			req.Caller, req.Message = q.text(keyHeader), fromBackend{q}
@@ -63,7 +63,7 @@ func (s *service) answerer() func(*fasthttp.RequestCtx, *asker) {
 		}
 		req.Path, req.Query, _ = strings.Cut(target, "?")
 
-		verdict, charges := s.decide(asker.present, &req, make([]enforce.Charge, 0, enforce.UsualCharges))
+		verdict, charges := s.decide(hangUp.ctx, &req, make([]enforce.Charge, 0, enforce.UsualCharges))
 		verdict.EachHeader(&req, charges, func(name string, value []byte) { c.Response.Header.SetCanonical([]byte(name), value) })
 		if !verdict.Allowed() {
 			m.refuse(c, &verdict)
@@ -85,25 +85,25 @@ func (m *mode) refuse(c *fasthttp.RequestCtx, v *engine.Verdict) {
 		status = http.StatusForbidden
 		c.Response.Header.Set(messageHeader, text)
 	}
-	say(c, status, text+"\n")
+	writeText(c, status, text+"\n")
 }
 
-func say(c *fasthttp.RequestCtx, status int, text string) {
+func writeText(c *fasthttp.RequestCtx, status int, text string) {
 	c.SetStatusCode(status)
 	c.SetContentType(web.PlainText)
 	c.SetBodyString(text)
 }
 
-type question struct{ c *fasthttp.RequestCtx }
+type authRequest struct{ c *fasthttp.RequestCtx }
 
-func (q question) peek(canonical string) []byte {
+func (q authRequest) peek(canonical string) []byte {
 	return q.c.Request.Header.PeekCanonical([]byte(canonical))
 }
 
 // text copies, since a storage may hold a key for longer than fasthttp holds its buffer.
-func (q question) text(name string) string { return string(q.peek(name)) }
+func (q authRequest) text(name string) string { return string(q.peek(name)) }
 
-func (q question) Lines(name string) (lines []string) {
+func (q authRequest) Lines(name string) (lines []string) {
 	for _, line := range q.c.Request.Header.PeekAll(name) {
 		if len(line) > 0 {
 			lines = append(lines, string(line))
@@ -112,8 +112,8 @@ func (q question) Lines(name string) (lines []string) {
 	return lines
 }
 
-// ownTarget is the question's, which a backend has made of a path. So "//a/b" names no host.
-func (q question) ownTarget() string {
+// ownTarget is the auth request's, which a backend has made of a path. So "//a/b" names no host.
+func (q authRequest) ownTarget() string {
 	target := q.c.Request.Header.RequestURI()
 	for bytes.HasPrefix(target, []byte("//")) {
 		target = target[1:]
@@ -121,26 +121,26 @@ func (q question) ownTarget() string {
 	return string(target)
 }
 
-func (q question) fromListedProxy(t *engine.Trust) bool {
+func (q authRequest) fromListedProxy(t *engine.Trust) bool {
 	peer, _ := netip.AddrFromSlice(q.c.RemoteIP())
 	return web.AddressOf(peer).In(t.Proxies)
 }
 
 // forwarded never falls back on the peer, which is asking for somebody else.
-func (q question) forwarded(t *engine.Trust) web.Address {
+func (q authRequest) forwarded(t *engine.Trust) web.Address {
 	return web.Find(t.Relayed, web.Address{}, q.c.Request.Header.PeekAll(web.ForwardedFor))
 }
 
-// fromProxy is a question whose X-Forwarded-For ends in an entry that the asker wrote.
-type fromProxy struct{ question }
+// fromProxy is an auth request whose X-Forwarded-For ends in an entry that the proxy wrote.
+type fromProxy struct{ authRequest }
 
 func (q fromProxy) Client(t *engine.Trust) web.Address { return q.forwarded(t) }
 
 // Trusted needs the operator's word, since a proxy passes a client's headers on unless it is told not to.
 func (q fromProxy) Trusted(t *engine.Trust) bool { return q.fromListedProxy(t) }
 
-// fromBackend is a question whose X-Forwarded-For may be a copy of a client's.
-type fromBackend struct{ question }
+// fromBackend is an auth request whose X-Forwarded-For may be a copy of a client's.
+type fromBackend struct{ authRequest }
 
 func (q fromBackend) Client(t *engine.Trust) web.Address {
 	if q.fromListedProxy(t) {

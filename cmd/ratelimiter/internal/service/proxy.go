@@ -40,10 +40,10 @@ func (s *service) reverseProxy() (*httputil.ReverseProxy, error) {
 	if err != nil {
 		return nil, err
 	}
-	sparingly := rate.Sometimes{Interval: time.Second}
+	oncePerSecond := rate.Sometimes{Interval: time.Second}
 	proxy.ErrorHandler = func(w http.ResponseWriter, r *http.Request, err error) {
 		if r.Context().Err() == nil {
-			sparingly.Do(func() { s.log.Warn("could not forward a request", "error", err) })
+			oncePerSecond.Do(func() { s.log.Warn("could not forward a request", "error", err) })
 		}
 		w.WriteHeader(http.StatusBadGateway)
 	}

@@ -14,7 +14,7 @@ import (
 
 const (
 	maxHeaderSize = 64 << 10
-	maxBodySize   = 1 << 20 // of a question, whose body is ignored
+	maxBodySize   = 1 << 20 // of an auth request, whose body is ignored
 	readTimeout   = 10 * time.Second
 	writeTimeout  = 30 * time.Second
 	idleTimeout   = 150 * time.Second // longer than the proxies', so that it is they who close
@@ -36,10 +36,10 @@ func (s *service) open() ([]server, error) {
 	main.flag, main.address = "p", s.listen
 	servers := []server{main}
 	if s.probes != "" {
-		servers = append(servers, s.sideServer("probes", s.probes, s.probeHandler()))
+		servers = append(servers, s.secondaryServer("probes", s.probes, s.probeHandler()))
 	}
 	if s.Admin != "" {
-		servers = append(servers, s.sideServer("admin", s.Admin, s.adminHandler()))
+		servers = append(servers, s.secondaryServer("admin", s.Admin, s.adminHandler()))
 	}
 	for i, server := range servers {
 		if servers[i].listener, err = listen(server.address, s.log); err != nil {
@@ -52,7 +52,7 @@ func (s *service) open() ([]server, error) {
 	return servers, nil
 }
 
-func (s *service) sideServer(flag, address string, handler http.Handler) server {
+func (s *service) secondaryServer(flag, address string, handler http.Handler) server {
 	h := s.httpServer(handler)
 	h.ReadTimeout, h.WriteTimeout = readTimeout, writeTimeout
 	return server{flag: flag, address: address, serve: h.Serve, shutdown: h.Shutdown}
@@ -60,7 +60,7 @@ func (s *service) sideServer(flag, address string, handler http.Handler) server 
 
 func (s *service) mainServer() (server, error) {
 	if s.upstream == "" {
-		f := newFastServer(s.answerer(), slog.NewLogLogger(s.log.Handler(), slog.LevelDebug))
+		f := newFastServer(s.authHandler(), slog.NewLogLogger(s.log.Handler(), slog.LevelDebug))
 		return server{serve: f.serve, shutdown: f.shutdown}, nil
 	}
 	proxy, err := s.reverseProxy()

@@ -18,8 +18,8 @@ import (
 )
 
 const (
-	lockPatience = shutdownTimeout + 5*time.Second // for the instance before this one to drain and write
-	lockPoll     = 100 * time.Millisecond
+	lockTimeout = shutdownTimeout + 5*time.Second // for the instance before this one to drain and write
+	lockPoll    = 100 * time.Millisecond
 )
 
 // chooseStore opens the storage that was named. If none was, rules from a file get a state
@@ -51,7 +51,7 @@ func (s *service) openStateFile(ctx context.Context) (store.Store, error) {
 	if err != nil {
 		return store.Store{}, err
 	}
-	for deadline, first := time.Now().Add(lockPatience), true; ; first = false {
+	for deadline, first := time.Now().Add(lockTimeout), true; ; first = false {
 		opened, err := store.File(path, s.maxKeys)
 		if !errors.Is(err, boltlog.ErrLocked) || anyPort(s.listen) || time.Now().After(deadline) {
 			return opened, err
@@ -62,7 +62,7 @@ func (s *service) openStateFile(ctx context.Context) (store.Store, error) {
 		}
 		probe.Close()
 		if first {
-			s.log.Info("waiting for the previous instance to close the state file", "path", path, "for", lockPatience)
+			s.log.Info("waiting for the previous instance to close the state file", "path", path, "for", lockTimeout)
 		}
 		select {
 		case <-ctx.Done():

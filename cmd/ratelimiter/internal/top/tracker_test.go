@@ -136,7 +136,7 @@ func TestABlockShowsItsOwnEndAndNotThatOfTheWait(t *testing.T) {
 
 func TestABlockThatTheStorageCannotConfirm(t *testing.T) {
 	r := newRig(t, daily)
-	require.NoError(t, r.charge("here").BlockByHand(t.Context(), time.Hour))
+	require.NoError(t, r.charge("here").BlockManually(t.Context(), time.Hour))
 	require.NoError(t, r.charge("elsewhere").Bucket.Block(t.Context(), time.Hour))
 	r.take("elsewhere", 1)
 	require.NoError(t, r.engine.Close())
@@ -148,12 +148,12 @@ func TestABlockThatTheStorageCannotConfirm(t *testing.T) {
 
 func TestAFloodOfBlocksHidesNeitherAnOperatorsNorAnOffenders(t *testing.T) {
 	r := newRig(t, daily+`, "block": "1h"`)
-	require.NoError(t, r.charge("first").BlockByHand(t.Context(), time.Minute))
+	require.NoError(t, r.charge("first").BlockManually(t.Context(), time.Minute))
 	for i := range 10 * mostBlocked {
 		r.take(strconv.Itoa(i), 3)
 	}
 	r.take("mallory", 10)
-	require.NoError(t, r.charge("last").BlockByHand(t.Context(), time.Minute))
+	require.NoError(t, r.charge("last").BlockManually(t.Context(), time.Minute))
 
 	shown := r.shown()
 	require.Len(t, shown.Blocked, mostBlocked)

@@ -7,24 +7,24 @@ import (
 	"sync"
 )
 
-// maxAhead bounds how much of its body a held request keeps in memory.
-const maxAhead = 64 << 10
+// maxReadAhead bounds how much of its body a held request keeps in memory.
+const maxReadAhead = 64 << 10
 
 // WatchHangUp lets the context of r, which is about to be held, end when its
 // client hangs up. An HTTP/1 server notices that only once the body has been read
 // to its end, so a short body is read in the background, and r.Body is replaced
 // by one that gives the same bytes.
 func WatchHangUp(r *http.Request) {
-	if r.ProtoMajor != 1 || r.Body == nil || r.ContentLength == 0 || r.ContentLength > maxAhead || r.Header["Expect"] != nil {
+	if r.ProtoMajor != 1 || r.Body == nil || r.ContentLength == 0 || r.ContentLength > maxReadAhead || r.Header["Expect"] != nil {
 		return
 	}
-	b := &aheadBody{ReadCloser: r.Body, done: make(chan struct{})}
+	b := &readAheadBody{ReadCloser: r.Body, done: make(chan struct{})}
 	r.Body = b
 	go b.fill()
 }
 
-// An aheadBody is read into a buffer until its own reader turns up.
-type aheadBody struct {
+// A readAheadBody is read into a buffer until its own reader turns up.
+type readAheadBody struct {
 	io.ReadCloser
 	done chan struct{} // closed when fill has returned
 	err  error         // that ended fill; read only after done
@@ -34,7 +34,7 @@ type aheadBody struct {
 	wanted bool // Read has been called
 }
 
-func (b *aheadBody) fill() {
+func (b *readAheadBody) fill() {
 	defer close(b.done)
 	chunk := make([]byte, 4<<10)
 	for more := true; more; {
@@ -42,12 +42,12 @@ func (b *aheadBody) fill() {
 		n, b.err = b.ReadCloser.Read(chunk)
 		b.mu.Lock()
 		b.buffer.Write(chunk[:n])
-		more = b.err == nil && !b.wanted && b.buffer.Len() < maxAhead
+		more = b.err == nil && !b.wanted && b.buffer.Len() < maxReadAhead
 		b.mu.Unlock()
 	}
 }
 
-func (b *aheadBody) Read(p []byte) (int, error) {
+func (b *readAheadBody) Read(p []byte) (int, error) {
 	// What has come is handed over at once: the client may send no more until it is answered.
 	if n := b.drain(p); n > 0 || len(p) == 0 {
 		return n, nil
@@ -62,7 +62,7 @@ func (b *aheadBody) Read(p []byte) (int, error) {
 	return b.ReadCloser.Read(p)
 }
 
-func (b *aheadBody) drain(p []byte) int {
+func (b *readAheadBody) drain(p []byte) int {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.wanted = true

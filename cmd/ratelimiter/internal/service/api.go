@@ -14,8 +14,8 @@ import (
 	"github.com/ratelimiter/ratelimiter/internal/rules/engine"
 )
 
-// handleCalls adds the JSON API to mux.
-func (s *service) handleCalls(mux *http.ServeMux) {
+// handleAPI adds the JSON API to mux.
+func (s *service) handleAPI(mux *http.ServeMux) {
 	mux.Handle("POST /v1/take", handlerOf(s.take))
 	mux.Handle("POST /v1/take-all", handlerOf(s.takeAll))
 	mux.Handle("POST /v1/peek", handlerOf(s.peek))
@@ -23,73 +23,73 @@ func (s *service) handleCalls(mux *http.ServeMux) {
 	mux.Handle("POST /v1/block", handlerOf(s.block))
 	mux.Handle("POST /v1/reset", handlerOf(s.reset))
 	mux.HandleFunc("GET /v1/top", func(w http.ResponseWriter, r *http.Request) {
-		reply(w, http.StatusOK, s.top.Report(r.Context(), s.engine))
+		writeJSON(w, http.StatusOK, s.top.Report(r.Context(), s.engine))
 	})
 }
 
-type call interface {
-	engine.Account | takeCall | takeAllCall | settleCall | blockCall | resetCall
+type apiRequest interface {
+	engine.Account | takeRequest | takeAllRequest | settleRequest | blockRequest | resetRequest
 }
 
-type answer interface {
-	problem | done | verdict | verdicts | top.Report
+type apiResponse interface {
+	errorResponse | okResponse | takeResponse | takeAllResponse | top.Report
 }
 
-type problem struct {
+type errorResponse struct {
 	Error string `json:"error"`
 }
 
-type done struct {
+type okResponse struct {
 	OK bool `json:"ok"`
 }
 
-// A badCall is the caller's error.
-type badCall struct{ error }
+// A badRequest is the caller's error.
+type badRequest struct{ error }
 
 // handlerOf makes a handler of a function from a call's body to its answer.
-func handlerOf[Call call, Answer answer](do func(context.Context, Call) (Answer, error)) http.Handler {
+func handlerOf[Call apiRequest, Answer apiResponse](do func(context.Context, Call) (Answer, error)) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		// No form can send this type, and no script without asking first.
 		if kind, _, _ := mime.ParseMediaType(r.Header.Get("Content-Type")); kind != "application/json" {
-			reply(w, http.StatusUnsupportedMediaType, problem{"send Content-Type: application/json"})
+			writeJSON(w, http.StatusUnsupportedMediaType, errorResponse{"send Content-Type: application/json"})
 			return
 		}
 		var call Call
 		decoder := json.NewDecoder(http.MaxBytesReader(w, r.Body, maxHeaderSize))
 		decoder.DisallowUnknownFields()
 		if err := decoder.Decode(&call); err != nil {
-			fail(w, badCall{fmt.Errorf("reading the body: %w", err)})
+			writeError(w, badRequest{fmt.Errorf("reading the body: %w", err)})
 			return
 		}
 		if decoder.More() {
-			fail(w, errNotOneCall)
+			writeError(w, errNotOneObject)
 			return
 		}
 		answer, err := do(r.Context(), call)
 		if err != nil {
-			fail(w, err)
+			writeError(w, err)
 			return
 		}
-		reply(w, http.StatusOK, answer)
+		writeJSON(w, http.StatusOK, answer)
 	})
 }
 
-var errNotOneCall = badCall{errors.New(`the body must be one object, such as {"rule": "login", "key": "alice"}`)}
+var errNotOneObject = badRequest{errors.New(`the body must be one object, such as {"rule": "login", "key": "alice"}`)}
 
 func (s *service) charge(a engine.Account) (enforce.Charge, error) {
 	if a.Rule == "" {
-		return enforce.Charge{}, errNotOneCall
+		return enforce.Charge{}, errNotOneObject
 	}
 	c, err := s.engine.Charge(a)
 	if err != nil {
-		return c, badCall{err}
+		return c, badRequest{err}
 	}
 	return c, nil
 }
 
-func fail(w http.ResponseWriter, err error) {
+func writeError(w http.ResponseWriter, err error) {
 	status := http.StatusServiceUnavailable
-	if bad, ok := errors.AsType[badCall](err); ok {
+	if bad, ok := errors.AsType[badRequest](err); ok {
 		status, err = http.StatusBadRequest, bad.error
 	}
 	switch {
@@ -100,10 +100,10 @@ func fail(w http.ResponseWriter, err error) {
 	case errors.Is(err, ratelimiter.ErrCostTooLarge), errors.Is(err, ratelimiter.ErrInvalidCost), errors.Is(err, ratelimiter.ErrWrongReceipt):
 		status = http.StatusBadRequest
 	}
-	reply(w, status, problem{err.Error()})
+	writeJSON(w, status, errorResponse{err.Error()})
 }
 
-func reply[Body answer](w http.ResponseWriter, status int, body Body) {
+func writeJSON[Body apiResponse](w http.ResponseWriter, status int, body Body) {
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(status)
 	_ = json.NewEncoder(w).Encode(body) // fails only if the caller has gone

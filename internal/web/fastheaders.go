@@ -10,10 +10,10 @@ import (
 	"github.com/ratelimiter/ratelimiter/algorithms"
 )
 
-// SetUsual is a short cut for [Style.Set] in the usual case: a result that came
+// SetFast is a short cut for [Style.Set] in the usual case: a result that came
 // without an error, in the Standard style, from the only
 // limiter on the route. Otherwise it does nothing and reports false.
-func (s *Style) SetUsual(h http.Header, r *ratelimiter.Result, room []string) bool {
+func (s *Style) SetFast(h http.Header, r *ratelimiter.Result, room []string) bool {
 	if s.Families != Standard || r.Per == 0 || r.Limit == math.MaxInt || max(r.ResetAfter, r.RetryAfter) == algorithms.Never ||
 		len(h) > 0 && h[names[standardRemaining]] != nil {
 		return false

@@ -12,8 +12,8 @@ import (
 	"github.com/ratelimiter/ratelimiter/internal/rules/rulefile"
 )
 
-// A verdict answers a take or a peek.
-type verdict struct {
+// A takeResponse answers a take or a peek.
+type takeResponse struct {
 	Allowed      bool   `json:"allowed"`
 	Limit        int    `json:"limit"`
 	Remaining    int    `json:"remaining"`
@@ -25,8 +25,8 @@ type verdict struct {
 	Receipt      string `json:"receipt,omitempty"`
 }
 
-func verdictOf(r ratelimiter.Result) verdict {
-	v := verdict{
+func takeResponseOf(r ratelimiter.Result) takeResponse {
+	v := takeResponse{
 		Allowed: r.Allowed, Limit: r.Limit, Remaining: r.Remaining, Blocked: r.Blocked, Degraded: r.Degraded,
 		RetryAfterMs: millisUp(r.RetryAfter), ResetAfterMs: millisUp(r.ResetAfter),
 	}
@@ -38,33 +38,33 @@ func verdictOf(r ratelimiter.Result) verdict {
 
 func millisUp(d time.Duration) int64 { return d.Milliseconds() + int64(min(d%time.Millisecond, 1)) }
 
-type takeCall struct {
+type takeRequest struct {
 	engine.Account
 	Cost *int `json:"cost"`
 }
 
-func (s *service) take(ctx context.Context, call takeCall) (verdict, error) {
-	all, err := s.takeAll(ctx, takeAllCall{[]takeCall{call}})
+func (s *service) take(ctx context.Context, call takeRequest) (takeResponse, error) {
+	all, err := s.takeAll(ctx, takeAllRequest{[]takeRequest{call}})
 	if err != nil {
-		return verdict{}, err
+		return takeResponse{}, err
 	}
 	return all.Results[0], nil
 }
 
-type takeAllCall struct {
-	Charges []takeCall `json:"charges"`
+type takeAllRequest struct {
+	Charges []takeRequest `json:"charges"`
 }
 
-// verdicts has a result for each charge. In a refusal, each says whether its rule alone would have passed.
-type verdicts struct {
-	Allowed      bool      `json:"allowed"`
-	RetryAfterMs int64     `json:"retryAfterMs"`
-	Results      []verdict `json:"results"`
+// takeAllResponse has a result for each charge. In a refusal, each says whether its rule alone would have passed.
+type takeAllResponse struct {
+	Allowed      bool           `json:"allowed"`
+	RetryAfterMs int64          `json:"retryAfterMs"`
+	Results      []takeResponse `json:"results"`
 }
 
-func (s *service) takeAll(ctx context.Context, call takeAllCall) (all verdicts, err error) {
+func (s *service) takeAll(ctx context.Context, call takeAllRequest) (all takeAllResponse, err error) {
 	if len(call.Charges) == 0 {
-		return all, badCall{errors.New(`charges is missing; list them, as in {"charges": [{"rule": "login", "key": "alice"}]}`)}
+		return all, badRequest{errors.New(`charges is missing; list them, as in {"charges": [{"rule": "login", "key": "alice"}]}`)}
 	}
 	charges := make([]enforce.Charge, len(call.Charges))
 	for i, take := range call.Charges {
@@ -72,7 +72,7 @@ func (s *service) takeAll(ctx context.Context, call takeAllCall) (all verdicts, 
 			return all, err
 		}
 		if charges[i].Limit.InFlight {
-			return all, badCall{errors.New("an InFlight rule holds places only for the requests that pass through the service")}
+			return all, badRequest{errors.New("an InFlight rule holds places only for the requests that pass through the service")}
 		}
 		if take.Cost != nil {
 			charges[i].Cost = *take.Cost
@@ -83,7 +83,7 @@ func (s *service) takeAll(ctx context.Context, call takeAllCall) (all verdicts, 
 	}
 	all.Allowed, err = engine.TakeAll(ctx, charges)
 	for i := range charges {
-		v := verdictOf(charges[i].Result)
+		v := takeResponseOf(charges[i].Result)
 		if charges[i].Limit.Shadow {
 			v.Allowed, v.ShadowDenied = true, all.Allowed && !v.Allowed
 		} else {
@@ -94,78 +94,78 @@ func (s *service) takeAll(ctx context.Context, call takeAllCall) (all verdicts, 
 	return all, err
 }
 
-func (s *service) peek(ctx context.Context, account engine.Account) (verdict, error) {
+func (s *service) peek(ctx context.Context, account engine.Account) (takeResponse, error) {
 	c, err := s.charge(account)
 	if err != nil {
-		return verdict{}, err
+		return takeResponse{}, err
 	}
 	result, err := engine.Peek(ctx, &c)
-	return verdictOf(result), err
+	return takeResponseOf(result), err
 }
 
-type settleCall struct {
+type settleRequest struct {
 	engine.Account
 	Receipt string `json:"receipt"`
 	Cost    *int   `json:"cost"`
 }
 
-func (s *service) settle(ctx context.Context, call settleCall) (done, error) {
+func (s *service) settle(ctx context.Context, call settleRequest) (okResponse, error) {
 	c, err := s.charge(call.Account)
 	taken, ok := parseReceipt(call.Receipt)
 	switch {
 	case err != nil:
-		return done{}, err
+		return okResponse{}, err
 	case !ok:
-		return done{}, badCall{errors.New("receipt must be the one that the take returned")}
+		return okResponse{}, badRequest{errors.New("receipt must be the one that the take returned")}
 	case call.Cost == nil:
-		return done{}, badCall{errors.New("cost is missing; give the actual cost, or 0 for a refund")}
+		return okResponse{}, badRequest{errors.New("cost is missing; give the actual cost, or 0 for a refund")}
 	}
-	return done{true}, c.Bucket.Settle(ctx, taken, *call.Cost)
+	return okResponse{true}, c.Bucket.Settle(ctx, taken, *call.Cost)
 }
 
-type blockCall struct {
+type blockRequest struct {
 	engine.Account
 	Duration string `json:"duration"`
 }
 
-func (s *service) block(ctx context.Context, call blockCall) (done, error) {
+func (s *service) block(ctx context.Context, call blockRequest) (okResponse, error) {
 	c, err := s.charge(call.Account)
 	if err != nil {
-		return done{}, err
+		return okResponse{}, err
 	}
 	d, err := rulefile.ParseDuration(call.Duration)
 	if err != nil {
-		return done{}, badCall{fmt.Errorf("duration: %w", err)}
+		return okResponse{}, badRequest{fmt.Errorf("duration: %w", err)}
 	}
-	return done{true}, c.BlockByHand(ctx, d)
+	return okResponse{true}, c.BlockManually(ctx, d)
 }
 
-type resetCall struct {
+type resetRequest struct {
 	engine.Account
 	ID string `json:"id"` // from /v1/top, in place of a key or an address
 }
 
-func (s *service) reset(ctx context.Context, call resetCall) (done, error) {
+func (s *service) reset(ctx context.Context, call resetRequest) (okResponse, error) {
 	c, err := s.chargeToReset(call)
 	if err == nil {
 		err = c.Bucket.Reset(ctx)
 	}
 	if err != nil {
-		return done{}, err
+		return okResponse{}, err
 	}
 	s.top.Forget(call.Rule, c.Key)
-	return done{true}, nil
+	return okResponse{true}, nil
 }
 
 var errUnknownID = errors.New("this rule has no key with that id; an id expires, and works only on the instance that gave it, " +
 	"so get a new one from /v1/top")
 
-func (s *service) chargeToReset(call resetCall) (enforce.Charge, error) {
+func (s *service) chargeToReset(call resetRequest) (enforce.Charge, error) {
 	switch {
 	case call.ID == "":
 		return s.charge(call.Account)
 	case call.Rule == "" || call.Key != "" || call.Address != "":
-		return enforce.Charge{}, badCall{errors.New("an id goes with its rule, and with no key or address; send the reset object of /v1/top as it is")}
+		return enforce.Charge{}, badRequest{errors.New("an id goes with its rule, and with no key or address; send the reset object of /v1/top as it is")}
 	}
 	c, found := s.engine.ChargeByKey(call.Rule, s.top.KeyOf(call.ID))
 	if !found {
