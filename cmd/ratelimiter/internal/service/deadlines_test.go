@@ -4,6 +4,7 @@ import (
 	"io"
 	"log/slog"
 	"net"
+	"net/http"
 	"strings"
 	"sync"
 	"testing"
@@ -66,6 +67,52 @@ func TestSlowAndIdleConnectionsAreClosed(t *testing.T) {
 
 			close(listener)
 			wg.Wait()
+		})
+	}
+}
+
+func TestABodyMayStallOnlyOnceTheBackendHasAnswered(t *testing.T) {
+	for path, pausesAllowed := range map[string]bool{"/upload": false, "/duplex": true} {
+		synctest.Test(t, func(t *testing.T) {
+			var received int64
+			var readErr error
+			var wg sync.WaitGroup
+			wg.Add(1)
+			server := &http.Server{Handler: answerEarly(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				defer wg.Done()
+				if r.URL.Path == "/duplex" {
+					w.WriteHeader(http.StatusOK)
+				}
+				received, readErr = io.Copy(io.Discard, r.Body)
+			}))}
+			listener := make(pipes)
+			go func() { assert.ErrorIs(t, server.Serve(listener), net.ErrClosed) }()
+			defer close(listener)
+			client, accepted := net.Pipe()
+			defer client.Close()
+			listener <- accepted
+			send := func(text string) {
+				_, err := io.WriteString(client, text)
+				require.NoError(t, err)
+			}
+
+			send("POST " + path + " HTTP/1.1\r\nHost: h\r\nContent-Length: 6\r\n\r\n")
+			for range 5 {
+				time.Sleep(bodyStallTimeout - time.Second)
+				send("b")
+			}
+			if pausesAllowed {
+				time.Sleep(time.Hour)
+				send("b")
+				wg.Wait()
+				assert.NoError(t, readErr)
+				return
+			}
+			began := time.Now()
+			wg.Wait()
+			assert.Equal(t, bodyStallTimeout, time.Since(began))
+			assert.EqualValues(t, 5, received)
+			assert.Error(t, readErr)
 		})
 	}
 }

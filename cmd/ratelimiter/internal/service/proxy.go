@@ -42,9 +42,12 @@ func (s *service) reverseProxy() (*httputil.ReverseProxy, error) {
 	}
 	oncePerSecond := rate.Sometimes{Interval: time.Second}
 	proxy.ErrorHandler = func(w http.ResponseWriter, r *http.Request, err error) {
-		if r.Context().Err() == nil {
-			oncePerSecond.Do(func() { s.log.Warn("could not forward a request", "error", err) })
+		if r.Context().Err() != nil {
+			// The client has left or stalled. A 502 would refund a countStatus rule, although
+			// the backend may have acted on the request.
+			panic(http.ErrAbortHandler)
 		}
+		oncePerSecond.Do(func() { s.log.Warn("could not forward a request", "error", err) })
 		w.WriteHeader(http.StatusBadGateway)
 	}
 	return proxy, nil

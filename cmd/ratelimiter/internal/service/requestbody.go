@@ -10,8 +10,14 @@ import (
 	"github.com/ratelimiter/ratelimiter/internal/web"
 )
 
+// bodyStallTimeout is how long a client may pause in its body while the backend has yet to
+// answer. It is the default of nginx's client_body_timeout.
+const bodyStallTimeout = time.Minute
+
 // answerEarly lets a response go out before the request's body has come. By itself
 // net/http first reads up to 256 KB of it, for as long as the client cares to take.
+// It also ends a request whose body stalls, which would hold a connection to the
+// backend and any place in flight.
 func answerEarly(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.ContentLength == 0 {
@@ -20,6 +26,7 @@ func answerEarly(next http.Handler) http.Handler {
 		}
 		body := &trackedBody{ReadCloser: r.Body}
 		early := &earlyWriter{ResponseWriter: w, body: body}
+		body.onStall = early.abortUnlessAnswered
 		defer early.finish()
 		inner := *r // the server goes by the type of r.Body
 		inner.Body = body
@@ -30,10 +37,12 @@ func answerEarly(next http.Handler) http.Handler {
 // A trackedBody knows whether it has been read to its end.
 type trackedBody struct {
 	io.ReadCloser
-	ended atomic.Bool
+	ended   atomic.Bool
+	onStall func() // is called, on another goroutine, when a read has taken bodyStallTimeout
 
 	mu        sync.Mutex // held during a read, which the proxy's transport makes on its own goroutine
 	abandoned bool
+	stall     *time.Timer // not a read deadline, which would replace the shorter ones of a refusal
 }
 
 func (b *trackedBody) Read(p []byte) (int, error) {
@@ -42,6 +51,12 @@ func (b *trackedBody) Read(p []byte) (int, error) {
 	if b.abandoned {
 		return 0, http.ErrBodyReadAfterClose
 	}
+	if b.stall == nil {
+		b.stall = time.AfterFunc(bodyStallTimeout, b.onStall)
+	} else {
+		b.stall.Reset(bodyStallTimeout)
+	}
+	defer b.stall.Stop()
 	n, err := b.ReadCloser.Read(p)
 	if err == io.EOF {
 		b.ended.Store(true)
@@ -61,7 +76,7 @@ func (b *trackedBody) abandon() {
 type earlyWriter struct {
 	http.ResponseWriter
 	body     *trackedBody
-	answered bool
+	answered atomic.Bool
 }
 
 func (w *earlyWriter) WriteHeader(status int) {
@@ -80,12 +95,19 @@ func (w *earlyWriter) Write(p []byte) (int, error) {
 func (w *earlyWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
 
 func (w *earlyWriter) beforeAnswer() {
-	if w.answered {
+	if w.answered.Swap(true) {
 		return
 	}
-	w.answered = true
 	if !w.body.ended.Load() {
 		w.Header().Set("Connection", "close")
+	}
+}
+
+// abortUnlessAnswered fails the read that is under way. Once the backend has answered,
+// the two may be streaming to each other, and then the client may pause as it likes.
+func (w *earlyWriter) abortUnlessAnswered() {
+	if !w.answered.Load() {
+		w.readFor(-time.Second)
 	}
 }
 

@@ -2,6 +2,7 @@ package service_test
 
 import (
 	"io"
+	"net"
 	"net/http"
 	"strings"
 	"testing"
@@ -75,4 +76,21 @@ func TestABackendMayReadTheBodyAfterItBeginsToAnswer(t *testing.T) {
 	body, err := io.ReadAll(r.Body)
 	assert.NoError(t, err)
 	assert.Equal(t, "hi", string(body))
+}
+
+func TestALoginThatTheClientAbandonsStaysCharged(t *testing.T) {
+	arrived := make(chan struct{}, 1)
+	backend := serveHTTP(t, http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		if r.URL.RawQuery == "slow" {
+			arrived <- struct{}{}
+			<-r.Context().Done()
+		}
+	}))
+	s := start(t, routes(`"route": "/login", "limit": 1, "countStatus": [401]`), "-upstream", backend)
+	c := dial(t, s.URL).send(head("POST", "/login?slow"))
+	<-arrived
+	require.NoError(t, c.Conn.(*net.TCPConn).CloseWrite())
+	_, err := io.ReadAll(c.in)
+	require.NoError(t, err)
+	expect(t, s.URL, "429 POST /login")
 }

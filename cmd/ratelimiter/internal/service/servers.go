@@ -67,7 +67,7 @@ func (s *service) mainServer() (server, error) {
 	if err != nil {
 		return server{}, cli.Usage(fmt.Errorf("-upstream %w", err))
 	}
-	// Bodies and responses have no time limit here, or streams would be cut.
+	// Bodies and responses have no limit on their total time, or streams would be cut.
 	h := s.httpServer(s.proxied.count(answerEarly(s.limit(upstream.MergeLimits(proxy)))))
 	h.DisableGeneralOptionsHandler = true // which would answer OPTIONS * itself, past the rules and answerEarly
 	proxy.ErrorLog = h.ErrorLog
