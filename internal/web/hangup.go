@@ -18,6 +18,9 @@ func WatchHangUp(r *http.Request) {
 	if r.ProtoMajor != 1 || r.Body == nil || r.ContentLength == 0 || r.ContentLength > maxReadAhead || r.Header["Expect"] != nil {
 		return
 	}
+	if r.Trailer != nil { // the end of the body writes to that map, while a handler may be reading it
+		return
+	}
 	b := &readAheadBody{ReadCloser: r.Body, done: make(chan struct{})}
 	r.Body = b
 	go b.fill()
