@@ -50,6 +50,7 @@ func rewrite(r *httputil.ProxyRequest, target *url.URL, opts Options) {
 		r.Out.Host = r.In.Host
 	}
 	setForwarding(r, opts.Trusts != nil && opts.Trusts(r.In))
+	forwardTrailers(r)
 	if user := target.User; user != nil && r.Out.Header.Get("Authorization") == "" {
 		password, _ := user.Password()
 		r.Out.SetBasicAuth(user.Username(), password)
