@@ -152,6 +152,8 @@ func TestNginx(t *testing.T) {
 	url, allowed := setUp{"nginx", "nginx", func(t *testing.T, config string, local *strings.Replacer) []string {
 		config = insert(t, local.Replace(config), "location / {", " rewrite ^/api(/.*) $1 break;")
 		config = insert(t, config, "error_page 403 = @limited;", " location /denied { auth_request /_ratelimiter; deny all; }")
+		config = insert(t, config, "deny all; }", " location /old { auth_request /_ratelimiter; try_files /absent /older; }"+
+			" location /older { auth_request /_ratelimiter; try_files /absent /new; }")
 		config += "proxy_cache_path cache keys_zone=all:1m; proxy_cache all; proxy_cache_valid 200 1h;\n"
 		for _, kind := range []string{"client_body", "proxy", "fastcgi", "uwsgi", "scgi"} {
 			config += kind + "_temp_path " + kind + ";\n"
@@ -162,6 +164,10 @@ func TestNginx(t *testing.T) {
 	assert.Equal(t, "1", allowed.Header.Get("RateLimit-Remaining"))
 	assert.Empty(t, allowed.Header.Values("Retry-After"))
 	servicetest.Expect(t, url, "403 GET /denied")
+
+	redirected := servicetest.Ask(t, "GET", url+"/old", "")
+	assert.Equal(t, "/new", redirected.Header.Get("X-Path"), "internal redirects are not charged again")
+	assert.Equal(t, []string{"1"}, redirected.Header.Values("RateLimit-Limit"))
 }
 
 func TestCaddy(t *testing.T) {
