@@ -21,6 +21,9 @@ type Account struct {
 	Key     string `json:"key"`
 	Address string `json:"address"` // of a client that is limited by it
 	Plan    string `json:"plan"`
+
+	// NoBackend means that no backend gives keys, so that a rule without a key goes by the client's address.
+	NoBackend bool `json:"-"`
 }
 
 // ErrNoRule is a name that no rule has.
@@ -30,6 +33,9 @@ var ErrNoRule = errors.New("no such rule")
 func (e *Engine) Charge(a Account) (c enforce.Charge, err error) {
 	set := e.set.Load()
 	r := set.byName[a.Rule]
+	if a.NoBackend && r != nil && r.Key.Is(rulefile.Caller) {
+		a.Key, a.Address = "", a.Key
+	}
 	client, isAddress := rulefile.ParseClient(a.Address, set.Clients)
 	switch {
 	case a.Address != "" && (!isAddress || a.Key != ""):
