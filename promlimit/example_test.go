@@ -34,7 +34,7 @@ func Example() {
 	}
 	defer logins.Close()
 
-	api, err := rules.New(set, metrics.RulesOptions(set, rules.Options{}))
+	api, err := rules.New(set, metrics.RulesOptions(rules.Options{}))
 	if err != nil {
 		log.Panic(err)
 	}

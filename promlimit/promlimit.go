@@ -40,7 +40,9 @@ func NewCollector() *Collector { return &Collector{metrics: limitmetrics.NewColl
 // The hooks already in opts are still called, and without an OnError trouble is still logged.
 // A nil Storage becomes a new memory storage, so that its keys can be counted.
 func (c *Collector) LimiterOptions(name string, opts ratelimiter.Options) ratelimiter.Options {
-	counts, next := c.metrics.Rule(strings.ToValidUTF8(name, "\uFFFD")), opts.OnDecision
+	name = strings.ToValidUTF8(name, "\uFFFD")
+	c.metrics.NewGroup().SetNames([]string{name})
+	counts, next := c.metrics.Rule(name), opts.OnDecision
 	opts.OnDecision = func(key string, r ratelimiter.Result, err error) {
 		counts.Count(&r, err, false)
 		if next != nil {
@@ -52,12 +54,14 @@ func (c *Collector) LimiterOptions(name string, opts ratelimiter.Options) rateli
 }
 
 // RulesOptions is [Collector.LimiterOptions] for [rules.New], with each rule under its own name.
-// The series of set start at 0. Those of a rule that [rules.Limiter.Update] adds appear with its
-// first decision, and those of a rule that it removes stay.
-func (c *Collector) RulesOptions(set *rules.Set, opts rules.Options) rules.Options {
-	if set != nil { // otherwise rules.New says what is wrong
-		for _, name := range set.Names() {
-			c.metrics.Rule(name)
+// The series follow [rules.Limiter.Update]: those of a new rule start at 0, and those of a removed
+// rule are dropped. Call it once for each limiter.
+func (c *Collector) RulesOptions(opts rules.Options) rules.Options {
+	group, nextUpdate := c.metrics.NewGroup(), opts.OnUpdate
+	opts.OnUpdate = func(set *rules.Set) {
+		group.SetNames(set.Names())
+		if nextUpdate != nil {
+			nextUpdate(set)
 		}
 	}
 	next := opts.OnDecision

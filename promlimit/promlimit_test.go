@@ -121,7 +121,7 @@ func TestOutcomesOfRules(t *testing.T) {
 		return set
 	}
 	c, set, heard := promlimit.NewCollector(), parse("a"), 0
-	l, err := rules.New(set, c.RulesOptions(set, rules.Options{OnDecision: func(rules.Decision) { heard++ }}))
+	l, err := rules.New(set, c.RulesOptions(rules.Options{OnDecision: func(rules.Decision) { heard++ }}))
 	require.NoError(t, err)
 	defer l.Close()
 	expect(t, c, `decisions_total{outcome="blocked",rule="a"} 0`, `decisions_total{outcome="shadow_denied",rule="s"} 0`)
@@ -129,14 +129,24 @@ func TestOutcomesOfRules(t *testing.T) {
 	for _, path := range []string{"/a", "/a", "/a", "/s"} {
 		l.Check(httptest.NewRequest(http.MethodGet, path, nil))
 	}
+	expect(t, c, `decisions_total{outcome="allowed",rule="a"} 1`, `decisions_total{outcome="denied",rule="a"} 1`,
+		`decisions_total{outcome="blocked",rule="a"} 1`)
+
+	other, err := rules.New(parse("other"), c.RulesOptions(rules.Options{}))
+	require.NoError(t, err)
+	defer other.Close()
 	require.NoError(t, l.Update(parse("new")))
+	expect(t, c, `decisions_total{outcome="allowed",rule="new"} 0`, `decisions_total{outcome="allowed",rule="other"} 0`)
 	l.Check(httptest.NewRequest(http.MethodGet, "/a", nil))
 	assert.Equal(t, 5, heard)
-	expect(t, c, `decisions_total{outcome="allowed",rule="a"} 1`, `decisions_total{outcome="denied",rule="a"} 1`,
-		`decisions_total{outcome="blocked",rule="a"} 1`, `decisions_total{outcome="shadow_denied",rule="s"} 1`,
-		`decisions_total{outcome="allowed",rule="new"} 1`)
+	assert.NotContains(t, expect(t, c, `decisions_total{outcome="allowed",rule="new"} 1`), `rule="a"`)
 
-	_, err = rules.New(nil, c.RulesOptions(nil, rules.Options{}))
+	empty, err := rules.Parse("test", []byte("{}"))
+	require.NoError(t, err)
+	require.NoError(t, other.Update(empty))
+	assert.NotContains(t, expect(t, c, `decisions_total{outcome="shadow_denied",rule="s"} 1`), `rule="other"`)
+
+	_, err = rules.New(nil, c.RulesOptions(rules.Options{}))
 	assert.ErrorContains(t, err, "must not be nil")
 }
 

@@ -39,6 +39,10 @@ type Options struct {
 	// OnDecision, unless nil, is called for each rule that was charged or that
 	// refused, on the request's goroutine.
 	OnDecision func(Decision)
+
+	// OnUpdate, unless nil, is called with the rules that have come into force, by [New] and
+	// by each [Limiter.Update] that succeeds. It must not call Update or Rule.
+	OnUpdate func(*Set)
 }
 
 // A Limiter enforces a [Set]. It is safe for concurrent use.
@@ -65,6 +69,9 @@ func New(set *Set, opts Options) (*Limiter, error) {
 	e, err := engine.New(&set.file, ratelimiter.Options{Storage: opts.Storage, Name: opts.Name, Timeout: opts.Timeout, OnError: opts.OnError}, observer)
 	if err != nil {
 		return nil, err
+	}
+	if opts.OnUpdate != nil {
+		opts.OnUpdate(set)
 	}
 	return &Limiter{engine: e, opts: opts, set: set, wrapped: map[string]bool{}}, nil
 }
@@ -159,11 +166,14 @@ func (l *Limiter) Update(set *Set) error {
 			return fmt.Errorf("rules: a handler is wrapped in the rule %q, which the new set lacks", name)
 		}
 	}
-	err := l.engine.Update(&set.file)
-	if err == nil {
-		l.set = set
+	if err := l.engine.Update(&set.file); err != nil {
+		return err
 	}
-	return err
+	l.set = set
+	if l.opts.OnUpdate != nil {
+		l.opts.OnUpdate(set)
+	}
+	return nil
 }
 
 // Close ends the background work. Requests that match a rule then get 503.

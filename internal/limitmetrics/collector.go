@@ -38,9 +38,12 @@ func NewCollector() *Collector { return &Collector{rules: map[string]*Rule{}} }
 type Rule struct {
 	outcomes [len(outcomeLabels)]atomic.Uint64
 	degraded *atomic.Uint64 // its collector's
+	groups   int            // that have this name; guarded by the collector's mu
 }
 
 // Rule returns the counts of a name, which start at 0 if it is new. The name must be valid UTF-8.
+// The counts are exported only while a [Group] has the name, so a decision that comes after
+// its rule was removed does not bring the series back.
 func (c *Collector) Rule(name string) *Rule {
 	c.mu.RLock()
 	r := c.rules[name]
@@ -50,6 +53,10 @@ func (c *Collector) Rule(name string) *Rule {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	return c.ruleLocked(name)
+}
+
+func (c *Collector) ruleLocked(name string) *Rule {
 	if c.rules[name] == nil {
 		c.rules[name] = &Rule{degraded: &c.degraded}
 	}
@@ -66,11 +73,30 @@ func (r *Rule) Count(result *ratelimiter.Result, err error, shadow bool) Outcome
 	return outcome
 }
 
-// Forget drops the series of a rule.
-func (c *Collector) Forget(name string) {
+// A Group is the names that one limiter or rule file has now. Several groups may have the same name.
+type Group struct {
+	collector *Collector
+	names     []string // guarded by the collector's mu
+}
+
+// NewGroup returns a Group that has no names yet.
+func (c *Collector) NewGroup() *Group { return &Group{collector: c} }
+
+// SetNames replaces the group's names, and drops the series of those that no group has any more.
+func (g *Group) SetNames(names []string) {
+	c := g.collector
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	delete(c.rules, name)
+	for _, name := range names {
+		c.ruleLocked(name).groups++
+	}
+	for _, name := range g.names {
+		c.rules[name].groups--
+		if c.rules[name].groups == 0 {
+			delete(c.rules, name)
+		}
+	}
+	g.names = names
 }
 
 // CountStorageError adds one failure of a storage.
@@ -94,6 +120,7 @@ func (*Collector) Describe(out chan<- *prometheus.Desc) {
 func (c *Collector) Collect(out chan<- prometheus.Metric) {
 	c.mu.RLock()
 	rules, storages := maps.Clone(c.rules), c.storages // so that a slow scrape holds up no decision
+	maps.DeleteFunc(rules, func(_ string, r *Rule) bool { return r.groups == 0 })
 	c.mu.RUnlock()
 
 	counter := func(desc *prometheus.Desc, n uint64, labels ...string) {

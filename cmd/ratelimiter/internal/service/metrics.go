@@ -12,6 +12,7 @@ import (
 type metrics struct {
 	registry    *prometheus.Registry
 	limits      *limitmetrics.Collector // those that the library has too
+	ruleNames   *limitmetrics.Group
 	reloads     *prometheus.CounterVec
 	badRequests prometheus.Counter
 	latency     prometheus.Histogram
@@ -37,6 +38,7 @@ func newMetrics(keys func() memory.Stats) *metrics {
 			Buckets: []float64{5e-6, 25e-6, 100e-6, 250e-6, 500e-6, 0.001, 0.0025, 0.01, 0.05, 0.25, 1},
 		}),
 	}
+	m.ruleNames = m.limits.NewGroup()
 	if keys != nil {
 		m.limits.WatchKeys(keys)
 	}

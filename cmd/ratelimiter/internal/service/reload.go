@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -105,19 +104,12 @@ func (s *service) reload() {
 	}
 	s.track(file)
 	s.metrics.reloads.WithLabelValues("ok").Inc()
-	s.log.Info("reloaded", "file", s.File, "rules", len(s.names))
+	s.log.Info("reloaded", "file", s.File, "rules", len(file.Rules))
 }
 
 // track keeps metrics and refused keys for the rules of file, and no others.
 func (s *service) track(file *rulefile.File) {
-	names := file.Names()
-	slices.Sort(names)
-	for _, old := range s.names {
-		if _, kept := slices.BinarySearch(names, old); !kept {
-			s.metrics.limits.Forget(old)
-		}
-	}
+	s.metrics.ruleNames.SetNames(file.Names())
+	s.metrics.rules.Set(float64(len(file.Rules)))
 	s.top.KeepRulesOf(s.engine)
-	s.names = names
-	s.metrics.rules.Set(float64(len(names)))
 }

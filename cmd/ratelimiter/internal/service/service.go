@@ -40,8 +40,7 @@ type service struct {
 	stopping atomic.Bool
 	proxied  inFlight // requests, since Server.Shutdown does not wait for one that became a WebSocket
 
-	seen  fs.FileInfo // of the file, when it was last read
-	names []string    // of the rules in force
+	seen fs.FileInfo // of the file, when it was last read
 }
 
 // Run serves until ctx ends, and then until the requests under way are answered.
@@ -100,7 +99,7 @@ func (s *service) run(ctx context.Context) (err error) {
 	for _, server := range servers {
 		go func() { failed <- server.serve(server.listener) }()
 	}
-	s.announce(servers, opened.Kind, sampled)
+	s.announce(servers, opened.Kind, len(file.Rules), sampled)
 
 	var background sync.WaitGroup
 	defer background.Wait()
@@ -123,9 +122,9 @@ func (s *service) closeStore(store store.Store) error {
 	return nil
 }
 
-func (s *service) announce(servers []server, storage string, sampled bool) {
+func (s *service) announce(servers []server, storage string, rules int, sampled bool) {
 	address := servers[0].listener.Addr().(*net.TCPAddr)
-	attrs := []slog.Attr{slog.String("address", address.String()), slog.String("storage", storage), slog.Int("rules", len(s.names))}
+	attrs := []slog.Attr{slog.String("address", address.String()), slog.String("storage", storage), slog.Int("rules", rules)}
 	for _, server := range servers[1:] {
 		attrs = append(attrs, slog.String(server.flag, server.listener.Addr().String()))
 	}
