@@ -1,7 +1,6 @@
 package replay
 
 import (
-	"cmp"
 	"time"
 
 	"github.com/ratelimiter/ratelimiter/algorithms"
@@ -28,7 +27,7 @@ type trial struct {
 func (t *trial) try(a algorithms.Algorithm, rule *rulefile.Rule, q *algorithms.Quota, d *demand) (allowed bool, endsAt int64) {
 	capacity := q.Limit
 	if backend.IsTokenBucket(a) {
-		capacity = cmp.Or(q.Burst, q.Limit)
+		capacity = backend.QuotaOf(q).Tokens()
 	}
 	if d.at < t.blockedUntil || d.cost > int64(capacity) {
 		return false, t.blockedUntil
