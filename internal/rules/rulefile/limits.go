@@ -9,7 +9,7 @@ import (
 	"github.com/ratelimiter/ratelimiter/internal/rules/route"
 )
 
-// readLimits reads the sections of the second spelling.
+// readLimits reads the shorthand sections.
 func readLimits(top fields) (drafts []draft) {
 	for _, v := range top(LimitsAPI).list() {
 		v.field = "each of the limitsAPI"
