@@ -3,6 +3,7 @@ package server_test
 import (
 	"context"
 	"crypto/tls"
+	"os"
 	"path/filepath"
 	"strings"
 	"sync"
@@ -96,6 +97,24 @@ func TestTwoInstancesShareALimit(t *testing.T) {
 			assert.True(t, start(t, limitOf("100"), append(environ, "CACHE_KEY_PREFIX=other")...).allows("a"))
 		})
 	}
+}
+
+func TestARotatedPasswordNeedsNoRestart(t *testing.T) {
+	redis := testserver.Redis(t)
+	file := filepath.Join(t.TempDir(), "auth")
+	setPassword := func(password string) {
+		require.NoError(t, os.WriteFile(file, []byte("limiter:"+password+"\n"), 0o600))
+		redis.Command("ACL SETUSER limiter on resetpass >" + password + " ~* +@all")
+		redis.Command("CLIENT KILL USER limiter")
+	}
+	setPassword("old")
+	s := start(t, limitOf("1"), "REDIS_URL="+redis.Addr, "REDIS_AUTH_FILE="+file)
+	assert.True(t, s.allows("a"))
+
+	setPassword("new")
+	assert.True(t, s.allows("b"))
+	s.stop()
+	assert.False(t, start(t, limitOf("1"), "REDIS_URL="+redis.Addr).allows("b"), "the charge reached Redis")
 }
 
 func TestAFileKeepsCountsThroughARestart(t *testing.T) {
