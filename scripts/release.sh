@@ -1,9 +1,10 @@
 #!/bin/sh
-# Builds the release archives, each with both commands, and their SHA256SUMS.
+# Builds the release archives and their SHA256SUMS. Each archive has both commands, the licences,
+# the manual, the schema of rule files, and the sample files that the manual's commands use.
 #
 #   scripts/release.sh VERSION [OS/ARCH ...]
 #
-# They go to dist/VERSION, or to $DIST/VERSION. It needs go, tar and zip.
+# They go to dist/VERSION, or to $DIST/VERSION. It needs go, zip, and GNU tar, cp and sha256sum.
 set -eu
 
 die() {
@@ -46,6 +47,17 @@ licences() {
 	echo "$modules" | sort -u | while read -r module dir; do
 		printf '\n==> %s <==\n' "$module"
 		find "$dir" -maxdepth 1 -type f \( -iname 'licen[cs]e*' -o -iname 'notice*' -o -iname 'copying*' \) -exec cat {} +
+		case $module in
+		github.com/golang/freetype) # its LICENSE only offers a choice of two
+			printf '\nThis software uses the FreeType License, and is based in part on the work of the FreeType Team.\n\n'
+			cat "$dir/licenses/ftl.txt"
+			;;
+		github.com/go-analyze/charts) # its LICENSE does not mention the fonts that it embeds
+			printf '\n%s\n' 'It embeds these fonts, under the SIL Open Font License 1.1 (https://openfontlicense.org):' \
+				'Noto Sans, Copyright 2015 Google Inc.; Noto Sans Symbols, Copyright 2022 The Noto Project Authors;
+Roboto, Copyright 2011 The Roboto Project Authors.'
+			;;
+		esac
 	done
 }
 
@@ -54,7 +66,8 @@ for platform; do
 	export CGO_ENABLED=0 GOOS="${platform%/*}" GOARCH="${platform#*/}" GOARM=6
 	name=ratelimiter_${version}_${GOOS}_$GOARCH
 	go -C "$root" build -trimpath -ldflags="-s -w -X main.version=$version" -o "$work/$name/" ./cmd/ratelimiter ./cmd/envoy-ratelimit
-	cp "$root/LICENSE" "$work/$name/"
+	# The files keep their paths, so that the manual's links between them work.
+	(cd "$root" && cp -R --parents LICENSE README.md CHANGELOG.md docs rules/schema.json examples/rules/rules.json examples/replay "$work/$name/")
 	licences >"$work/$name/THIRD_PARTY_LICENSES"
 	if [ "$GOOS" = windows ]; then
 		(cd "$work" && zip -qrX "archives/$name.zip" "$name")
