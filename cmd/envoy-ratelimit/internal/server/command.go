@@ -55,6 +55,7 @@ func (c Command) Run(ctx context.Context, args []string) int {
 }
 
 func (c Command) check(dir string, env *environment) error {
+	env.refuseUnsupported() // so that a switch from the original does not pass here and then fail to start
 	opts := env.fileOptions()
 	if err := env.err(); err != nil {
 		return err

@@ -176,6 +176,10 @@ func TestCheck(t *testing.T) {
 	assert.Zero(t, code)
 	assert.Equal(t, "edge.user: unit=YEAR requests_per_unit=5, shadow_mode: false, quota_mode: false, unit_multiplier: 90\n", output)
 
+	code, output = command(t, envoytest.New(t, limitOf("5"), "CONFIG_TYPE=GRPC_XDS_SOTW"), "check", s.Dir)
+	assert.Equal(t, 1, code)
+	assert.Contains(t, output, "CONFIG_TYPE=GRPC_XDS_SOTW is not supported")
+
 	s.Write("more.yaml", limitOf("6"))
 	code, output = command(t, s, "check", s.Dir)
 	assert.Equal(t, 1, code)
