@@ -16,17 +16,17 @@ type Call struct {
 
 	clients  *clients         // nil unless an Interceptor made it
 	conn     *grpc.ClientConn // nil unless a Throttle made it
-	repeated *repeated
+	repeated *repeatedName
 }
 
 // Handlers differ on which value of repeated metadata counts. So a call notes the repeated
 // names that a key function reads, and the function is asked again about each combination
 // of their values. That works through any function of the user's around one of ours.
 
-type repeated struct {
+type repeatedName struct {
 	name         string
 	index, count int
-	next         *repeated
+	next         *repeatedName
 }
 
 // metadata returns the current value of a name, which must be in lower case.
@@ -49,14 +49,15 @@ func (c *Call) metadata(name string) string {
 			return values[r.index]
 		}
 	}
-	c.repeated = &repeated{name: name, count: len(values), next: c.repeated}
+	c.repeated = &repeatedName{name: name, count: len(values), next: c.repeated}
 	return values[0]
 }
 
 // nextValues moves on to another combination, and reports whether there was one.
 func (c *Call) nextValues() bool {
 	for r := c.repeated; r != nil; r = r.next {
-		if r.index++; r.index < r.count {
+		r.index++
+		if r.index < r.count {
 			return true
 		}
 		r.index = 0

@@ -14,8 +14,8 @@ import (
 // A Call is on the stack, and would move to the heap for everybody if it reached a
 // function of the user's. So those are given a copy, made with new.
 
-// passes reports whether no limit applies to call.
-func (in *Interceptor) passes(call *Call) bool {
+// isExempt reports whether no limit applies to call.
+func (in *Interceptor) isExempt(call *Call) bool {
 	return isHealthCheck(call.Method) ||
 		len(in.opts.Exempt) > 0 && in.clients.address(call.Context).In(in.opts.Exempt) ||
 		in.opts.Skip != nil && in.opts.Skip(new(*call))
@@ -35,7 +35,8 @@ func (in *Interceptor) decide(call *Call, limits []limit, settles bool) (*enforc
 		copied = new(*call)
 	}
 	for i := range limits {
-		l, ambiguous := &limits[i], false
+		l := &limits[i]
+		ambiguous := false
 		switch {
 		case l.Skip != nil && l.Skip(copied):
 		case l.Key == nil:
@@ -107,7 +108,7 @@ func (in *Interceptor) refuse(call *Call, refused *enforce.Charge) (err error) {
 	return err
 }
 
-// report tells of a refusal, which was waived if code is OK.
+// report passes a refusal to OnRefused or the log. It was waived if code is OK.
 func (in *Interceptor) report(call *Call, refused *enforce.Charge, code codes.Code) {
 	switch waived := code == codes.OK; {
 	case in.opts.OnRefused != nil:

@@ -11,12 +11,12 @@ import (
 	"github.com/ratelimiter/ratelimiter/internal/enforce"
 )
 
-// A Decision is a refusal, as [Options.OnRefused] is told of it.
+// A Decision is a refusal, as it is passed to [Options.OnRefused].
 type Decision struct {
 	// Allowed means that a Shadow waived it. Result and Err then tell what would have happened.
 	Allowed bool
 
-	// Code is what the client is told, or OK if Allowed.
+	// Code is what the client gets, or OK if Allowed.
 	Code codes.Code
 
 	// Name, Key and Result are those of the limit that refused, or of the strictest if
@@ -31,7 +31,7 @@ type Decision struct {
 
 var warnOfUnknownLimit sync.Once
 
-// SetCost tells, from a handler with its context, what the call really cost under the limit of
+// SetCost reports, from a handler with its context, what the call really cost under the limit of
 // that name. When the handler returns or panics, the charge is corrected to the last cost
 // given: less is refunded, and more is charged, even into debt. Of a stream, it is the
 // charge for the opening that is corrected.

@@ -71,7 +71,7 @@ func (in *Interceptor) add(l Limit, bounds *waitqueue.Bounds) {
 func (in *Interceptor) Unary(ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
 	var call Call // a literal would be built and then copied, which stalls the CPU
 	call.Context, call.Method, call.Request, call.clients = ctx, info.FullMethod, req, in.clients
-	if in.passes(&call) {
+	if in.isExempt(&call) {
 		return handler(ctx, req)
 	}
 	admission, err := in.decide(&call, in.limits, in.settles)
@@ -83,7 +83,7 @@ func (in *Interceptor) Unary(ctx context.Context, req any, info *grpc.UnaryServe
 	}
 	defer admission.End()
 	resp, err := handler(admission.Context(), req)
-	answer(admission, err, false)
+	recordStatus(admission, err, false)
 	return resp, err
 }
 
@@ -91,7 +91,7 @@ func (in *Interceptor) Unary(ctx context.Context, req any, info *grpc.UnaryServe
 // holds its places in flight until its handler returns.
 func (in *Interceptor) Stream(srv any, ss grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
 	call := Call{Context: ss.Context(), Method: info.FullMethod, clients: in.clients}
-	if in.passes(&call) {
+	if in.isExempt(&call) {
 		return handler(srv, ss)
 	}
 	admission, err := in.decide(&call, in.limits, in.settles)
@@ -110,13 +110,14 @@ func (in *Interceptor) Stream(srv any, ss grpc.ServerStream, info *grpc.StreamSe
 	defer admission.End()
 	s.ctx = admission.Context()
 	err = s.serve(srv, handler)
-	answer(admission, err, s.sent.Load())
+	recordStatus(admission, err, s.sent.Load())
 	return err
 }
 
-// answer tells admission how its handler ended. One that fails before it has sent anything, to a
-// client that has left, has no outcome and stays charged. Or hanging up would make a guess free.
-func answer(admission *enforce.Admission, err error, sent bool) {
+// recordStatus gives admission the code with which its handler ended. If the handler fails without
+// having sent anything, and the client has left, the call stays charged. Otherwise hanging up would
+// make a login attempt free.
+func recordStatus(admission *enforce.Admission, err error, sent bool) {
 	if admission.WantsStatus() && (err == nil || sent || admission.Context().Err() == nil) {
 		admission.Answer(int(codeOf(err)))
 	}

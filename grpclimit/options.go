@@ -44,7 +44,7 @@ type Options struct {
 	EachMessage bool
 
 	// Also are more limits. A call is charged to all of them or to none, and
-	// its refusal tells of the strictest.
+	// its refusal describes the strictest.
 	Also []Limit
 
 	// Exempt are the clients whose calls pass untouched.
@@ -69,7 +69,7 @@ type Options struct {
 	// trying the limits out; [Limit] has one for a single limit.
 	Shadow bool
 
-	// OnRefused is told of each refusal, and of each that a Shadow waives. If nil,
+	// OnRefused is called for each refusal, also one that a Shadow waives. If nil,
 	// log/slog gets the waived ones and the errors, at most a line a second.
 	OnRefused func(*Call, Decision)
 }

@@ -33,7 +33,7 @@ func refusalOf(ctx context.Context, refused *enforce.Charge) error {
 	case wait == algorithms.Never:
 		return overLimit.Err()
 	default:
-		return overLimitFor(cmp.Or(wait, time.Second)) // a Cloner does not say how long
+		return overLimitWithDelay(cmp.Or(wait, time.Second)) // a Cloner does not say how long
 	}
 }
 
@@ -59,13 +59,14 @@ type retryStatus struct {
 	err   error
 }
 
-// overLimitFor rounds wait up, so that a retry is never early. It keeps three digits, but
+// overLimitWithDelay rounds wait up, so that a retry is never early. It keeps three digits, but
 // goes in steps of at least a millisecond and at most a second.
-func overLimitFor(wait time.Duration) error {
+func overLimitWithDelay(wait time.Duration) error {
 	const stepsInRange = 1000
 	step, firstSlot := time.Millisecond, 0
 	for wait > stepsInRange*step && step < time.Second {
-		step, firstSlot = 10*step, firstSlot+stepsInRange
+		step *= 10
+		firstSlot += stepsInRange
 	}
 	steps := (wait-1)/step + 1
 	delay := max(steps*step, wait) // the product overflows in the last second of the range

@@ -21,7 +21,7 @@ type serverStream struct {
 }
 
 // serve ends the stream with the refusal of a message, whatever handler has made of
-// that. The message is lost, and the client must hear so.
+// that. The message is lost, and the client must learn that.
 func (s *serverStream) serve(srv any, handler grpc.StreamHandler) error {
 	err := handler(srv, s)
 	if refusal := s.refusal.Load(); refusal != nil {

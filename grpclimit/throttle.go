@@ -16,10 +16,10 @@ import (
 	"github.com/ratelimiter/ratelimiter/internal/web"
 )
 
-// ThrottleOptions configure a [Throttle]. The zero value gives each target its own budget.
+// ThrottleOptions configure a [Throttle]. The zero value gives each target its own allowance.
 // The functions are called from many goroutines at once.
 type ThrottleOptions struct {
-	// Key says whose budget a call spends; nil means [Peer], the connection's target.
+	// Key says whose allowance a call spends; nil means [Peer], the connection's target.
 	Key KeyFunc
 
 	// Cost says how much it spends; nil means 1.
@@ -30,7 +30,7 @@ type ThrottleOptions struct {
 }
 
 // A Throttle makes a client's calls wait for a limiter. Processes whose limiters share a
-// storage share one budget. Health checks do not wait. It is safe for concurrent use.
+// storage share one allowance. Health checks do not wait. It is safe for concurrent use.
 //
 // A ResourceExhausted or Unavailable with a RetryInfo blocks the call's key for the time
 // given, up to MaxBlock. That error still goes to the caller: nothing is retried.
@@ -72,7 +72,7 @@ func (t *Throttle) Unary(ctx context.Context, method string, req, reply any, cc 
 	}
 	defer bucket.Release(taken)
 	err = invoker(ctx, method, req, reply, cc, opts...)
-	t.pause(ctx, bucket, err)
+	t.blockIfAsked(ctx, bucket, err)
 	return err
 }
 
@@ -87,7 +87,7 @@ func (t *Throttle) Stream(ctx context.Context, desc *grpc.StreamDesc, cc *grpc.C
 		return nil, err
 	}
 	finish := func(err error) {
-		t.pause(ctx, bucket, err) // first, or the next waiter would slip through
+		t.blockIfAsked(ctx, bucket, err) // first, or the next waiter would slip through
 		bucket.Release(taken)
 	}
 	defer func() {
@@ -118,9 +118,9 @@ func (t *Throttle) wait(call *Call) (bucket ratelimiter.Bucket, taken ratelimite
 	return bucket, taken, err
 }
 
-// pause heeds the server even if this caller has just given up. A storage
-// that fails is reported to the limiter's OnError.
-func (t *Throttle) pause(ctx context.Context, bucket ratelimiter.Bucket, answer error) {
+// blockIfAsked follows the server's RetryInfo even if this caller has just given up.
+// A storage that fails is reported to the limiter's OnError.
+func (t *Throttle) blockIfAsked(ctx context.Context, bucket ratelimiter.Bucket, answer error) {
 	if delay := retryDelay(answer); delay > 0 {
 		_ = bucket.Block(context.WithoutCancel(ctx), min(delay, t.opts.MaxBlock))
 	}

@@ -26,26 +26,28 @@ func Visible(width int, text string) string {
 			unicode.In(char, unicode.Other_Default_Ignorable_Code_Point, unicode.Variation_Selector) {
 			piece = strings.Trim(strconv.QuoteToASCII(piece), `"`)
 		}
-		pieces, text = append(pieces, piece), text[size:]
-		total += room(piece)
+		pieces = append(pieces, piece)
+		text = text[size:]
+		total += columns(piece)
 	}
 	if total <= width {
 		return strings.Join(pieces, "")
 	}
 	width -= len(ellipsis)
-	start := strings.Join(fitting(pieces, width-width/3), "")
+	start := strings.Join(firstThatFit(pieces, width-width/3), "")
 	slices.Reverse(pieces)
-	end := fitting(pieces, width/3)
+	end := firstThatFit(pieces, width/3)
 	slices.Reverse(end)
 	return start + ellipsis + strings.Join(end, "")
 }
 
-// room counts an accent as a column too, or else a key could hold any number of them.
-func room(piece string) int { return max(uniseg.StringWidth(piece), 1) }
+// columns counts an accent as a column too, or else a key could hold any number of them.
+func columns(piece string) int { return max(uniseg.StringWidth(piece), 1) }
 
-func fitting(pieces []string, width int) []string {
+func firstThatFit(pieces []string, width int) []string {
 	for i, piece := range pieces {
-		if width -= room(piece); width < 0 {
+		width -= columns(piece)
+		if width < 0 {
 			return pieces[:i]
 		}
 	}

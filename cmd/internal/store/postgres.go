@@ -18,7 +18,7 @@ var errPostgresURL = cli.Usage(errors.New("the Postgres URL is not valid; check 
 // openPostgres takes what follows the URL's scheme. It fails if the storage can never
 // work, but not if the server is down.
 func openPostgres(ctx context.Context, rest string) (Store, error) {
-	const patience = time.Second // with a server that is silent, at the start and at the end
+	const timeout = time.Second // with a server that is silent, at the start and at the end
 
 	// Part of a password that is not encoded would pass for the host or database, which errors do quote.
 	if end := strings.IndexAny(rest, "/?#"); end >= 0 && strings.Contains(rest[end:], "@") {
@@ -49,7 +49,7 @@ func openPostgres(ctx context.Context, rest string) (Store, error) {
 		select {
 		case <-closed:
 			return nil
-		case <-time.After(patience):
+		case <-time.After(timeout):
 			return errors.New("the Postgres server does not answer, so its connections were not closed")
 		}
 	}
@@ -58,7 +58,7 @@ func openPostgres(ctx context.Context, rest string) (Store, error) {
 	if err != nil {
 		return Store{}, errors.Join(cli.Usage(err), closePool())
 	}
-	checking, stop := context.WithTimeout(ctx, patience)
+	checking, stop := context.WithTimeout(ctx, timeout)
 	defer stop()
 	if _, err := postgres.New(checking, pool, postgres.Options{Table: opts.Table}); errors.Is(err, errors.ErrUnsupported) {
 		return Store{}, errors.Join(err, closePool())

@@ -27,7 +27,7 @@ func redisClient(scheme, rest string, files TLSFiles) (redis.UniversalClient, er
 	if scheme == "redis+unix" || scheme == "unix" {
 		base, form = "unix", ""
 	} else if base != "redis" && base != "rediss" {
-		return nil, errUnknown
+		return nil, errUnknownStorage
 	}
 	switch url := base + "://" + rest; form {
 	case "":
@@ -66,5 +66,5 @@ func redisClient(scheme, rest string, files TLSFiles) (redis.UniversalClient, er
 		}
 		return redis.NewFailoverClient(opts), nil
 	}
-	return nil, errUnknown
+	return nil, errUnknownStorage
 }

@@ -46,7 +46,7 @@ type Options struct {
 	TLS     TLSFiles
 }
 
-var errUnknown = cli.Usage(errors.New("unknown storage; use one of\n" + Forms))
+var errUnknownStorage = cli.Usage(errors.New("unknown storage; use one of\n" + Forms))
 
 // Open never quotes the URL in an error, since it may hold a password.
 func Open(ctx context.Context, url string, opts Options) (Store, error) {
@@ -82,7 +82,7 @@ func Open(ctx context.Context, url string, opts Options) (Store, error) {
 	case isURL && (kind == "postgres" || kind == "postgresql"):
 		return openPostgres(ctx, rest)
 	}
-	return Store{}, errUnknown
+	return Store{}, errUnknownStorage
 }
 
 // File opens a file storage.
@@ -98,13 +98,13 @@ func File(path string, maxKeys int) (Store, error) {
 	return Store{Storage: f, Kind: "file", Stats: f.Stats, Close: f.Close, Path: path, Unsaved: unsaved}, nil
 }
 
-// Check tells of a wrong address or password now, and not at the first request. A
+// Check reports a wrong address or password now, and not at the first request. A
 // service starts anyway: riding out an outage is the failure policy's job. But it does
 // not start on a storage that can never work.
 func (s Store) Check(ctx context.Context, log *slog.Logger) error {
-	const patience = time.Second // an answer that takes longer is logged when it comes
+	const timeout = time.Second // an answer that takes longer is logged when it comes
 	checked := make(chan error)
-	waiting, stop := context.WithTimeout(ctx, patience)
+	waiting, stop := context.WithTimeout(ctx, timeout)
 	defer stop()
 	go func() {
 		err := backend.Check(ctx, s.Storage)
@@ -112,7 +112,7 @@ func (s Store) Check(ctx context.Context, log *slog.Logger) error {
 			select {
 			case checked <- err:
 			case <-waiting.Done():
-				log.Error("the storage cannot work; no request gets a decision until that is mended", "storage", s.Kind, "error", err)
+				log.Error("the storage cannot work; no request gets a decision until that is fixed", "storage", s.Kind, "error", err)
 			}
 		} else if err != nil && ctx.Err() == nil {
 			log.Warn("the storage does not answer; this process decides alone until it does", "storage", s.Kind, "error", err)
@@ -129,9 +129,9 @@ func (s Store) Check(ctx context.Context, log *slog.Logger) error {
 
 // OnError returns a limiter's OnError that counts each failure, and logs one a second at most.
 func OnError(count func(), log *slog.Logger) func(error) {
-	sparingly := rate.Sometimes{Interval: time.Second}
+	everySecond := rate.Sometimes{Interval: time.Second}
 	return func(err error) {
 		count()
-		sparingly.Do(func() { log.Error("storage trouble", "error", err) })
+		everySecond.Do(func() { log.Error("storage trouble", "error", err) })
 	}
 }

@@ -23,7 +23,8 @@ func (f TLSFiles) AddTo(config *tls.Config) error {
 		if err != nil {
 			return fmt.Errorf("the authorities' file: %w", err)
 		}
-		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM(pem) {
+		config.RootCAs = x509.NewCertPool()
+		if !config.RootCAs.AppendCertsFromPEM(pem) {
 			return fmt.Errorf("the authorities' file %s holds no certificate in PEM form", f.CA)
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -28,23 +29,23 @@ type Domain struct {
 	root node
 	file string // that first had it
 
-	overrideLooks Looks // for all limits that requests bring, since those last only for one
+	overrideReports PendingReports // shared by the limits that calls bring, since each of those lasts for one call
 }
 
-// A Limit is what a descriptor is held to.
+// A Limit is the rate limit of one descriptor.
 type Limit struct {
-	Unlimited bool
-	Algorithm algorithms.Algorithm // nil for the original's windows, which count refused requests too
-	Quota     algorithms.Quota
-	Report    *rls.RateLimitResponse_RateLimit // as a status shows it
-	Replaces  []string
+	Unlimited    bool
+	Algorithm    algorithms.Algorithm // nil for the original's windows, which count refused requests too
+	Quota        algorithms.Quota
+	CurrentLimit *rls.RateLimitResponse_RateLimit // as a status shows it
+	Replaces     []string
 
 	Shadow, QuotaMode bool
 	Metadata          *structpb.Struct
 
 	path     []string // as the metrics name it: key or key_value, for each level
 	detailed bool
-	looks    Looks
+	reports  PendingReports
 }
 
 // Unit is the unit of a limit.
@@ -72,27 +73,27 @@ type Options struct {
 // unixEpoch is what the original aligns its windows to, so its weeks start on Thursdays.
 var unixEpoch = time.Unix(0, 0).UTC()
 
-const longestWindow = 100 * 365 * day
+const maxWindow = 100 * 365 * day
 
 // quotaOf returns the quota of a limit that has no zone.
-func (o Options) quotaOf(report *rls.RateLimitResponse_RateLimit) (q algorithms.Quota, err error) {
-	length, multiplier := unitLengths[report.GetUnit()], uint32(1)
-	if report.GetUnitMultiplier() != nil {
-		multiplier = report.GetUnitMultiplier().GetValue()
+func (o Options) quotaOf(limit *rls.RateLimitResponse_RateLimit) (q algorithms.Quota, err error) {
+	length, multiplier := unitLengths[limit.GetUnit()], uint32(1)
+	if limit.GetUnitMultiplier() != nil {
+		multiplier = limit.GetUnitMultiplier().GetValue()
 	}
 	switch {
 	case length == 0:
-		return q, fmt.Errorf("the unit %v is not a length of time", report.GetUnit())
-	case multiplier == 0 || time.Duration(multiplier) > longestWindow/length:
-		return q, fmt.Errorf("unit_multiplier must be from 1 to %d for this unit, or left out", longestWindow/length)
-	case o.CalendarMonths && report.GetUnit() == rls.RateLimitResponse_RateLimit_MONTH && multiplier == 1:
+		return q, fmt.Errorf("the unit %v is not a length of time", limit.GetUnit())
+	case multiplier == 0 || time.Duration(multiplier) > maxWindow/length:
+		return q, fmt.Errorf("unit_multiplier must be from 1 to %d for this unit, or left out", maxWindow/length)
+	case o.CalendarMonths && limit.GetUnit() == rls.RateLimitResponse_RateLimit_MONTH && multiplier == 1:
 		length = algorithms.Month
 	}
-	return algorithms.Quota{Limit: int(min(uint64(report.GetRequestsPerUnit()), largestLimit)), Per: length * time.Duration(multiplier), Anchor: unixEpoch}, nil
+	return algorithms.Quota{Limit: int(min(uint64(limit.GetRequestsPerUnit()), maxLimit)), Per: length * time.Duration(multiplier), Anchor: unixEpoch}, nil
 }
 
-// largestLimit binds only where an int has 32 bits.
-const largestLimit = uint64(^uint(0) >> 2)
+// maxLimit matters only where an int has 32 bits.
+const maxLimit = math.MaxInt / 2
 
 // Print writes a line for each limit, as the original's /rlconfig does.
 func (c *Config) Print(w io.Writer) {
@@ -104,7 +105,7 @@ func (c *Config) Print(w io.Writer) {
 func (n *node) print(w io.Writer, domain string) {
 	if l := n.limit; l != nil {
 		fmt.Fprintf(w, "%s.%s: unit=%v requests_per_unit=%d, shadow_mode: %t, quota_mode: %t%s\n",
-			domain, strings.Join(l.path, "."), l.Report.GetUnit(), l.Report.GetRequestsPerUnit(), l.Shadow, l.QuotaMode, l.extras())
+			domain, strings.Join(l.path, "."), l.CurrentLimit.GetUnit(), l.CurrentLimit.GetRequestsPerUnit(), l.Shadow, l.QuotaMode, l.extras())
 	}
 	for _, text := range slices.Sorted(maps.Keys(n.children)) {
 		n.children[text].print(w, domain)
@@ -115,7 +116,7 @@ func (l *Limit) extras() (text string) {
 	if l.Unlimited {
 		return ", unlimited: true"
 	}
-	if m := l.Report.GetUnitMultiplier(); m != nil {
+	if m := l.CurrentLimit.GetUnitMultiplier(); m != nil {
 		text += fmt.Sprint(", unit_multiplier: ", m.GetValue())
 	}
 	if l.Algorithm != nil {

@@ -114,7 +114,7 @@ func TestMatching(t *testing.T) {
 		m, err := c.Domains["d"].Match(nil, envoytest.Request("d", descriptor).GetDescriptors()[0], config.Options{})
 		require.NoError(t, err)
 		if assert.Equal(t, want != "", m.Limit != nil, descriptor) && want != "" {
-			assert.Equal(t, want, m.Report.GetName(), descriptor)
+			assert.Equal(t, want, m.CurrentLimit.GetName(), descriptor)
 		}
 	}
 }

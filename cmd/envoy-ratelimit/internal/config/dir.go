@@ -16,23 +16,23 @@ type File struct {
 	info fs.FileInfo
 }
 
-// Same reports whether two listings show no change.
-func Same(a, b []File) bool {
+// Unchanged reports whether two listings show no change.
+func Unchanged(a, b []File) bool {
 	return slices.EqualFunc(a, b, func(a, b File) bool {
 		return a.Path == b.Path && os.SameFile(a.info, b.info) && a.info.ModTime().Equal(b.info.ModTime()) && a.info.Size() == b.info.Size()
 	})
 }
 
-// deepestFolder ends a loop of links.
-const deepestFolder = 16
+// maxFolderDepth ends a loop of links.
+const maxFolderDepth = 16
 
 // List returns every file under dir, whatever its extension, through any links. It always leaves
 // out the names that begin with "..", in which a Kubernetes ConfigMap keeps a second copy.
 func List(dir string, opts Options) ([]File, error) { return list(nil, dir, opts, 0) }
 
 func list(files []File, dir string, opts Options, depth int) ([]File, error) {
-	if depth > deepestFolder {
-		return nil, fmt.Errorf("%s: folders are nested more than %d deep; remove the link that leads back", dir, deepestFolder)
+	if depth > maxFolderDepth {
+		return nil, fmt.Errorf("%s: folders are nested more than %d deep; remove the link that leads back", dir, maxFolderDepth)
 	}
 	entries, err := os.ReadDir(dir)
 	if err != nil {
@@ -58,14 +58,14 @@ func list(files []File, dir string, opts Options, depth int) ([]File, error) {
 	return files, nil
 }
 
-const largestFile = 64 << 20
+const maxFileSize = 64 << 20
 
 // Load reads a listing. One bad file fails it all, and each one's first error is returned.
 func Load(files []File, opts Options) (*Config, error) {
 	c := &Config{Domains: map[string]*Domain{}}
 	var errs []error
 	for _, f := range files {
-		if f.info.Size() > largestFile {
+		if f.info.Size() > maxFileSize {
 			errs = append(errs, fmt.Errorf("%s: the file is larger than 64 MB; split it, and set MERGE_DOMAIN_CONFIG=true", f.Path))
 			continue
 		}

@@ -29,7 +29,7 @@ type node struct {
 
 type wildcard struct {
 	*node
-	order int // in the file; the first that fits is taken
+	order int // in the file; the first that matches is taken
 }
 
 func (n *node) add(child *node) {
@@ -65,7 +65,7 @@ func (n *node) child(e *ratelimit.RateLimitDescriptor_Entry) *node {
 			if first.node != nil && w.order > first.order {
 				break
 			}
-			if fits(w.text[length+1:], string(text[length:])) {
+			if matchesWildcard(w.text[length+1:], string(text[length:])) {
 				first = w
 			}
 		}
@@ -76,8 +76,8 @@ func (n *node) child(e *ratelimit.RateLimitDescriptor_Entry) *node {
 	return n.children[e.GetKey()]
 }
 
-// fits reports whether text fits what follows a *, which is any run of characters.
-func fits(afterStar, text string) bool {
+// matchesWildcard reports whether text matches the pattern "*"+afterStar. A * is any run of characters.
+func matchesWildcard(afterStar, text string) bool {
 	for {
 		piece, rest, more := strings.Cut(afterStar, "*")
 		if !more {
@@ -95,14 +95,14 @@ func fits(afterStar, text string) bool {
 type Match struct {
 	*Limit // nil if there is none
 
-	Looks *Looks // at the limit
+	Reports *PendingReports
 
-	// Counter tells apart the descriptors of a domain that count apart.
+	// Counter identifies the count to charge, among those of the domain.
 	Counter []byte
 
-	// Path is how the metrics name the limit. If it has anything that the request chose,
-	// Plain is the same without that.
-	Path, Plain []string
+	// Path names the limit in the metrics. If it holds text from the request, FallbackPath
+	// is the name without that text, for when there are too many series.
+	Path, FallbackPath []string
 }
 
 // Match walks one level of the tree for each entry, and never goes back. The limit is that
@@ -117,26 +117,27 @@ func (d *Domain) Match(buffer []byte, descriptor *ratelimit.RateLimitDescriptor,
 		if n = n.child(e); n == nil {
 			return m, nil
 		}
-		nodes, namedByRequest = append(nodes, n), namedByRequest || n.valueToMetric
-		buffer = web.AppendPart(web.AppendPart(buffer, e.GetKey()), n.counted(e))
+		nodes = append(nodes, n)
+		namedByRequest = namedByRequest || n.valueToMetric
+		buffer = web.AppendPart(web.AppendPart(buffer, e.GetKey()), n.counterValue(e))
 	}
 	if n.limit == nil {
 		return m, nil
 	}
-	m = Match{Limit: n.limit, Looks: &n.limit.looks, Counter: buffer, Path: n.limit.path}
+	m = Match{Limit: n.limit, Reports: &n.limit.reports, Counter: buffer, Path: n.limit.path}
 	if namedByRequest || m.detailed {
-		m.Plain, m.Path = m.Path, slices.Clone(m.Path)
+		m.FallbackPath, m.Path = m.Path, slices.Clone(m.Path)
 		for i, e := range entries {
 			if (m.detailed || nodes[i].valueToMetric) && e.GetValue() != "" {
-				m.Path[i] = e.GetKey() + "_" + nodes[i].counted(e)
+				m.Path[i] = e.GetKey() + "_" + nodes[i].counterValue(e)
 			}
 		}
 	}
 	return m, nil
 }
 
-// counted is the entry's value, unless all that fit the node share a counter.
-func (n *node) counted(e *ratelimit.RateLimitDescriptor_Entry) string {
+// counterValue is the entry's value, or the wildcard if all the values that match it share a counter.
+func (n *node) counterValue(e *ratelimit.RateLimitDescriptor_Entry) string {
 	if n.shared {
 		return strings.TrimPrefix(n.text, e.GetKey()+"_")
 	}
@@ -148,13 +149,14 @@ var overridePath = []string{"override"}
 // override takes the request's own limit. Its values may be secrets, so metrics get only its keys.
 func (d *Domain) override(buffer []byte, descriptor *ratelimit.RateLimitDescriptor, opts Options) (m Match, err error) {
 	own := descriptor.GetLimit()
-	m.Limit = &Limit{Report: &rls.RateLimitResponse_RateLimit{
+	m.Limit = &Limit{CurrentLimit: &rls.RateLimitResponse_RateLimit{
 		RequestsPerUnit: own.GetRequestsPerUnit(), Unit: Unit(own.GetUnit()), UnitMultiplier: own.GetUnitMultiplier(),
 	}}
 	for _, e := range descriptor.GetEntries() {
-		buffer, m.Path = web.AppendPart(web.AppendPart(buffer, e.GetKey()), e.GetValue()), append(m.Path, e.GetKey())
+		buffer = web.AppendPart(web.AppendPart(buffer, e.GetKey()), e.GetValue())
+		m.Path = append(m.Path, e.GetKey())
 	}
-	m.Counter, m.Plain, m.Looks = buffer, overridePath, &d.overrideLooks
-	m.Quota, err = opts.quotaOf(m.Report)
+	m.Counter, m.FallbackPath, m.Reports = buffer, overridePath, &d.overrideReports
+	m.Quota, err = opts.quotaOf(m.CurrentLimit)
 	return m, err
 }

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -34,7 +35,7 @@ type reader struct {
 	zones map[string]*time.Location
 }
 
-// Add reads one more file, with a domain in each of its documents. After an error, c is of no use.
+// Add reads one more file, with a domain in each of its documents. After an error, c must not be used.
 func (c *Config) Add(name string, text []byte, opts Options) error {
 	roots, err := parse(name, text)
 	for i := 0; i < len(roots) && err == nil; i++ {
@@ -58,7 +59,8 @@ func (c *Config) addDomain(name string, root value, opts Options) error {
 	}
 	if root.doc.err == nil {
 		d.AllOrNone = allOrNone.boolean() || d.AllOrNone
-		(&reader{c, opts, map[string]*time.Location{}}).readDescriptors(f.get("descriptors"), &d.root, nil)
+		r := reader{c, opts, map[string]*time.Location{}}
+		r.readDescriptors(f.get("descriptors"), &d.root, nil)
 	}
 	return root.doc.err
 }
@@ -72,22 +74,23 @@ func (r *reader) readDescriptors(v value, parent *node, path []string) {
 			n.text += "_" + value
 		}
 		// A value may be a secret, so no error quotes one.
-		switch twin := parent.children[n.text]; {
+		switch duplicate := parent.children[n.text]; {
 		case key == "":
 			entry.fail(`a descriptor has no key; add it, as in "- key: remote_address"`)
-		case twin != nil:
-			entry.fail("this descriptor of the key %.80q has the same value as that on line %d, of this file or one that it is merged with; remove one", key, twin.line)
+		case duplicate != nil:
+			entry.fail("this descriptor of the key %.80q has the same value as that on line %d, of this file or one that it is merged with; remove one", key, duplicate.line)
 		case n.shared && !strings.Contains(n.text, "*"):
 			f.get("share_threshold").fail("share_threshold needs a value with a *; add that, or remove it")
-		case len(path) == deepest:
-			entry.fail("descriptors are nested more than %d deep; nest fewer", deepest)
+		case len(path) == maxDepth:
+			entry.fail("descriptors are nested more than %d deep; nest fewer", maxDepth)
 		}
 		if v.doc.err != nil {
 			return
 		}
 		own := append(slices.Clip(path), n.text)
 		shadow, quotaMode, detailed := f.get("shadow_mode").boolean(), f.get("quota_mode").boolean(), f.get("detailed_metric").boolean()
-		if n.limit = r.readLimit(f.get("rate_limit")); n.limit != nil {
+		n.limit = r.readLimit(f.get("rate_limit"))
+		if n.limit != nil {
 			n.limit.Shadow, n.limit.QuotaMode, n.limit.detailed, n.limit.path = shadow, quotaMode, detailed, own
 			n.limit.Metadata = f.get("metadata").structure(0)
 			r.Limits++
@@ -103,23 +106,23 @@ func (r *reader) readLimit(v value) *Limit {
 	}
 	f := v.fields(limitLevel)
 	unit := f.get("unit")
-	l := &Limit{Unlimited: f.get("unlimited").boolean(), Report: &rls.RateLimitResponse_RateLimit{
+	l := &Limit{Unlimited: f.get("unlimited").boolean(), CurrentLimit: &rls.RateLimitResponse_RateLimit{
 		Name:            f.get("name").text(),
 		RequestsPerUnit: f.get("requests_per_unit").count(),
 		Unit:            Unit(rls.RateLimitResponse_RateLimit_Unit_value[strings.ToUpper(unit.text())]),
 	}}
 	for _, entry := range f.get("replaces").list() {
 		name := entry.fields(replacesLevel).get("name")
-		if name.text() == "" || name.text() == l.Report.GetName() {
+		if name.text() == "" || name.text() == l.CurrentLimit.GetName() {
 			name.fail(`replaces must name another limit, as in "- name: default"`)
 		}
 		l.Replaces = append(l.Replaces, name.text())
 	}
 	if multiplier := f.get("unit_multiplier"); multiplier.present() {
-		l.Report.UnitMultiplier = wrapperspb.UInt32(multiplier.count())
+		l.CurrentLimit.UnitMultiplier = wrapperspb.UInt32(multiplier.count())
 	}
 
-	switch hasUnit := unitLengths[l.Report.GetUnit()] != 0; {
+	switch hasUnit := unitLengths[l.CurrentLimit.GetUnit()] != 0; {
 	case l.Unlimited && hasUnit:
 		unit.fail("an unlimited limit has no unit; remove one or the other")
 	case l.Unlimited:
@@ -127,7 +130,7 @@ func (r *reader) readLimit(v value) *Limit {
 		unit.fail("unit must be second, minute, hour, day, week, month or year, not %.40q", unit.text())
 	default:
 		var err error
-		if l.Quota, err = r.quotaOf(l.Report); err != nil {
+		if l.Quota, err = r.quotaOf(l.CurrentLimit); err != nil {
 			f.get("unit_multiplier").fail("%v", err)
 		}
 		l.readAlgorithm(f)
@@ -154,7 +157,8 @@ func (l *Limit) readAlgorithm(f *fields) {
 		l.Algorithm = algorithmChoices[max(i, 0)]
 	}
 	if burst := f.get("burst"); burst.present() {
-		switch l.Quota.Burst = int(min(uint64(burst.count()), largestLimit)); {
+		l.Quota.Burst = int(min(uint64(burst.count()), maxLimit))
+		switch {
 		case l.Algorithm != algorithms.TokenBucket{}:
 			burst.fail(`only a token bucket has a burst; remove it, or add "algorithm: token_bucket"`)
 		case l.Quota.Burst == 0 || l.Quota.Limit == 0:
@@ -172,14 +176,14 @@ func (r *reader) readZone(v value, l *Limit) {
 	if !v.present() {
 		return
 	}
-	name, per := v.text(), calendarUnits[l.Report.GetUnit()]
+	name, per := v.text(), calendarUnits[l.CurrentLimit.GetUnit()]
 	if r.zones[name] == nil && name != "Local" {
 		r.zones[name], _ = time.LoadLocation(name)
 	}
 	switch zone := r.zones[name]; {
 	case zone == nil:
 		v.fail(`unknown zone %.60q; write its IANA name, in its letter case, such as "Europe/Berlin" or "UTC"`, name)
-	case per == 0 || l.Algorithm != nil || l.Report.GetUnitMultiplier().GetValue() > 1:
+	case per == 0 || l.Algorithm != nil || l.CurrentLimit.GetUnitMultiplier().GetValue() > 1:
 		v.fail("a zone needs the unit day, week, month or year, with no algorithm or unit_multiplier; remove one or the other")
 	default:
 		l.Quota.Per, l.Quota.Anchor = per, time.Date(2001, time.January, 1, 0, 0, 0, 0, zone) // a Monday
@@ -202,8 +206,8 @@ func (v value) structure(depth int) *structpb.Struct {
 func (v value) protobuf(depth int) *structpb.Value {
 	var number float64
 	switch {
-	case depth > deepest:
-		v.fail("metadata is nested more than %d deep; nest less", deepest)
+	case depth > maxDepth:
+		v.fail("metadata is nested more than %d deep; nest less", maxDepth)
 	case !v.present():
 	case v.yaml.Kind == yaml.MappingNode:
 		return structpb.NewStructValue(v.structure(depth))
@@ -215,7 +219,7 @@ func (v value) protobuf(depth int) *structpb.Value {
 		return structpb.NewListValue(list)
 	case v.yaml.ShortTag() == "!!bool":
 		return structpb.NewBoolValue(v.boolean())
-	case v.yaml.Decode(&number) == nil && number-number == 0: // JSON has no infinity
+	case v.yaml.Decode(&number) == nil && !math.IsInf(number, 0) && !math.IsNaN(number): // JSON has neither
 		return structpb.NewNumberValue(number)
 	default:
 		return structpb.NewStringValue(v.text())

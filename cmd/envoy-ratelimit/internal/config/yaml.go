@@ -13,8 +13,8 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// A document is a file being read. It keeps the first error, after which what its values
-// return is of no account.
+// A document is a file being read. It keeps the first error. After that, its values
+// return results that must be discarded.
 type document struct {
 	name string
 	err  error
@@ -59,7 +59,8 @@ func (v value) at(field string, n *yaml.Node) value {
 	if n.Kind == yaml.AliasNode {
 		part.yaml = n.Alias
 	}
-	if v.doc.budget--; v.doc.budget < 0 {
+	v.doc.budget--
+	if v.doc.budget < 0 {
 		part.fail("the aliases stand for too much, or for themselves; write out less with them")
 	}
 	if v.doc.err != nil || isNull(part.yaml) {
@@ -76,22 +77,23 @@ func (v value) fail(format string, args ...any) {
 
 func (v value) present() bool { return v.yaml != nil }
 
-// deepest bounds the nesting of descriptors, of metadata and of merges.
-const deepest = 64
+// maxDepth bounds the nesting of descriptors, of metadata and of merges.
+const maxDepth = 64
 
 // members calls f with each name of a map and its value, and then with those that "<<" merges in.
 func (v value) members(depth int, f func(name string, member value, merged bool)) {
 	if !v.present() {
 		return
 	}
-	if v.yaml.Kind != yaml.MappingNode || depth > deepest {
+	if v.yaml.Kind != yaml.MappingNode || depth > maxDepth {
 		v.fail("%s must be a map, with a line such as \"name: value\" for each field", v.field)
 		return
 	}
 	var merges []value
 	for pair := range slices.Chunk(v.yaml.Content, 2) {
 		name, member := v.at("a field's name", pair[0]), v.at(pair[0].Value, pair[1])
-		if member.line = name.line; pair[0].ShortTag() != "!!merge" {
+		member.line = name.line
+		if pair[0].ShortTag() != "!!merge" {
 			f(name.text(), member, depth > 0)
 		} else if member.present() && member.yaml.Kind == yaml.SequenceNode {
 			merges = append(merges, member.list()...)

@@ -22,36 +22,40 @@ var (
 
 // charge fills in the answer of each item that has a limit.
 func (d *Decider) charge(ctx context.Context, items []item, allOrNone bool) error {
-	counted, limited := make([]*item, 0, enforce.UsualCharges), []*item(nil)
+	counted := make([]*item, 0, enforce.UsualCharges) // charged even if they are refused
+	var taken []*item                                 // charged only if they fit
 	for i := range items {
 		switch it := &items[i]; {
 		case !it.limited():
-		case it.refund:
-			if err := d.giveBack(ctx, it); err != nil {
+		case it.isRefund:
+			if err := d.refund(ctx, it); err != nil {
 				return err
 			}
 		case it.Algorithm == nil && !allOrNone:
 			counted = append(counted, it)
 		default:
-			limited = append(limited, it)
+			taken = append(taken, it)
 		}
 	}
-	err := d.count(ctx, counted)
 	if allOrNone {
-		return d.takeAllOrNone(ctx, limited)
+		return d.takeAllOrNone(ctx, taken)
 	}
-	for i := 0; i < len(limited) && err == nil; i++ {
-		err = d.take(ctx, limited[i:i+1], func(*item) bool { return true })
+	err := d.count(ctx, counted)
+	for i := 0; i < len(taken) && err == nil; i++ {
+		err = d.take(ctx, taken[i:i+1], always)
 	}
 	return err
 }
 
+func always(*item) bool { return true }
+func never(*item) bool  { return false }
+
 // count does as the original: it adds each cost to its window whatever comes of it, and a
 // descriptor is over if the sum then is. So the limiter is given a limit that nothing reaches.
 func (d *Decider) count(ctx context.Context, items []*item) error {
-	charged := func(*item) bool { return true }
-	if d.opts.ChargeOnlyTheOverWhenRefused {
-		if err := add(ctx, items, func(*item) bool { return false }); err != nil {
+	charged := always
+	if d.opts.StopIncrementWhenOverLimit {
+		if err := add(ctx, items, never); err != nil {
 			return err
 		}
 		wouldBeOver := func(it *item) bool { return it.used+int64(it.cost) > int64(it.Quota.Limit) }
@@ -77,7 +81,9 @@ func add(ctx context.Context, items []*item, charged func(*item) bool) error {
 	for i, it := range items {
 		r := &charges[i].Result
 		it.used, it.resetAfter = int64(r.Limit-r.Remaining), it.untilReset(r)
-		if it.over, it.retryAfter = it.used > int64(it.Quota.Limit), it.resetAfter; it.cost > it.Quota.Limit {
+		it.over = it.used > int64(it.Quota.Limit)
+		it.retryAfter = it.resetAfter
+		if it.cost > it.Quota.Limit {
 			it.retryAfter = algorithms.Never
 		}
 	}
@@ -106,7 +112,8 @@ func (d *Decider) takeAllOrNone(ctx context.Context, items []*item) error {
 			if !enforce.Decided(err) {
 				return err
 			}
-			if quotas++; !it.Shadow && r.Remaining < max(it.cost, 1) {
+			quotas++
+			if !it.Shadow && r.Remaining < max(it.cost, 1) {
 				spent++
 			}
 		}
@@ -114,27 +121,28 @@ func (d *Decider) takeAllOrNone(ctx context.Context, items []*item) error {
 	return d.take(ctx, items, func(it *item) bool { return !it.Shadow && (!d.isQuota(it) || spent == quotas) })
 }
 
-// take charges the items all or none. Those that do not bind are charged only where they fit.
-func (d *Decider) take(ctx context.Context, items []*item, binds func(*item) bool) error {
+// take charges the items all or none. Those that are not enforced are charged only where they fit.
+func (d *Decider) take(ctx context.Context, items []*item, isEnforced func(*item) bool) error {
 	charges := make([]enforce.Charge, 0, enforce.UsualCharges)
-	refusedByLook := false
+	refusedByPeek := false
 	for _, it := range items {
 		c := enforce.Charge{Limit: optional, Bucket: it.bucket.WithQuota(it.Quota), Cost: it.cost}
-		if binds(it) {
+		if isEnforced(it) {
 			c.Limit = enforced
 		}
-		if charges = append(charges, c); it.cost > 0 {
+		charges = append(charges, c)
+		if it.cost > 0 {
 			continue
 		}
-		// A look is refused when nothing is left, since the cost to be reported will be at least 1.
-		it.Looks.Note()
+		// A peek is refused when nothing is left, since the cost to be reported will be at least 1.
+		it.Reports.Expect()
 		r, err := c.Bucket.Peek(ctx)
-		if err := it.answer(&r, err); err != nil {
+		if err := it.setResult(&r, err); err != nil {
 			return err
 		}
-		refusedByLook = refusedByLook || it.over && binds(it)
+		refusedByPeek = refusedByPeek || it.over && isEnforced(it)
 	}
-	for i := 0; i < len(charges) && refusedByLook; i++ {
+	for i := 0; i < len(charges) && refusedByPeek; i++ {
 		charges[i].Cost = 0
 	}
 
@@ -146,12 +154,12 @@ func (d *Decider) take(ctx context.Context, items []*item, binds func(*item) boo
 			c.Result, c.Err = c.Bucket.Take(ctx, 0)
 		}
 		if it.cost > 0 {
-			if err := it.answer(&c.Result, c.Err); err != nil {
+			if err := it.setResult(&c.Result, c.Err); err != nil {
 				return err
 			}
 		}
 		// A reported cost has been spent, so it is charged even into debt.
-		if it.cost > 0 && it.Looks.Claim() && (refused || it.over) {
+		if it.cost > 0 && it.Reports.Consume() && (refused || it.over) {
 			if err := d.settleInTime(ctx, c.Bucket, 0, it.cost); err != nil {
 				return err
 			}
@@ -160,13 +168,16 @@ func (d *Decider) take(ctx context.Context, items []*item, binds func(*item) boo
 	return nil
 }
 
-// answer returns err unless that is itself an answer.
-func (it *item) answer(r *ratelimiter.Result, err error) error {
+// setResult returns err if the limiter could not decide.
+func (it *item) setResult(r *ratelimiter.Result, err error) error {
 	if !enforce.Decided(err) {
 		return err
 	}
-	it.over, it.retryAfter, it.resetAfter = !r.Allowed, cmp.Or(r.RetryAfter, algorithms.Never), it.untilReset(r)
-	if it.used = int64(r.Limit - r.Remaining); it.over {
+	it.over = !r.Allowed
+	it.retryAfter = cmp.Or(r.RetryAfter, algorithms.Never)
+	it.resetAfter = it.untilReset(r)
+	it.used = int64(r.Limit - r.Remaining)
+	if it.over {
 		it.used += int64(it.cost)
 	}
 	return nil
@@ -175,7 +186,7 @@ func (it *item) answer(r *ratelimiter.Result, err error) error {
 // settleInTime stops waiting when the answer is due, since Envoy would let a refused request through.
 func (d *Decider) settleInTime(ctx context.Context, b ratelimiter.Bucket, taken, actual int) error {
 	done := make(chan error, 1)
-	// A settlement that came too late for its call could be lost, so this one is given no time to be due.
+	// The settlement has no due time, since one that missed it could be lost.
 	d.settling.Go(func() { done <- settle(context.WithoutCancel(ctx), b, taken, actual) })
 	select {
 	case err := <-done:
@@ -195,14 +206,14 @@ func settle(ctx context.Context, b ratelimiter.Bucket, taken, actual int) error 
 		receipt.Allowed, receipt.At = true, backend.Now()
 	}
 	receipt.Cost, receipt.ID = taken, rand.Uint32()
-	if err := b.Settle(ctx, receipt, actual); !errors.Is(err, ratelimiter.ErrStorage) { // which OnError has heard of
+	if err := b.Settle(ctx, receipt, actual); !errors.Is(err, ratelimiter.ErrStorage) { // which OnError has reported
 		return err
 	}
 	return nil
 }
 
-// giveBack is never over.
-func (d *Decider) giveBack(ctx context.Context, it *item) error {
+// refund gives the cost back. It never marks the item as over.
+func (d *Decider) refund(ctx context.Context, it *item) error {
 	b := it.bucket.WithQuota(it.Quota)
 	if it.Algorithm == nil {
 		b = it.counter()

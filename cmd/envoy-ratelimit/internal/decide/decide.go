@@ -26,10 +26,10 @@ import (
 type Options struct {
 	Config config.Options
 
-	Headers                      *HeaderNames // nil to send none
-	Shadow, QuotaMode, Metadata  bool
-	ChargeOnlyTheOverWhenRefused bool
-	NearLimit                    float32 // the part of a limit beyond which hits count as near it
+	Headers                     *HeaderNames // nil to send none
+	Shadow, QuotaMode, Metadata bool
+	StopIncrementWhenOverLimit  bool
+	NearLimit                   float32 // the part of a limit beyond which hits count as near it
 }
 
 // A Decider is safe for concurrent use.
@@ -74,7 +74,7 @@ func (d *Decider) Close() (err error) {
 	return err
 }
 
-// SetConfig loses no count.
+// SetConfig replaces the limits, and keeps their counts.
 func (d *Decider) SetConfig(c *config.Config) { d.config.Store(c) }
 
 // Config returns nil until one has been set.
@@ -90,20 +90,20 @@ var (
 	errNoConfig      = errors.New("no rate limit configuration loaded")
 )
 
-// mostDescriptors bounds a call. Its charges hold locks that other calls need, for
+// maxDescriptors bounds a call. Its charges hold locks that other calls need, for
 // a time that grows with the square of their number.
-const mostDescriptors = 1000
+const maxDescriptors = 1000
 
-var errTooMany = fmt.Errorf("a call can have at most %d descriptors", mostDescriptors)
+var errTooManyDescriptors = fmt.Errorf("a call can have at most %d descriptors", maxDescriptors)
 
 var errLogRefund = errors.New("a sliding_window_log takes no negative hits, since they do not say which request they refund; use another algorithm")
 
 // An item is one descriptor of a request.
 type item struct {
 	config.Match
-	bucket ratelimiter.Bucket // under no quota yet
-	cost   int
-	refund bool
+	bucket   ratelimiter.Bucket // under no quota yet
+	cost     int
+	isRefund bool
 
 	// The rest is the answer.
 	used       int64 // of the capacity, with this cost whether or not it was charged
@@ -123,8 +123,8 @@ func (d *Decider) Decide(ctx context.Context, req *rls.RateLimitRequest) (*rls.R
 		return nil, errNoDomain
 	case len(req.GetDescriptors()) == 0:
 		return nil, errNoDescriptors
-	case len(req.GetDescriptors()) > mostDescriptors:
-		return nil, errTooMany
+	case len(req.GetDescriptors()) > maxDescriptors:
+		return nil, errTooManyDescriptors
 	case c == nil:
 		return nil, errNoConfig
 	}
@@ -133,7 +133,7 @@ func (d *Decider) Decide(ctx context.Context, req *rls.RateLimitRequest) (*rls.R
 		if err := d.match(items, domain, req); err != nil {
 			return nil, err
 		}
-		if err := d.charge(answerInTime(ctx), items, domain.AllOrNone); err != nil {
+		if err := d.charge(withDueTime(ctx), items, domain.AllOrNone); err != nil {
 			return nil, errors.Join(ErrStorage, err)
 		}
 		d.Metrics.count(req.GetDomain(), items)
@@ -141,14 +141,16 @@ func (d *Decider) Decide(ctx context.Context, req *rls.RateLimitRequest) (*rls.R
 	return d.respond(req, items), nil
 }
 
-// answerInTime leaves a quarter of the call's time for the answer's way back. Since Envoy lets
+// withDueTime leaves a quarter of the call's time for the answer's way back. Since Envoy lets
 // through a request that gets no answer, a call is charged even if its caller has left.
-func answerInTime(ctx context.Context) context.Context {
+func withDueTime(ctx context.Context) context.Context {
 	deadline, ok := ctx.Deadline()
-	if ctx = context.WithoutCancel(ctx); !ok {
+	ctx = context.WithoutCancel(ctx)
+	if !ok {
 		return ctx
 	}
-	return &backend.DueContext{Context: ctx, Due: backend.SaturatingAdd(backend.Now(), int64(max(time.Until(deadline)/4*3, 0)))}
+	budget := max(time.Until(deadline)/4*3, 0)
+	return &backend.DueContext{Context: ctx, Due: backend.SaturatingAdd(backend.Now(), int64(budget))}
 }
 
 func (d *Decider) match(items []item, domain *config.Domain, req *rls.RateLimitRequest) (err error) {
@@ -171,22 +173,23 @@ func (d *Decider) match(items []item, domain *config.Domain, req *rls.RateLimitR
 		}
 		if it.limited() {
 			it.bucket = d.limiters[it.Algorithm].GetOrAdd(keyOf(&it.Match, req.GetDomain(), descriptor))
-			it.cost, it.refund = costOf(req, descriptor), descriptor.GetIsNegativeHits()
-			if it.refund && it.Algorithm == (algorithms.SlidingWindowLog{}) {
+			it.cost = costOf(req, descriptor)
+			it.isRefund = descriptor.GetIsNegativeHits()
+			if it.isRefund && it.Algorithm == (algorithms.SlidingWindowLog{}) {
 				return errLogRefund
 			}
 		}
 	}
 	for i := range items {
-		if it := &items[i]; it.limited() && replaced[it.Report.GetName()] {
+		if it := &items[i]; it.limited() && replaced[it.CurrentLimit.GetName()] {
 			it.Limit = nil
 		}
 	}
 	return nil
 }
 
-// groupLength is that of the start of a key, which is the same for all values of one
-// descriptor. By it, a full memory storage keeps a flood of those from hurting the others.
+// A key starts with a hash of its domain and descriptor keys. A full memory storage groups keys by
+// that prefix, so that a flood of values for one descriptor evicts nothing of another.
 const groupLength = 4
 
 func keyOf(m *config.Match, domain string, descriptor *ratelimit.RateLimitDescriptor) string {
@@ -200,14 +203,14 @@ func keyOf(m *config.Match, domain string, descriptor *ratelimit.RateLimitDescri
 	return string(strconv.AppendInt(m.Counter, int64(m.Quota.Per/time.Second), 10))
 }
 
-// largestCost leaves a counter room for millions of such hits.
-const largestCost = min(1<<40, math.MaxInt/4)
+// maxCost leaves a counter room for millions of such hits.
+const maxCost = min(1<<40, math.MaxInt/4)
 
-// costOf takes the descriptor's own, where 0 only looks, or else the request's, where 0 means 1.
+// costOf takes the descriptor's own, where 0 is a peek, or else the request's, where 0 means 1.
 func costOf(req *rls.RateLimitRequest, descriptor *ratelimit.RateLimitDescriptor) int {
 	cost := uint64(max(req.GetHitsAddend(), 1))
 	if own := descriptor.GetHitsAddend(); own != nil {
 		cost = own.GetValue()
 	}
-	return int(min(cost, largestCost))
+	return int(min(cost, maxCost))
 }

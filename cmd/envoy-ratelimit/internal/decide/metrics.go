@@ -17,11 +17,11 @@ type Metrics struct {
 
 	mu        sync.RWMutex
 	series    map[labels]*hits
-	requested int // so many of them have a label that a request chose
+	requested int // how many series have a label that a request chose
 }
 
-// mostRequested bounds the series whose labels come from requests. Later values count under their limit's own.
-const mostRequested = 10_000
+// maxRequestedSeries bounds the series whose labels come from requests. Later values count under their limit's own.
+const maxRequestedSeries = 10_000
 
 // labels are the domain and the first two levels. Deeper ones are dropped.
 type labels struct{ domain, key1, key2 string }
@@ -44,31 +44,32 @@ func newMetrics(nearLimit float32) *Metrics {
 }
 
 func labelsOf(domain string, path []string) labels {
-	const longest = 256
+	const maxLabelLength = 256
 	l := labels{domain: domain}
 	for i, label := range []*string{&l.key1, &l.key2} {
 		if i < len(path) {
-			*label = path[i][:min(len(path[i]), longest)]
+			*label = path[i][:min(len(path[i]), maxLabelLength)]
 		}
 	}
 	return l
 }
 
-func (m *Metrics) hitsOf(domain string, path, plain []string) *hits {
+func (m *Metrics) hitsOf(domain string, path, fallback []string) *hits {
 	l := labelsOf(domain, path)
 	m.mu.RLock()
-	h, full := m.series[l], m.requested >= mostRequested
+	h, full := m.series[l], m.requested >= maxRequestedSeries
 	m.mu.RUnlock()
 	if h != nil {
 		return h
 	}
-	if full && plain != nil {
-		return m.hitsOf(domain, plain, nil)
+	if full && fallback != nil {
+		return m.hitsOf(domain, fallback, nil)
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.series[l] == nil {
-		if m.series[labels{strings.Clone(l.domain), strings.Clone(l.key1), strings.Clone(l.key2)}] = new(hits); plain != nil {
+		m.series[labels{strings.Clone(l.domain), strings.Clone(l.key1), strings.Clone(l.key2)}] = new(hits)
+		if fallback != nil {
 			m.requested++
 		}
 	}
@@ -82,13 +83,13 @@ func (m *Metrics) count(domain string, items []item) {
 		if !it.limited() {
 			continue
 		}
-		h, cost := m.hitsOf(domain, it.Path, it.Plain), int64(it.cost)
+		h, cost := m.hitsOf(domain, it.Path, it.FallbackPath), int64(it.cost)
 		add := func(stat int, n int64) {
 			if n > 0 {
 				h[stat].Add(uint64(n))
 			}
 		}
-		if it.refund {
+		if it.isRefund {
 			add(negative, cost)
 			continue
 		}
@@ -100,7 +101,8 @@ func (m *Metrics) count(domain string, items []item) {
 			continue
 		}
 		excess := it.used - max(before, limit)
-		if add(over, excess); it.Shadow {
+		add(over, excess)
+		if it.Shadow {
 			add(shadow, excess)
 		}
 	}
@@ -116,7 +118,7 @@ func (m *Metrics) Collect(out chan<- prometheus.Metric) {
 	all := maps.Clone(m.series)
 	m.mu.RUnlock()
 	for l, h := range all {
-		l = labels{shown(l.domain), shown(l.key1), shown(l.key2)}
+		l = labels{sanitizeLabel(l.domain), sanitizeLabel(l.key1), sanitizeLabel(l.key2)}
 		if sums[l] == nil {
 			sums[l] = new([len(statNames)]uint64)
 		}
@@ -144,8 +146,8 @@ var (
 	separators = strings.NewReplacer(":", "_", "|", "_")
 )
 
-// shown spells a label as the original does, so that dashboards go on matching it.
-func shown(label string) string {
+// sanitizeLabel spells a label as the original does, so that dashboards go on matching it.
+func sanitizeLabel(label string) string {
 	label = ipv4.ReplaceAllStringFunc(label, func(address string) string { return strings.ReplaceAll(address, ".", "_") })
 	return strings.ToValidUTF8(separators.Replace(label), "")
 }

@@ -71,7 +71,7 @@ func (s *status) describe(it *item) {
 		wait = it.retryAfter
 	}
 	s.untilReset.Seconds = seconds(wait)
-	s.CurrentLimit, s.DurationUntilReset = it.Report, &s.untilReset
+	s.CurrentLimit, s.DurationUntilReset = it.CurrentLimit, &s.untilReset
 	if !it.over {
 		s.LimitRemaining = uint32(max(it.capacity()-it.used, 0))
 	}
@@ -89,7 +89,8 @@ func (d *Decider) retryAfter(items []item) (wait time.Duration) {
 			own = items[i].retryAfter
 		}
 		if d.isQuota(&items[i]) {
-			soonestQuota, quotas = min(soonestQuota, own), quotas+1
+			soonestQuota = min(soonestQuota, own)
+			quotas++
 		} else {
 			wait = max(wait, own)
 		}
@@ -100,28 +101,28 @@ func (d *Decider) retryAfter(items []item) (wait time.Duration) {
 	return wait
 }
 
-// addHeaders tells of the last ordinary descriptor that is over, or else the first with least remaining.
+// addHeaders shows the last ordinary descriptor that is over, or else the first with least remaining.
 func (d *Decider) addHeaders(response *rls.RateLimitResponse, items []item, retryAfter time.Duration) {
-	var told *rls.RateLimitResponse_DescriptorStatus
+	var shown *rls.RateLimitResponse_DescriptorStatus
 	for i, s := range response.GetStatuses() {
-		if it := &items[i]; it.limited() && (told == nil || s.GetLimitRemaining() < told.GetLimitRemaining() || it.refuses() && !d.isQuota(it)) {
-			told = s
+		if it := &items[i]; it.limited() && (shown == nil || s.GetLimitRemaining() < shown.GetLimitRemaining() || it.refuses() && !d.isQuota(it)) {
+			shown = s
 		}
 	}
-	if told == nil || told.GetLimitRemaining() == math.MaxUint32 { // which stands for no limit
+	if shown == nil || shown.GetLimitRemaining() == math.MaxUint32 { // which stands for no limit
 		return
 	}
 	add := func(name string, n int64) {
 		response.ResponseHeadersToAdd = append(response.ResponseHeadersToAdd, &core.HeaderValue{Key: name, Value: strconv.FormatInt(n, 10)})
 	}
-	add(d.opts.Headers.Limit, int64(told.GetCurrentLimit().GetRequestsPerUnit()))
-	add(d.opts.Headers.Remaining, int64(told.GetLimitRemaining()))
-	add(d.opts.Headers.Reset, told.GetDurationUntilReset().GetSeconds())
+	add(d.opts.Headers.Limit, int64(shown.GetCurrentLimit().GetRequestsPerUnit()))
+	add(d.opts.Headers.Remaining, int64(shown.GetLimitRemaining()))
+	add(d.opts.Headers.Reset, shown.GetDurationUntilReset().GetSeconds())
 	if response.GetOverallCode() != rls.RateLimitResponse_OVER_LIMIT || retryAfter == algorithms.Never {
 		return
 	}
 	for i := range items {
-		if it := &items[i]; it.limited() && !it.Shadow && !it.refund && !d.isQuota(it) {
+		if it := &items[i]; it.limited() && !it.Shadow && !it.isRefund && !d.isQuota(it) {
 			retryAfter = max(retryAfter, it.untilRoom())
 		}
 	}

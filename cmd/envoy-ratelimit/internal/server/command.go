@@ -27,7 +27,7 @@ Usage:
   envoy-ratelimit check DIR  validate a folder of YAML files, and print its limits
   envoy-ratelimit -version
 
-It is set up by the original's environment variables. This serves the files in ./config, with no Redis:
+It reads the environment variables of envoyproxy/ratelimit. This serves the files in ./config, with no Redis:
   RUNTIME_ROOT=. BACKEND_TYPE=memory envoy-ratelimit
 `
 
@@ -80,11 +80,11 @@ func (c Command) serve(ctx context.Context, env *environment) error {
 	if err := env.err(); err != nil {
 		return err
 	}
-	var handler slog.Handler = slog.NewTextHandler(c.Stderr, &slog.HandlerOptions{Level: s.logLevel})
+	logOptions := &slog.HandlerOptions{Level: s.logLevel}
+	s.log = slog.New(slog.NewTextHandler(c.Stderr, logOptions))
 	if s.logJSON {
-		handler = slog.NewJSONHandler(c.Stderr, &slog.HandlerOptions{Level: s.logLevel})
+		s.log = slog.New(slog.NewJSONHandler(c.Stderr, logOptions))
 	}
-	s.log = slog.New(handler)
 	if ignored := env.ignored(); len(ignored) > 0 {
 		s.log.Warn("these variables have no effect here, and change no decision", "names", ignored)
 	}

@@ -34,7 +34,7 @@ func (e *environment) fail(format string, args ...any) {
 
 func (e *environment) text(name, unset string) string { return cmp.Or(e.values[name], unset) }
 
-func parsed[T any](e *environment, name, unset, want string, parse func(string) (T, error)) T {
+func parseVariable[T any](e *environment, name, unset, want string, parse func(string) (T, error)) T {
 	value, err := parse(e.text(name, unset))
 	if err != nil {
 		e.fail("%s must be %s, not %.60q", name, want, e.values[name])
@@ -42,17 +42,17 @@ func parsed[T any](e *environment, name, unset, want string, parse func(string) 
 	return value
 }
 
-func (e *environment) flag(name string) bool {
-	return parsed(e, name, "false", "true or false", strconv.ParseBool)
+func (e *environment) boolean(name string) bool {
+	return parseVariable(e, name, "false", "true or false", strconv.ParseBool)
 }
 
 func (e *environment) duration(name, unset string) time.Duration {
-	return parsed(e, name, unset, "a duration such as 90s or 24h", time.ParseDuration)
+	return parseVariable(e, name, unset, "a duration such as 90s or 24h", time.ParseDuration)
 }
 
 func (e *environment) number(name, unset string, bits int) uint64 {
 	want := fmt.Sprint("a whole number from 0 to ", uint64(1)<<bits-1)
-	return parsed(e, name, unset, want, func(text string) (uint64, error) { return strconv.ParseUint(text, 10, bits) })
+	return parseVariable(e, name, unset, want, func(text string) (uint64, error) { return strconv.ParseUint(text, 10, bits) })
 }
 
 // choice returns one of the choices, in whatever case it was written. The first is the default.

@@ -14,20 +14,20 @@ import (
 )
 
 const (
-	largestRequest = 4 << 20 // gRPC's default
+	maxRequestSize = 4 << 20 // gRPC's default
 
 	// Workers keep their stacks, which a new goroutine would have to grow for each call.
 	// While all of them wait for the storage, a call still gets a goroutine.
-	workers = 256
+	streamWorkers = 256
 
 	// With a fixed flow-control window, gRPC sends no pings to size one.
-	window = 1 << 20
+	flowControlWindow = 1 << 20
 )
 
 func (s *server) grpcListener() listener {
 	opts := []grpc.ServerOption{
-		grpc.KeepaliveParams(s.connectionAge), grpc.MaxRecvMsgSize(largestRequest), grpc.NumStreamWorkers(workers),
-		grpc.StaticConnWindowSize(window), grpc.StaticStreamWindowSize(window),
+		grpc.KeepaliveParams(s.connectionAge), grpc.MaxRecvMsgSize(maxRequestSize), grpc.NumStreamWorkers(streamWorkers),
+		grpc.StaticConnWindowSize(flowControlWindow), grpc.StaticStreamWindowSize(flowControlWindow),
 	}
 	if s.grpcTLS != nil {
 		opts = append(opts, grpc.Creds(credentials.NewTLS(s.grpcTLS)))

@@ -30,7 +30,7 @@ func (s *server) serveJSON(w http.ResponseWriter, r *http.Request) {
 
 func (s *server) answerJSON(w http.ResponseWriter, r *http.Request) (status int, body []byte, err error) {
 	var req rls.RateLimitRequest
-	if body, err = io.ReadAll(http.MaxBytesReader(w, r.Body, largestRequest)); err != nil {
+	if body, err = io.ReadAll(http.MaxBytesReader(w, r.Body, maxRequestSize)); err != nil {
 		return 0, nil, err
 	}
 	if err := protojson.Unmarshal(body, &req); err != nil {
@@ -40,7 +40,8 @@ func (s *server) answerJSON(w http.ResponseWriter, r *http.Request) (status int,
 	if err != nil {
 		return 0, nil, err
 	}
-	if status = http.StatusOK; response.GetOverallCode() == rls.RateLimitResponse_OVER_LIMIT {
+	status = http.StatusOK
+	if response.GetOverallCode() == rls.RateLimitResponse_OVER_LIMIT {
 		status = http.StatusTooManyRequests
 	}
 	body, err = protojson.Marshal(response)

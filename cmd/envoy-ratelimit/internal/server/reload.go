@@ -33,7 +33,9 @@ func (s *server) load() (err error) {
 }
 
 func (s *server) watchFiles(ctx context.Context) {
-	for ticks := time.Tick(pollInterval); ; s.updateHealth() {
+	ticks := time.Tick(pollInterval)
+	for {
+		s.updateHealth() // which also picks up what watchStorage has found
 		select {
 		case <-ctx.Done():
 			return
@@ -53,6 +55,6 @@ func (s *server) watchFiles(ctx context.Context) {
 // often valid, and has fewer limits.
 func (s *server) changed() bool {
 	before := s.listed
-	s.listed, _ = config.List(s.dir, s.decide.Config) // load tells of the error
-	return config.Same(before, s.listed) && !config.Same(s.loaded, s.listed)
+	s.listed, _ = config.List(s.dir, s.decide.Config) // load reports the error
+	return config.Unchanged(before, s.listed) && !config.Unchanged(s.loaded, s.listed)
 }

@@ -53,7 +53,7 @@ func (s *server) run(ctx context.Context) (err error) {
 		if !s.startsWithoutConfig {
 			return err
 		}
-		s.log.Error("every call fails until the files are mended", "error", err)
+		s.log.Error("every call fails until the files are fixed", "error", err)
 	}
 	s.updateHealth()
 	listeners, err := s.listen()
@@ -71,7 +71,7 @@ func (s *server) run(ctx context.Context) (err error) {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	background.Go(func() { s.watchFiles(ctx) })
-	if s.healthNeedsServer {
+	if s.healthNeedsStorage {
 		background.Go(func() { s.watchStorage(ctx, opened.Storage) })
 	}
 	select {

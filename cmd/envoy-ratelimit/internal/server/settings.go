@@ -27,8 +27,8 @@ type settings struct {
 	grpcTLS                     *tls.Config
 	connectionAge               keepalive.ServerParameters
 
-	startsWithoutConfig                  bool
-	healthNeedsDomain, healthNeedsServer bool
+	startsWithoutConfig                   bool
+	healthNeedsDomain, healthNeedsStorage bool
 
 	logLevel slog.Level
 	logJSON  bool
@@ -56,9 +56,9 @@ func (e *environment) settings() settings {
 			MaxConnectionAge: e.duration("GRPC_MAX_CONNECTION_AGE", "24h"), MaxConnectionAgeGrace: e.duration("GRPC_MAX_CONNECTION_AGE_GRACE", "1h"),
 		},
 
-		startsWithoutConfig: e.flag("FORCE_START_WITHOUT_INITIAL_CONFIG"),
-		healthNeedsDomain:   e.flag("HEALTHY_WITH_AT_LEAST_ONE_CONFIG_LOADED"),
-		healthNeedsServer:   e.flag("REDIS_HEALTH_CHECK_ACTIVE_CONNECTION"),
+		startsWithoutConfig: e.boolean("FORCE_START_WITHOUT_INITIAL_CONFIG"),
+		healthNeedsDomain:   e.boolean("HEALTHY_WITH_AT_LEAST_ONE_CONFIG_LOADED"),
+		healthNeedsStorage:  e.boolean("REDIS_HEALTH_CHECK_ACTIVE_CONNECTION"),
 
 		logLevel: logLevels[e.choice("LOG_LEVEL", "warn", "warning", "trace", "debug", "info", "error", "fatal", "panic")],
 		logJSON:  e.choice("LOG_FORMAT", "text", "json") == "json",
@@ -66,7 +66,7 @@ func (e *environment) settings() settings {
 	if socket := e.text("GRPC_UDS", ""); socket != "" {
 		s.grpcNetwork, s.grpcAddress = "unix", socket
 	}
-	if e.flag("USE_PROMETHEUS") && !e.flag("DISABLE_STATS") {
+	if e.boolean("USE_PROMETHEUS") && !e.boolean("DISABLE_STATS") {
 		s.metricsAddress, s.metricsPath = e.text("PROMETHEUS_ADDR", ":9090"), "/"+strings.TrimPrefix(e.text("PROMETHEUS_PATH", "metrics"), "/")
 	}
 	return s
@@ -78,24 +78,24 @@ func (e *environment) address(prefix, port string) string {
 
 func (e *environment) fileOptions() config.Options {
 	return config.Options{
-		MergeDomains:   e.flag("MERGE_DOMAIN_CONFIG"),
-		CalendarMonths: e.flag("USE_CALENDAR_MONTH_RATE_LIMIT"),
-		IgnoreDotFiles: e.flag("RUNTIME_IGNOREDOTFILES"),
+		MergeDomains:   e.boolean("MERGE_DOMAIN_CONFIG"),
+		CalendarMonths: e.boolean("USE_CALENDAR_MONTH_RATE_LIMIT"),
+		IgnoreDotFiles: e.boolean("RUNTIME_IGNOREDOTFILES"),
 	}
 }
 
 func (e *environment) decideOptions() decide.Options {
 	opts := decide.Options{
-		Config:                       e.fileOptions(),
-		Shadow:                       e.flag("SHADOW_MODE"),
-		QuotaMode:                    e.flag("QUOTA_MODE"),
-		Metadata:                     e.flag("RESPONSE_DYNAMIC_METADATA"),
-		ChargeOnlyTheOverWhenRefused: e.flag("STOP_CACHE_KEY_INCREMENT_WHEN_OVERLIMIT"),
-		NearLimit: float32(parsed(e, "NEAR_LIMIT_RATIO", "0.8", "a number such as 0.8", func(text string) (float64, error) {
+		Config:                     e.fileOptions(),
+		Shadow:                     e.boolean("SHADOW_MODE"),
+		QuotaMode:                  e.boolean("QUOTA_MODE"),
+		Metadata:                   e.boolean("RESPONSE_DYNAMIC_METADATA"),
+		StopIncrementWhenOverLimit: e.boolean("STOP_CACHE_KEY_INCREMENT_WHEN_OVERLIMIT"),
+		NearLimit: float32(parseVariable(e, "NEAR_LIMIT_RATIO", "0.8", "a number such as 0.8", func(text string) (float64, error) {
 			return strconv.ParseFloat(text, 32)
 		})),
 	}
-	if e.flag("LIMIT_RESPONSE_HEADERS_ENABLED") {
+	if e.boolean("LIMIT_RESPONSE_HEADERS_ENABLED") {
 		opts.Headers = &decide.HeaderNames{
 			Limit:     e.text("LIMIT_LIMIT_HEADER", "RateLimit-Limit"),
 			Remaining: e.text("LIMIT_REMAINING_HEADER", "RateLimit-Remaining"),

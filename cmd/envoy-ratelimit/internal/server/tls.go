@@ -8,10 +8,10 @@ import (
 
 // clientTLS returns nil unless the variable is true. The names of the others begin with its own.
 func (e *environment) clientTLS(name string) *tls.Config {
-	if !e.flag(name) {
+	if !e.boolean(name) {
 		return nil
 	}
-	config := &tls.Config{InsecureSkipVerify: e.flag(name + "_SKIP_HOSTNAME_VERIFICATION")} //nolint:gosec // as the operator asks
+	config := &tls.Config{InsecureSkipVerify: e.boolean(name + "_SKIP_HOSTNAME_VERIFICATION")} //nolint:gosec // as the operator asks
 	files := store.TLSFiles{CA: e.text(name+"_CACERT", ""), Cert: e.text(name+"_CLIENT_CERT", ""), Key: e.text(name+"_CLIENT_KEY", "")}
 	if err := files.AddTo(config); err != nil {
 		e.fail("%[1]s_CACERT, %[1]s_CLIENT_CERT and %[1]s_CLIENT_KEY: %w", name, err)
@@ -24,7 +24,7 @@ func (e *environment) grpcTLS() *tls.Config {
 	files := store.TLSFiles{CA: e.text("GRPC_CLIENT_TLS_CACERT", ""), Cert: e.text("GRPC_SERVER_TLS_CERT", ""), Key: e.text("GRPC_SERVER_TLS_KEY", "")}
 	clientName := e.text("GRPC_CLIENT_TLS_SAN", "")
 	switch {
-	case !e.flag("GRPC_SERVER_USE_TLS"):
+	case !e.boolean("GRPC_SERVER_USE_TLS"):
 		if files.CA != "" || clientName != "" {
 			e.fail("GRPC_CLIENT_TLS_CACERT and GRPC_CLIENT_TLS_SAN would check no client; set GRPC_SERVER_USE_TLS=true, or unset them")
 		}
