@@ -18,6 +18,7 @@ type Interceptor struct {
 	opts          Options
 	limits        []limit // New's own, then Also
 	messageLimits []limit // those with EachMessage
+	requestLimits []limit // those with EachMessage and a Cost
 	clients       *clients
 	log           *enforce.Log
 
@@ -56,7 +57,11 @@ func New(limiter *ratelimiter.BucketLimiter, opts Options) *Interceptor {
 func (in *Interceptor) add(l Limit, bounds *waitqueue.Bounds) {
 	policy := enforce.Limit{Name: l.Name, Block: l.Block, Shadow: l.Shadow, Wait: bounds}
 	if l.EachMessage { // without Counts, since a message has no outcome
-		in.messageLimits = append(in.messageLimits, limit{l, enforce.NewLimit(l.Limiter, policy)})
+		perMessage := limit{l, enforce.NewLimit(l.Limiter, policy)}
+		in.messageLimits = append(in.messageLimits, perMessage)
+		if l.Cost != nil {
+			in.requestLimits = append(in.requestLimits, perMessage)
+		}
 	}
 	if l.Count != nil {
 		policy.Counts = func(code int) bool { return l.Count(codes.Code(code)) }
@@ -95,15 +100,17 @@ func (in *Interceptor) Stream(srv any, ss grpc.ServerStream, info *grpc.StreamSe
 		return handler(srv, ss)
 	}
 	admission, err := in.decide(&call, in.limits, in.settles)
-	// Where only the server streams, the opening has paid for the one request.
-	eachMessage := info.IsClientStream && len(in.messageLimits) > 0
+	messageLimits := in.messageLimits
+	if !info.IsClientStream { // the opening has counted the one request, but could not see what it costs
+		messageLimits = in.requestLimits
+	}
 	switch {
 	case err != nil:
 		return err
-	case admission == nil && !eachMessage:
+	case admission == nil && len(messageLimits) == 0:
 		return handler(srv, ss)
 	}
-	s := &serverStream{ServerStream: ss, interceptor: in, ctx: call.Context, method: call.Method, eachMessage: eachMessage}
+	s := &serverStream{ServerStream: ss, interceptor: in, ctx: call.Context, method: call.Method, messageLimits: messageLimits}
 	if admission == nil {
 		return s.serve(srv, handler)
 	}

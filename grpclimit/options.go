@@ -39,8 +39,9 @@ type Options struct {
 	Block time.Duration
 
 	// EachMessage charges this limit for every message that a client streams, as well
-	// as for opening the stream. A message that is refused ends its stream. The limit
-	// must not be an in-flight one.
+	// as for opening the stream. The one request of a server-streaming call is charged only
+	// if there is a Cost. A message that is refused ends its stream. The limit must not be
+	// an in-flight one.
 	EachMessage bool
 
 	// Also are more limits. A call is charged to all of them or to none, and

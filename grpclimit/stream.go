@@ -10,10 +10,10 @@ import (
 // A serverStream is an admitted stream as its handler gets it.
 type serverStream struct {
 	grpc.ServerStream
-	interceptor *Interceptor
-	ctx         context.Context
-	method      string
-	eachMessage bool
+	interceptor   *Interceptor
+	ctx           context.Context
+	method        string
+	messageLimits []limit
 
 	// A handler may send and receive on other goroutines than its own.
 	sent    atomic.Bool
@@ -45,11 +45,11 @@ func (s *serverStream) RecvMsg(m any) error {
 	if refusal := s.refusal.Load(); refusal != nil {
 		return *refusal
 	}
-	if err := s.ServerStream.RecvMsg(m); err != nil || !s.eachMessage {
+	if err := s.ServerStream.RecvMsg(m); err != nil || len(s.messageLimits) == 0 {
 		return err
 	}
 	in := s.interceptor
-	_, err := in.decide(&Call{Context: s.ctx, Method: s.method, Request: m, clients: in.clients}, in.messageLimits, false)
+	_, err := in.decide(&Call{Context: s.ctx, Method: s.method, Request: m, clients: in.clients}, s.messageLimits, false)
 	if err != nil {
 		s.refusal.Store(new(err))
 	}

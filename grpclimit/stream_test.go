@@ -27,6 +27,13 @@ func TestEachMessage(t *testing.T) {
 		assert.NoError(t, c.open(listenMethod).say("b"))
 		assert.Equal(t, 3, remaining(t, limiter, "203.0.113.7"))
 	})
+	run(t, "Cost sees the request of a server-streaming call", func(t *testing.T) {
+		letters := aMinute(t, 5)
+		c := serve(t, letters, grpclimit.Options{EachMessage: true, Cost: lengthOfRequest}).from(alice)
+		assert.NoError(t, c.open(listenMethod).say("abc"))
+		assert.Equal(t, 2, remaining(t, letters, "203.0.113.7"))
+		assert.Equal(t, refusal{exhausted, time.Minute}, refusalIn(c.open(listenMethod).say("def")))
+	})
 	run(t, "a handler cannot read past a refusal, or hide it", func(t *testing.T) {
 		e := serve(t, oneASecond(t), grpclimit.Options{EachMessage: true})
 		e.stream = func(_ any, s grpc.ServerStream) error {
