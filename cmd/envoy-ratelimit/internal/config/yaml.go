@@ -93,11 +93,12 @@ func (v value) members(depth int, f func(name string, member value, merged bool)
 	for pair := range slices.Chunk(v.yaml.Content, 2) {
 		name, member := v.at("a field's name", pair[0]), v.at(pair[0].Value, pair[1])
 		member.line = name.line
-		if pair[0].ShortTag() != "!!merge" {
+		switch {
+		case pair[0].ShortTag() != "!!merge":
 			f(name.text(), member, depth > 0)
-		} else if member.present() && member.yaml.Kind == yaml.SequenceNode {
+		case member.present() && member.yaml.Kind == yaml.SequenceNode:
 			merges = append(merges, member.list()...)
-		} else {
+		default:
 			merges = append(merges, member)
 		}
 	}

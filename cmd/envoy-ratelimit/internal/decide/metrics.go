@@ -20,7 +20,8 @@ type Metrics struct {
 	requested int // how many series have a label that a request chose
 }
 
-// maxRequestedSeries bounds the series whose labels come from requests. Later values count under their limit's own.
+// maxRequestedSeries bounds the series whose labels come from requests. Later values count
+// under their limit's own name. Unknown domains and unlimited descriptors have no series.
 const maxRequestedSeries = 10_000
 
 // labels are the domain and the first two levels. Deeper ones are dropped.
