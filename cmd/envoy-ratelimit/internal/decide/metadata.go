@@ -2,6 +2,7 @@ package decide
 
 import (
 	"maps"
+	"strings"
 
 	ratelimit "github.com/envoyproxy/go-control-plane/envoy/extensions/common/ratelimit/v3"
 	rls "github.com/envoyproxy/go-control-plane/envoy/service/ratelimit/v3"
@@ -37,7 +38,8 @@ func describe(descriptor *ratelimit.RateLimitDescriptor) *structpb.Value {
 	}
 	all := fields{"entries": structpb.NewListValue(entries)}
 	if limit := descriptor.GetLimit(); limit != nil {
-		all["limit"] = structpb.NewStringValue(limit.String())
+		// protobuf puts one space or two between fields, on purpose, depending on the build.
+		all["limit"] = structpb.NewStringValue(strings.ReplaceAll(limit.String(), "  ", " "))
 	}
 	if cost := descriptor.GetHitsAddend(); cost != nil {
 		all["hitsAddend"] = structpb.NewNumberValue(float64(cost.GetValue()))
