@@ -16,6 +16,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/encoding/prototext"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/structpb"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/ratelimiter/ratelimiter/internal/testing/envoytest"
@@ -102,6 +103,13 @@ func (g generator) request(domains int) *rls.RateLimitRequest {
 func withoutDifferences(ours, theirs *rls.RateLimitResponse, secondsApart int64) {
 	ours.ResponseHeadersToAdd = slices.DeleteFunc(ours.ResponseHeadersToAdd, func(h *core.HeaderValue) bool { return h.GetKey() == "Retry-After" })
 	delete(theirs.GetDynamicMetadata().GetFields(), "quotaModeEnabled") // which its later versions have dropped
+	// In the original, the spaces in a limit's text are single or double, depending on its build.
+	for _, descriptor := range theirs.GetDynamicMetadata().GetFields()["descriptors"].GetListValue().GetValues() {
+		fields := descriptor.GetStructValue().GetFields()
+		if limit := fields["limit"]; limit != nil {
+			fields["limit"] = structpb.NewStringValue(strings.ReplaceAll(limit.GetStringValue(), "  ", " "))
+		}
+	}
 	if secondsApart == 0 {
 		return
 	}
