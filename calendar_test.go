@@ -14,6 +14,7 @@ import (
 
 	"github.com/ratelimiter/ratelimiter"
 	"github.com/ratelimiter/ratelimiter/algorithms"
+	"github.com/ratelimiter/ratelimiter/internal/backend"
 )
 
 func at(t require.TestingT, wall, zone string) time.Time {
@@ -178,5 +179,43 @@ func TestAnOutageIsWrittenBackToTheKeysOwnWindow(t *testing.T) {
 		s.down.Store(false)
 		time.Sleep(day)
 		assert.Equal(t, 8*day, take(t, bucket(), 1).RetryAfter)
+	})
+}
+
+// steppableClock returns a function that sets the system's clock so far ahead of the monotonic one.
+func steppableClock(t *testing.T) (setAhead func(time.Duration)) {
+	original := backend.SystemClock
+	t.Cleanup(func() { backend.SystemClock = original })
+	backend.SystemClock = new(backend.ClockSteps)
+	return func(d time.Duration) {
+		time.Sleep(time.Hour)
+		backend.SystemClock.Observe(backend.Now(), backend.Now()+int64(d))
+	}
+}
+
+func TestACalendarWindowFollowsTheSystemClock(t *testing.T) {
+	daily := algorithms.NewCalendarWindow(5, algorithms.Day, time.Time{})
+	bubble(t, "a suspend past midnight", func(t *testing.T) {
+		setAhead := steppableClock(t)
+		b := newLimiter(t, daily, ratelimiter.Options{}).GetOrAdd("key")
+		fixed := newLimiter(t, algorithms.NewFixedWindow(1, day), ratelimiter.Options{}).GetOrAdd("key")
+		yesterday := take(t, b, 5)
+		assert.Equal(t, 1, allowed(fixed, 2)+allowed(b, 1000))
+
+		setAhead(30 * time.Hour)
+		assert.Equal(t, 5, allowed(b, 9))
+		require.NoError(t, b.Settle(t.Context(), yesterday, 0))
+		assert.Equal(t, 17*time.Hour, take(t, b, 1).RetryAfter)
+		assert.False(t, fixed.Allow(), "a duration is still measured by the monotonic clock")
+	})
+	bubble(t, "a step back", func(t *testing.T) {
+		setAhead := steppableClock(t)
+		b := newLimiter(t, daily, ratelimiter.Options{}).GetOrAdd("key")
+		take(t, b, 5)
+		setAhead(-3 * time.Hour)
+		time.Sleep(26*time.Hour - 1) // in which the janitor must leave the key alone
+		assert.False(t, b.Allow())
+		time.Sleep(time.Nanosecond)
+		assert.Equal(t, 5, allowed(b, 9))
 	})
 }

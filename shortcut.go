@@ -15,7 +15,13 @@ import (
 
 // canTakeDirectly reports whether the limiter is open, with no waiter to leave room for.
 func (l *BucketLimiter) canTakeDirectly() bool {
-	return l != nil && l.table != nil && !l.closed.Load() && l.waiters.Empty()
+	return l != nil && l.hasShortcut() && !l.closed.Load() && l.waiters.Empty()
+}
+
+// hasShortcut is false for a calendar window once the system's clock has stepped, since the
+// short cut reads only the monotonic clock.
+func (l *BucketLimiter) hasShortcut() bool {
+	return l.table != nil && (!l.calendar || !backend.SystemClock.HasStepped())
 }
 
 // directQuota returns nil for the template's, and no capacity for one that is
@@ -100,7 +106,8 @@ func (b *Bucket) settleDirectly(difference int, takenAt int64) (done bool) {
 	if b.custom.Per != 0 {
 		custom = &b.custom
 	}
-	if done = b.l.table != nil && b.l.table.Settle(b.key, custom, int64(difference), takenAt); done {
+	done = b.l.hasShortcut() && b.l.table.Settle(b.key, custom, int64(difference), takenAt)
+	if done {
 		b.l.waiters.Wake(b.key)
 	}
 	return done

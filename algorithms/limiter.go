@@ -83,14 +83,23 @@ func (l *Limiter) Allow() bool {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.epoch.IsZero() {
-		l.epoch = time.Now()
-	}
-	now := l.epoch.UnixNano() + int64(time.Since(l.epoch))
+	now := l.nowLocked()
 	if _, v := l.algorithm.Decide(l.state, l.quota, Request{Now: now}); v.Remaining < 1 {
 		return false
 	}
 	l.state, _ = l.algorithm.Decide(l.state, l.quota, Request{Now: now, Cost: 1})
 	l.state.At = now
 	return true
+}
+
+// nowLocked reads the monotonic clock, except for a calendar window. That must end at
+// midnight even after the machine was suspended or its clock was set.
+func (l *Limiter) nowLocked() int64 {
+	if _, calendar := l.algorithm.(CalendarWindow); calendar {
+		return max(time.Now().UnixNano(), l.state.At)
+	}
+	if l.epoch.IsZero() {
+		l.epoch = time.Now()
+	}
+	return l.epoch.UnixNano() + int64(time.Since(l.epoch))
 }

@@ -2,6 +2,7 @@ package file_test
 
 import (
 	"bytes"
+	"path/filepath"
 	"strconv"
 	"testing"
 	"testing/synctest"
@@ -14,6 +15,7 @@ import (
 	"github.com/ratelimiter/ratelimiter"
 	"github.com/ratelimiter/ratelimiter/algorithms"
 	"github.com/ratelimiter/ratelimiter/internal/backend"
+	"github.com/ratelimiter/ratelimiter/storage/file"
 )
 
 // own is a user's algorithm, and one that cannot be a map's key.
@@ -202,5 +204,31 @@ func TestACrashBetweenTheStepsOfASnapshot(t *testing.T) {
 			require.NoError(t, err)
 			assert.True(t, bytes.Equal(value, last.Value))
 		}
+	})
+}
+
+func TestACalendarWindowSurvivesARestartAfterASuspend(t *testing.T) {
+	original := backend.SystemClock
+	t.Cleanup(func() { backend.SystemClock = original })
+	synctest.Test(t, func(t *testing.T) {
+		path := filepath.Join(t.TempDir(), "usage.db")
+		takeThree := func() ratelimiter.Result {
+			s, err := file.Open(path, file.Options{})
+			require.NoError(t, err)
+			defer func() { require.NoError(t, s.Close()) }()
+			l, err := ratelimiter.New(algorithms.NewCalendarWindow(5, algorithms.Day, time.Time{}), ratelimiter.Options{Storage: s})
+			require.NoError(t, err)
+			defer l.Close()
+			r, err := l.GetOrAdd("key").Take(t.Context(), 3)
+			require.NoError(t, err)
+			return r
+		}
+		backend.SystemClock = new(backend.ClockSteps)
+		backend.SystemClock.Observe(backend.Now(), backend.Now()+int64(30*time.Hour))
+		assert.True(t, takeThree().Allowed)
+
+		backend.SystemClock = new(backend.ClockSteps) // a new process starts with its clocks equal
+		time.Sleep(30 * time.Hour)
+		assert.Equal(t, 18*time.Hour, takeThree().RetryAfter)
 	})
 }

@@ -65,7 +65,7 @@ func (d *Durable) Open(ns *backend.Namespace) (backend.Backend, error) {
 	if err := ns.ClaimPrefix(); err != nil {
 		return nil, err
 	}
-	v := newView(d.Table, ns, false)
+	v := newView(d.Table, ns, backend.InProcess(ns.Algorithm), false)
 	v.attach()
 	return v, nil
 }

@@ -17,7 +17,7 @@ type Mirror struct {
 func NewMirror(ns *backend.Namespace, maxKeys int) Mirror {
 	quiet := *ns
 	quiet.Report = func(error) {}
-	return Mirror{newView(New(maxKeys, nil), &quiet, true)}
+	return Mirror{newView(New(maxKeys, nil), &quiet, ns.Algorithm, true)}
 }
 
 // Peek tells how a take would fare, and whether anything is known of the key.

@@ -27,12 +27,12 @@ const (
 // savedAlgorithms are saved as their indexes. The first stands for any other.
 var savedAlgorithms = [...]algorithms.Algorithm{
 	nil, algorithms.TokenBucket{}, algorithms.FixedWindow{}, algorithms.SlidingWindowLog{}, algorithms.SlidingWindowCounter{},
-	algorithms.CalendarWindow{}, algorithms.InFlight{},
+	backend.InProcess(algorithms.CalendarWindow{}), algorithms.InFlight{},
 }
 
 func savedNumber(a algorithms.Algorithm) byte {
 	for i := range savedAlgorithms {
-		if savedAlgorithms[i] == a {
+		if savedAlgorithms[i] == backend.InProcess(a) {
 			return byte(i)
 		}
 	}
@@ -175,7 +175,7 @@ func (d *Durable) appendKeyLocked(b []byte, s *shard, sl *slot, now int64, wasSa
 	}
 	b = append(appendDigest(append(b, kind), s.digestOf(sl)), number)
 	b = binary.BigEndian.AppendUint64(b, d.Table.groupOf(sl).name.hi)
-	b = binary.BigEndian.AppendUint64(b, uint64(backend.SaturatingAdd(now, life)))
+	b = binary.BigEndian.AppendUint64(b, uint64(backend.SaturatingAdd(backend.SystemClock.At(now), life))) // the next run starts from that clock
 	b = append(b, 0, 0, 0, 0)
 	start := len(b)
 	if opaque != nil {

@@ -77,7 +77,11 @@ func New(maxKeys int, advisor Advisor) *Table {
 		t.shards[i].lockOrder, t.shards[i].index = first+uint64(i), uint8(i)
 	}
 	t.Provider = backend.NewProvider(func(ns *backend.Namespace) (backend.Backend, error) {
-		v := newView(t, ns, ns.Unnamed)
+		a := ns.Algorithm
+		if ns.Clock == nil {
+			a = backend.InProcess(a)
+		}
+		v := newView(t, ns, a, ns.Unnamed)
 		v.attach()
 		return v, nil
 	}, nil)

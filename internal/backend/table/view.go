@@ -14,6 +14,9 @@ type View struct {
 	salt    digest
 	ownSalt bool // it is random, so no stored key leads to the same slots
 
+	// algorithm is the namespace's, as it must be called with this table's times.
+	algorithm algorithms.Algorithm
+
 	group     *group // of its keys, unless they name their own
 	rule      uint16 // the template's
 	numbered  bool   // whether the algorithm's rules can have numbers
@@ -29,8 +32,8 @@ type View struct {
 }
 
 // newView returns a view that, unless private, has the keys of all with its prefix.
-func newView(t *Table, ns *backend.Namespace, private bool) *View {
-	v := &View{t: t, ns: ns, salt: t.salt(ns.Prefix), ownSalt: private, rule: spilled, numbered: hashable(ns.Algorithm)}
+func newView(t *Table, ns *backend.Namespace, a algorithms.Algorithm, private bool) *View {
+	v := &View{t: t, ns: ns, algorithm: a, salt: t.salt(ns.Prefix), ownSalt: private, rule: spilled, numbered: hashable(ns.Algorithm)}
 	switch ns.Algorithm.(type) {
 	case algorithms.TokenBucket, algorithms.FixedWindow, algorithms.SlidingWindowCounter, algorithms.CalendarWindow:
 		v.fixedSize = true
@@ -39,7 +42,7 @@ func newView(t *Table, ns *backend.Namespace, private bool) *View {
 		v.salt = digest{rand.Uint64(), rand.Uint64()}
 	}
 	if v.numbered {
-		v.rule = t.ruleNumber(ns.Algorithm, ns.Quota)
+		v.rule = t.ruleNumber(a, ns.Quota)
 	}
 	v.plainTokenBucket = t.advisor == nil && v.fixedSize && v.rule != spilled && ns.Algorithm == algorithms.TokenBucket{}
 	v.template, v.inFlight = ns.Quota.Plain(), backend.IsInFlight(ns.Algorithm)
@@ -55,6 +58,9 @@ func (v *View) attach() {
 	v.ns.Private = v.ownSalt
 	if v.inFlight {
 		v.holder = holders.Add(1)
+	}
+	if backend.IsCalendar(v.ns.Algorithm) {
+		backend.SystemClock.Watch()
 	}
 }
 
@@ -129,7 +135,7 @@ func (v *View) ruleNumber(q backend.Quota) uint16 {
 	case q == v.ns.Quota:
 		return v.rule
 	case v.numbered:
-		return v.t.ruleNumber(v.ns.Algorithm, q)
+		return v.t.ruleNumber(v.algorithm, q)
 	}
 	return spilled
 }
@@ -145,7 +151,7 @@ func (k *key) entryLocked(sl *slot, now int64, scratch *backend.Entry) (_ *backe
 	case *largeEntry:
 		return &v.Entry, nil
 	case *record:
-		*scratch, err = v.entry(k.view.ns.Algorithm, now)
+		*scratch, err = v.entry(k.view.algorithm, now)
 	default:
 		err = backend.ErrDamaged
 	}
@@ -154,7 +160,7 @@ func (k *key) entryLocked(sl *slot, now int64, scratch *backend.Entry) (_ *backe
 
 // applyLocked carries out any op. If the key is new and has no place, nothing has changed.
 func (k *key) applyLocked(op *backend.Op, now int64, out *backend.Outcome) (hadRoom bool) {
-	t, s, a := k.t, k.shard, k.view.ns.Algorithm
+	t, s, a := k.t, k.shard, k.view.algorithm
 	sl := s.find(k.digest)
 	if sl == nil {
 		if t.closed() {
@@ -238,6 +244,6 @@ func (k *key) storeLocked(sl *slot, e *backend.Entry, now int64) {
 		s.release(sl)
 		sl.rule, sl.at, sl.used, sl.aux = number, e.State.At, e.State.Used, e.State.Aux
 	} else if _, changedInPlace := s.value(sl).(*largeEntry); !changedInPlace {
-		s.setValue(sl, &largeEntry{*e, k.view.ns.Algorithm})
+		s.setValue(sl, &largeEntry{*e, k.view.algorithm})
 	}
 }
