@@ -16,6 +16,8 @@ const (
 	readOnlyTransaction   = "25006"
 	idleInTransaction     = "25P03"
 	undefinedStatement    = "26000"
+	invalidAuthorization  = "28000"
+	invalidPassword       = "28P01"
 	undefinedDatabase     = "3D000"
 	undefinedSchema       = "3F000"
 	insufficientPrivilege = "42501"
@@ -126,6 +128,8 @@ func (s *Storage) explain(err error) error {
 	switch code := codeOf(err); {
 	case err == nil:
 		return nil
+	case code == invalidAuthorization, code == invalidPassword:
+		remedy = "correct the user's name and password, and see that pg_hba.conf lets that user in"
 	case code == undefinedDatabase:
 		remedy = "create the database, or connect to another"
 	case code == insufficientPrivilege:

@@ -46,8 +46,9 @@ var (
 )
 
 // New returns a Storage on the caller's pool. It creates the table if that is missing,
-// which any number of processes can do at once, and checks that it can be used. If a
-// right is missing or the table has other columns, the error matches [errors.ErrUnsupported].
+// which any number of processes can do at once, and checks that it can be used. If the
+// server refuses the login, a right is missing or the table has other columns, the error
+// matches [errors.ErrUnsupported].
 func New(ctx context.Context, pool *pgxpool.Pool, opts Options) (*Storage, error) {
 	if pool == nil {
 		return nil, errors.New("postgres: pool must not be nil")

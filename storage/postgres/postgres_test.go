@@ -60,6 +60,7 @@ func TestOnAServerWithTheStrictestIsolation(t *testing.T) {
 		"opposite orders": oppositeOrders, "one Update": oneUpdate, "paused client": pausedClient, "panic": panickingAlgorithm,
 		"discarded statements": discardedStatements,
 		"bad settings":         badSettings,
+		"refused login":        refusedLogin,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -127,6 +128,19 @@ func badSettings(t *testing.T, d database) {
 		assert.ErrorIs(t, err, errors.ErrUnsupported)
 		assert.ErrorContains(t, err, "connection's options")
 	}
+}
+
+func refusedLogin(t *testing.T, d database) {
+	pool := database(strings.Replace(string(d), "postgres@", "nobody@", 1)).pool(t)
+	s, err := postgres.New(t.Context(), pool, postgres.Options{Lazy: true})
+	require.NoError(t, err)
+	l, err := ratelimiter.New(algorithms.NewFixedWindow(10, ages), ratelimiter.Options{Storage: s, Timeout: time.Minute, OnError: func(error) {}})
+	require.NoError(t, err)
+	defer l.Close()
+	r, err := l.GetOrAdd("key").Take(t.Context(), 1)
+	assert.ErrorIs(t, err, errors.ErrUnsupported)
+	assert.ErrorContains(t, err, "name and password")
+	assert.False(t, r.Allowed)
 }
 
 func sweep(t *testing.T, d database) {
