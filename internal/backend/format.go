@@ -228,9 +228,12 @@ func Tombstone(expires int64) []byte {
 // ErrDeleting means that a key holds a live tombstone. The caller should try again.
 var ErrDeleting = errors.New("the key is being deleted")
 
+// IsTombstone reports whether value is a tombstone, live or expired.
+func IsTombstone(value []byte) bool { return len(value) > 0 && value[0] == formatTombstone }
+
 // SkipTombstone returns value, or no value if it is a tombstone that has expired.
 func SkipTombstone(value []byte, now int64) ([]byte, error) {
-	if len(value) == 0 || value[0] != formatTombstone {
+	if !IsTombstone(value) {
 		return value, nil
 	}
 	_, expires, err := decodeExpiring(value)

@@ -1,7 +1,6 @@
 package memory_test
 
 import (
-	"context"
 	"math/rand/v2"
 	"runtime"
 	"runtime/metrics"
@@ -42,15 +41,27 @@ func flood(l *ratelimiter.BucketLimiter, prefix string, keys int) (passed int) {
 	return passed
 }
 
-// unswept is a user's wrapper that keeps the janitor away, whose tombstones would be newcomers too.
-type unswept struct{ ratelimiter.Storage }
+// wrapper is a user's, which has only the three methods.
+type wrapper struct{ ratelimiter.Storage }
 
-func (unswept) Sweep(context.Context) error { return nil }
+func TestTheJanitorEvictsNothingFromAFullStorageBehindAWrapper(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := memory.New(memory.Options{MaxKeys: 4})
+		brief, reported := limiter(t, wrapper{s}, algorithms.NewFixedWindow(5, time.Second))
+		lasting, _ := limiter(t, wrapper{s}, algorithms.NewFixedWindow(5, time.Hour))
+		flood(brief, "", 4)
+		time.Sleep(2 * time.Second)
+		flood(lasting, "", 4)
+		time.Sleep(5 * time.Minute)
+		assert.Equal(t, memory.Stats{Keys: 4}, s.Stats())
+		assert.Zero(t, reported.Load())
+	})
+}
 
 func TestANewcomerIsRefusedOnlyWhileAllAreExhausted(t *testing.T) {
 	for name, wrap := range map[string]func(*memory.Storage) ratelimiter.Storage{
 		"direct":  func(s *memory.Storage) ratelimiter.Storage { return s },
-		"wrapped": func(s *memory.Storage) ratelimiter.Storage { return unswept{s} },
+		"wrapped": func(s *memory.Storage) ratelimiter.Storage { return wrapper{s} },
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {

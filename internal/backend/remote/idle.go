@@ -141,6 +141,10 @@ func (k *idleKeys) deleteIfIdle(ctx context.Context, key string) error {
 			if buried || err != nil {
 				return err
 			}
+			// A full storage declines the tombstone of a key that it no longer has.
+			if current, err := s.Load(ctx, key); err != nil || len(current.Value) == 0 {
+				return err
+			}
 		}
 		k.track(key, now, life) // another process has written it, and may not live to delete it
 		return nil

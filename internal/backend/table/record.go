@@ -90,8 +90,13 @@ func (t *Table) Store(ctx context.Context, stored string, prev storage.Record, b
 		ttl = algorithms.Never
 	}
 	k, now := t.storedKey(stored), backend.Now()
+	tombstone := backend.IsTombstone(b)
+	k.exempt = tombstone
 	err = k.put(now, func(sl *slot) value {
-		if wrote = bytes.Equal(t.encoded(k.shard, sl), prev.Value); !wrote {
+		// An absent key needs no deleting, so its tombstone must not cost another key its place.
+		needless := tombstone && sl == nil && t.nearlyFull(t.keys.Load())
+		wrote = !needless && bytes.Equal(t.encoded(k.shard, sl), prev.Value)
+		if !wrote {
 			return nil
 		}
 		return &record{expiry(backend.SaturatingAdd(now, ttl)), bytes.Clone(b), backend.BuiltIn(stored)}
