@@ -45,7 +45,11 @@ func TestPolicies(t *testing.T) {
 
 			s.down.Store(false)
 			time.Sleep(time.Second)
-			assert.Equal(t, ratelimiter.Result{Allowed: true, Limit: 5, Per: time.Hour, Remaining: 2, ResetAfter: time.Hour - time.Second}, peek(t, b))
+			want := ratelimiter.Result{Allowed: true, Limit: 5, Per: time.Hour, Remaining: 2, ResetAfter: time.Hour - time.Second}
+			if policy == ratelimiter.FailLocal { // which has written the refund back
+				want.Remaining, want.ResetAfter = 5, 0
+			}
+			assert.Equal(t, want, peek(t, b))
 		})
 	}
 }

@@ -337,3 +337,44 @@ func TestCloseWritesBackOrSaysThatItCouldNot(t *testing.T) {
 		assert.Equal(t, 6, peek(t, process(t, s, template(t, a, 10, year)).GetOrAdd("key")).Remaining)
 	})
 }
+
+func TestASettlementDuringAnOutageIsWrittenBackOnce(t *testing.T) {
+	everyOutage(t, func(t *testing.T, a algorithms.Algorithm, s *mapStorage, out *atomic.Bool) {
+		l := newLimiter(t, template(t, a, 10, year), ratelimiter.Options{Storage: s, Name: "api", OnError: func(error) {}})
+		other := process(t, s, template(t, a, 10, year))
+		for _, actual := range []int{0, 1, 7} {
+			key := strconv.Itoa(actual)
+			b := l.GetOrAdd(key)
+			taken := take(t, b, 4)
+			take(t, other.GetOrAdd(key), 2) // which l does not see
+			time.Sleep(time.Second)
+
+			out.Store(true)
+			assert.ErrorIs(t, b.Settle(t.Context(), taken, actual), ratelimiter.ErrStorage)
+			require.NoError(t, b.Settle(t.Context(), taken, actual))
+			assert.Equal(t, 10-actual, peek(t, b).Remaining)
+			time.Sleep(3 * time.Minute) // the janitor runs
+			take(t, b, 1)
+			out.Store(false)
+			time.Sleep(time.Second)
+
+			require.NoError(t, b.Settle(t.Context(), taken, actual))
+			assert.Equal(t, 10-actual-2-1, peek(t, other.GetOrAdd(key)).Remaining)
+		}
+	})
+}
+
+func TestATakeFromOneOutageIsRefundedInTheNext(t *testing.T) {
+	everyOutage(t, func(t *testing.T, a algorithms.Algorithm, s *mapStorage, out *atomic.Bool) {
+		b := process(t, s, template(t, a, 10, year)).GetOrAdd("key")
+		out.Store(true)
+		taken := take(t, b, 4)
+		out.Store(false)
+		time.Sleep(time.Second)
+		out.Store(true)
+		require.NoError(t, b.Settle(t.Context(), taken, 1))
+		out.Store(false)
+		time.Sleep(time.Second)
+		assert.Equal(t, 9, peek(t, b).Remaining)
+	})
+}

@@ -152,6 +152,11 @@ func (r *remote) change(ctx context.Context, op *backend.Op, out *backend.Outcom
 		r.decideLocally(op, nil, new(backend.Outcome))
 	case failed && op.Degraded:
 		r.decideLocally(op, c.ifUncertain(out), out)
+	case failed && local && op.Verb == backend.Settle && !out.Uncertain && op.FullAt == 0:
+		// So does a settlement that certainly was not sent. Uncertain has the core ignore a retry of it.
+		var here backend.Outcome
+		r.decideLocally(op, nil, &here)
+		out.Uncertain = here.Err == nil
 	}
 }
 

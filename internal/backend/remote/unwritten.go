@@ -27,6 +27,8 @@ type unwrittenUse struct {
 	charges []charge // oldest first
 	debt    int64    // how much of them is settlements, which can go beyond the capacity
 
+	refunds []refund // of takes that are not among the charges, since the storage has them already
+
 	// unanswered were sent and then admitted here. A late answer may yet say what became of them.
 	unanswered []unansweredCharge
 
@@ -37,6 +39,14 @@ type unwrittenUse struct {
 }
 
 type charge struct{ first, last, cost int64 }
+
+type refund struct {
+	cost, takenAt int64
+	degraded      bool // the take was written back, perhaps under another date
+}
+
+// maxRefunds bounds those of one key and period. To drop one only overcharges.
+const maxRefunds = 4096
 
 type unansweredCharge struct {
 	charge
@@ -86,7 +96,13 @@ func (r *remote) noteUnwrittenLocked(s *shard, op *backend.Op, at int64, unanswe
 	use := u.period(op.Quota, op.Anchor)
 	switch {
 	case op.Cost < 0:
-		use.refund(-op.Cost, op.Receipt.At)
+		cost := -op.Cost
+		if op.Degraded {
+			cost = use.refundUnwritten(cost, op.Receipt.At)
+		}
+		if cost > 0 && unanswered == nil && len(use.refunds) < maxRefunds {
+			use.refunds = append(use.refunds, refund{cost, op.Receipt.At, op.Degraded})
+		}
 	case unanswered != nil:
 		use.unanswered = append(use.unanswered, unansweredCharge{charge{at, at, op.Cost}, unanswered})
 	default:
@@ -106,6 +122,10 @@ func (u *unwritten) period(q backend.Quota, anchor time.Time) *unwrittenUse {
 	return &u.periods[i]
 }
 
+func (u *unwritten) hasRefunds() bool {
+	return slices.ContainsFunc(u.periods, func(use unwrittenUse) bool { return len(use.refunds) > 0 })
+}
+
 func (use *unwrittenUse) add(c charge) {
 	if n := len(use.charges); n > 0 && c.last-use.charges[n-1].first <= int64(use.quota.Per)/chargesPerPeriod {
 		latest := &use.charges[n-1]
@@ -118,7 +138,8 @@ func (use *unwrittenUse) add(c charge) {
 	}
 }
 
-func (use *unwrittenUse) refund(cost, takenAt int64) {
+// refundUnwritten takes cost off the charges that are still here, and returns what it did not find.
+func (use *unwrittenUse) refundUnwritten(cost, takenAt int64) (rest int64) {
 	if i := slices.IndexFunc(use.unanswered, func(c unansweredCharge) bool { return c.first == takenAt }); i >= 0 {
 		if c := &use.unanswered[i]; c.cost > cost {
 			c.cost -= cost
@@ -126,7 +147,7 @@ func (use *unwrittenUse) refund(cost, takenAt int64) {
 			c.call.withdraw()
 			use.unanswered = slices.Delete(use.unanswered, i, i+1)
 		}
-		return
+		return 0
 	}
 	for i := range use.charges {
 		if c := &use.charges[i]; c.first <= takenAt && takenAt <= c.last {
@@ -134,7 +155,9 @@ func (use *unwrittenUse) refund(cost, takenAt int64) {
 			c.cost, cost = c.cost-refunded, cost-refunded
 		}
 	}
-	use.doubtful = max(use.doubtful-cost, 0)
+	refunded := min(cost, use.doubtful)
+	use.doubtful -= refunded
+	return cost - refunded
 }
 
 // keepLatest leaves certain only the latest charges, up to what counts in this process.
@@ -218,7 +241,8 @@ func (r *remote) dropRecoveredUnwritten() {
 		s := &r.shards[i]
 		s.mu.Lock()
 		for key, u := range s.unwritten {
-			if u.writing == nil && recovered(key) {
+			// A refund can be why the key looks recovered here, while the storage still counts the take.
+			if u.writing == nil && !u.hasRefunds() && recovered(key) {
 				*u = unwritten{}
 				r.dropIfWrittenLocked(s, key, u)
 			}

@@ -86,6 +86,7 @@ func (r *remote) write(s *shard, key string, u *unwritten, b *backlog) {
 		for _, old := range b.periods {
 			use := u.period(old.quota, old.anchor)
 			use.charges = append(old.charges, use.charges...)
+			use.refunds = append(old.refunds, use.refunds...)
 			use.unanswered = append(old.unanswered, use.unanswered...)
 			use.debt, use.doubtful = backend.SaturatingAdd(use.debt, old.debt), backend.SaturatingAdd(use.doubtful, old.doubtful)
 		}
@@ -106,6 +107,9 @@ func (r *remote) writeUse(key string, use *unwrittenUse, remainingHere int64) er
 		use.keepLatest(r.stillCounts(key, use, remainingHere))
 	}
 	if err := r.writeCharges(key, use); err != nil {
+		return err
+	}
+	if err := r.writeRefunds(key, use); err != nil {
 		return err
 	}
 	return r.writeDoubtful(key, use, remainingHere)
@@ -199,6 +203,36 @@ func (r *remote) writeCharges(key string, use *unwrittenUse) (err error) {
 		}
 	}
 	use.charges = unsent
+	return err
+}
+
+// writeRefunds never sends a refund twice, so it gives up on one that the storage may have got.
+func (r *remote) writeRefunds(key string, use *unwrittenUse) (err error) {
+	if len(use.refunds) == 0 {
+		return nil
+	}
+	// While the server is still down this fails, and puts no refund in doubt.
+	if err := r.peekStorage(key, use).Err; err != nil {
+		return err
+	}
+	var calls []*Call
+	for _, f := range use.refunds {
+		c := r.newCharge(key, use, -f.cost, 0)
+		c.Op.Receipt.At = f.takenAt
+		if f.degraded {
+			c.Op.Receipt.At = r.chargedAt(&c.Op)
+		}
+		calls = append(calls, c)
+	}
+	exchange(context.Background(), calls, nil)
+	var unsent []refund
+	for i, c := range calls {
+		err = cmp.Or(err, c.out.Err)
+		if c.out.Err != nil && !c.out.Uncertain {
+			unsent = append(unsent, use.refunds[i])
+		}
+	}
+	use.refunds = unsent
 	return err
 }
 
