@@ -7,6 +7,7 @@
 package backend
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"hash/crc32"
@@ -199,11 +200,13 @@ func (p Provider) provider() Provider { return p }
 
 // Open sets ns.Backend to the one that ns.Storage provides, or else to fallback's.
 func Open(ns *Namespace, fallback func(*Namespace) (Backend, error)) (err error) {
-	if g, ok := ns.Storage.(Grouped); ok {
-		ns.Storage, ns.GroupPrefix = g.Storage, g.GroupPrefix
-	}
-	if r, ok := ns.Storage.(Replayed); ok {
-		ns.Storage, ns.Clock = r.Storage, r.Clock
+	for {
+		c, ok := ns.Storage.(Configured)
+		if !ok {
+			break
+		}
+		ns.Storage = c.Storage
+		ns.GroupPrefix, ns.Clock = cmp.Or(ns.GroupPrefix, c.GroupPrefix), cmp.Or(ns.Clock, c.Clock)
 	}
 	open := fallback
 	if s, ok := ns.Storage.(interface{ provider() Provider }); ok {

@@ -76,17 +76,12 @@ type Cloner struct {
 // A Clone is one key's copy of a hand-written limiter.
 type Clone interface{ Allow() bool }
 
-// Grouped is a storage for a limiter whose keys start with the name of a group.
-// [Open] unwraps it.
-type Grouped struct {
+// Configured lets this module's packages set the fields of a [Namespace] that have no public
+// option. It travels in Options.Storage, may be nested, and is unwrapped by [Open].
+type Configured struct {
 	storage.Storage
 	GroupPrefix int
-}
-
-// Replayed is a memory storage whose limiters go by a Clock. [Open] unwraps it.
-type Replayed struct {
-	storage.Storage
-	Clock *Clock
+	Clock       *Clock // only for a memory storage
 }
 
 // Prefix names a limiter's keys in a storage. The hash tells limiters apart;

@@ -154,7 +154,7 @@ func TestAFloodHurtsOnlyItsOwnRuleAcrossARestart(t *testing.T) {
 		path := newPath(t)
 		start := func() (*ratelimiter.BucketLimiter, func() error) {
 			s := open(t, path, maxKeys)
-			return daily(t, backend.Grouped{Storage: s, GroupPrefix: 2}, 1), s.Close
+			return daily(t, backend.Configured{Storage: s, GroupPrefix: 2}, 1), s.Close
 		}
 		l, stop := start()
 		for i := range maxKeys {

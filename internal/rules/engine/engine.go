@@ -95,7 +95,7 @@ func New(file *rulefile.File, opts ratelimiter.Options, observer Observer) (*Eng
 	if opts.Storage == nil {
 		opts.Storage = ratelimiter.NewInMemoryStorage()
 	}
-	opts.Storage = backend.Grouped{Storage: opts.Storage, GroupPrefix: prefixLength}
+	opts.Storage = backend.Configured{Storage: opts.Storage, GroupPrefix: prefixLength}
 	opts.Name = LimiterName(opts.Name)
 	e := &Engine{opts: opts, observer: observer, limiters: map[limiterID]*ratelimiter.BucketLimiter{}}
 	if err := e.Update(file); err != nil {

@@ -46,7 +46,7 @@ type Decider struct {
 func New(limiter ratelimiter.Options, opts Options) (*Decider, error) {
 	d := &Decider{Metrics: newMetrics(opts.NearLimit), opts: opts, limiters: map[algorithms.Algorithm]*ratelimiter.BucketLimiter{}}
 	limiter.Name = "envoy-" + limiter.Name
-	limiter.Storage = backend.Grouped{Storage: limiter.Storage, GroupPrefix: groupLength}
+	limiter.Storage = backend.Configured{Storage: limiter.Storage, GroupPrefix: groupLength}
 	for named, algorithm := range map[algorithms.Algorithm]algorithms.Algorithm{
 		nil:                               algorithms.CalendarWindow{},
 		algorithms.TokenBucket{}:          algorithms.TokenBucket{},

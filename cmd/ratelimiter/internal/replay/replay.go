@@ -68,7 +68,7 @@ func newReplay(opts Options) (r *replay, err error) {
 	r.holds = slices.ContainsFunc(r.Rules.Rules, func(rule rulefile.Rule) bool { return rule.Wait > 0 })
 
 	// No key is evicted: the report is of the rules, not of a storage's bound.
-	storage := backend.Replayed{Storage: memory.New(memory.Options{MaxKeys: math.MaxInt32}), Clock: &r.scheduler.clock}
+	storage := backend.Configured{Storage: memory.New(memory.Options{MaxKeys: math.MaxInt32}), Clock: &r.scheduler.clock}
 	if r.engine, err = engine.New(r.Rules, ratelimiter.Options{Storage: storage}, nil); err != nil {
 		return nil, err
 	}
