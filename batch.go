@@ -214,7 +214,7 @@ func (b *batch) finish(charges []Charge, results Results, cause error) (err erro
 		r.setVerdict(out.Verdict)
 		r.Remaining = int(max(int64(r.Remaining)-p.reserved, 0))
 		if charged && out.At != 0 {
-			c.Bucket.sign(r, c.Cost, out.Receipt)
+			c.Bucket.setReceipt(r, c.Cost, out.Receipt)
 		}
 		if out.Err != nil && err == nil {
 			err = out.Err

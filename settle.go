@@ -9,8 +9,8 @@ import (
 	"github.com/ratelimiter/ratelimiter/internal/calendar"
 )
 
-// sign gives the result of a take its receipt.
-func (b *Bucket) sign(r *Result, cost int, receipt backend.Receipt) {
+// setReceipt gives the result of a take its receipt.
+func (b *Bucket) setReceipt(r *Result, cost int, receipt backend.Receipt) {
 	r.Cost, r.At, r.ID, r.Owner = cost, receipt.At, receipt.ID, receipt.Owner
 	r.Quota = *b.quota()
 }

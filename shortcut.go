@@ -57,7 +57,7 @@ func (b *Bucket) decideDirectly(ctx context.Context, verb backend.Verb, n int, r
 	r.Allowed = err == nil && v.RetryAfter == 0
 	r.setVerdict(v)
 	if r.Allowed && verb == backend.Take {
-		b.sign(r, n, receipt)
+		b.setReceipt(r, n, receipt)
 	}
 	return true, err
 }
@@ -92,7 +92,7 @@ func takeAllDirectly(ctx context.Context, charges []Charge, results Results, wou
 		r.Allowed = t.RetryAfter == 0
 		r.setVerdict(t.Verdict)
 		if t.Receipt.At != 0 {
-			c.Bucket.sign(r, c.Cost, t.Receipt)
+			c.Bucket.setReceipt(r, c.Cost, t.Receipt)
 		}
 		if t.Receipt.At != 0 || !r.Allowed {
 			c.Bucket.observe(r, nil)

@@ -79,7 +79,7 @@ func namespaceOf(template Limiter, opts *Options) (*backend.Namespace, error) {
 	}
 	if ns.Unnamed {
 		identity = quota
-		identity.Burst = cmp.Or(quota.Burst, quota.Limit)
+		identity.Burst = backend.QuotaOf(&quota).Tokens()
 	}
 	ns.Quota, ns.Prefix = backend.TemplateQuota(quota), backend.Prefix(kind, opts.Name, identity)
 	return ns, nil

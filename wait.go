@@ -97,9 +97,9 @@ type wait struct {
 	ctx     context.Context
 	charges []Charge
 
-	waiter *waitqueue.Waiter
-	claims []claim // for each allowance, at the index of its first charge
-	giveUp int64   // when a bounded wait ends in a denial
+	waiter   *waitqueue.Waiter
+	claims   []claim // for each allowance, at the index of its first charge
+	giveUpAt int64   // when a bounded wait ends in a denial
 }
 
 // A claim sums up the charges on one allowance, and how they fared at the last try.
@@ -116,7 +116,7 @@ type claim struct {
 
 //go:noinline
 func newWait(ctx context.Context, b *batch, charges []Charge) *wait {
-	return &wait{batch: b, ctx: ctx, charges: slices.Clone(charges), giveUp: math.MaxInt64} // the copy keeps the caller's on its stack
+	return &wait{batch: b, ctx: ctx, charges: slices.Clone(charges), giveUpAt: math.MaxInt64} // the copy keeps the caller's on its stack
 }
 
 // run returns when the batch has its final outcomes. An error says why the wait ended early.
@@ -124,10 +124,10 @@ func (w *wait) run(now int64) error {
 	bounded, _ := w.ctx.(*waitqueue.BoundedContext)
 	var waiting int
 	if bounded != nil {
-		w.giveUp = backend.SaturatingAdd(now, bounded.MaxWait)
+		w.giveUpAt = backend.SaturatingAdd(now, bounded.MaxWait)
 		defer w.reportOwnWaits()
 	}
-	if hopeless, err := w.hopeless(); hopeless {
+	if tooLong, err := w.wouldTakeTooLong(); tooLong {
 		return err
 	}
 	if bounded != nil {
@@ -140,7 +140,7 @@ func (w *wait) run(now int64) error {
 
 	w.makeClaims(now)
 	defer w.leave()
-	due := w.queueUp(now)
+	due := w.enqueue(now)
 	if bounded != nil {
 		if !w.withinBounds(bounded.Bounds, waiting) {
 			return nil
@@ -170,19 +170,19 @@ func (w *wait) wakeAtClose() (stop func()) {
 
 func (w *wait) retry(due int64) error {
 	for {
-		if err := w.sleep(min(due, w.giveUp)); err != nil {
+		if err := w.sleep(min(due, w.giveUpAt)); err != nil {
 			return err
 		}
 		asOf := max(w.waiter.AsOf(), w.clock.Now()-int64(longestLag))
 		w.waiter.DueAt(asOf)
 		w.reserveForOlder()
-		if w.try(w.ctx, w.charges, asOf); backend.AllAllowed(w.out) || w.failed() || asOf >= w.giveUp {
+		if w.try(w.ctx, w.charges, asOf); backend.AllAllowed(w.out) || w.failed() || asOf >= w.giveUpAt {
 			return nil
 		}
-		if hopeless, err := w.hopeless(); hopeless {
+		if tooLong, err := w.wouldTakeTooLong(); tooLong {
 			return err
 		}
-		due = w.queueUp(asOf)
+		due = w.enqueue(asOf)
 	}
 }
 
@@ -190,7 +190,7 @@ func (w *wait) reserveForOlder() {
 	for i := range w.parts {
 		c := &w.claims[w.parts[i].first]
 		if c.held && len(w.claims) > 1 {
-			c.Park() // queueUp may have set it aside
+			c.Park() // enqueue may have set it aside
 		}
 		w.parts[i].reserved = c.Ahead()
 	}
@@ -213,8 +213,8 @@ func after(out *backend.Outcome, wait time.Duration) int64 {
 	return backend.SaturatingAdd(out.At-out.Skew, wait)
 }
 
-// sumUp brings the claims up to date with the last try.
-func (w *wait) sumUp() {
+// updateClaims brings the claims up to date with the last try.
+func (w *wait) updateClaims() {
 	for i, p := range w.parts {
 		c, out := &w.claims[p.first], &w.out[i]
 		if p.first == i {
@@ -232,9 +232,9 @@ func (w *wait) sumUp() {
 	}
 }
 
-// queueUp tells the queues of a try that failed, and returns when to try again unasked.
-func (w *wait) queueUp(asOf int64) (due int64) {
-	w.sumUp()
+// enqueue tells the queues of a try that failed, and returns when to try again unasked.
+func (w *wait) enqueue(asOf int64) (due int64) {
+	w.updateClaims()
 	var allFitAt int64
 	for _, c := range w.claims {
 		allFitAt = max(allFitAt, c.fitsAt)
@@ -268,7 +268,7 @@ func (w *wait) queueUp(asOf int64) (due int64) {
 func (w *wait) leave() {
 	took, asOf := backend.AllAllowed(w.out), w.waiter.AsOf()
 	if took {
-		w.sumUp()
+		w.updateClaims()
 	} else {
 		asOf = w.clock.Now()
 	}
@@ -282,10 +282,10 @@ func (w *wait) leave() {
 	}
 }
 
-// hopeless reports whether the wait would be too long even with nobody ahead.
-func (w *wait) hopeless() (bool, error) {
+// wouldTakeTooLong reports whether the wait would be too long even with nobody ahead.
+func (w *wait) wouldTakeTooLong() (bool, error) {
 	deadline, hasDeadline := w.ctx.Deadline()
-	bounded := w.giveUp != math.MaxInt64
+	bounded := w.giveUpAt != math.MaxInt64
 	if !hasDeadline && !bounded {
 		return false, nil
 	}
@@ -297,7 +297,7 @@ func (w *wait) hopeless() (bool, error) {
 	}
 	pause := time.Duration(ready - w.clock.Now())
 	if late := hasDeadline && pause > 0 && pause > time.Until(deadline); bounded || !late {
-		return late || ready > w.giveUp, nil
+		return late || ready > w.giveUpAt, nil
 	}
 	return true, fmt.Errorf("ratelimiter: a wait of %v would pass the deadline: %w", pause, context.DeadlineExceeded)
 }

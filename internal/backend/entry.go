@@ -71,7 +71,7 @@ func (e *Entry) Apply(a algorithms.Algorithm, op *Op, now int64, out *Outcome) (
 	}
 
 	if op.FullAt != 0 {
-		return e.giveBack(a, op, now, out)
+		return e.refundReservation(a, op, now, out)
 	}
 
 	usage := e.Find(op.Quota)

@@ -33,9 +33,9 @@ type Namespace struct {
 
 	Timeout   time.Duration
 	OnFailure FailurePolicy
-	Report    func(error) // is told of trouble with the storage
+	Report    func(error) // is called for trouble with the storage
 
-	// Unsettled is told of a settlement whose outcome was Uncertain, if it later
+	// Unsettled is called for a settlement whose outcome was Uncertain, if it later
 	// proves not to have been applied.
 	Unsettled func(Receipt)
 

@@ -31,9 +31,9 @@ func (q Quota) WithRoomForDebt() Quota {
 	return q
 }
 
-// giveBack refunds a reservation. Later ones keep their times, so while the bucket is in debt
+// refundReservation refunds a reservation. Later ones keep their times, so while the bucket is in debt
 // the refund leaves out what they cost. Or the next reservation would get a turn that is taken.
-func (e *Entry) giveBack(a algorithms.Algorithm, op *Op, now int64, out *Outcome) (changed bool) {
+func (e *Entry) refundReservation(a algorithms.Algorithm, op *Op, now int64, out *Outcome) (changed bool) {
 	q, usage := op.Quota, e.Find(op.Quota)
 	refund := Op{Verb: Settle, Quota: q, Receipt: op.Receipt}
 	if usage == nil || op.Receipt.At < usage.State.Aux { // it has been full, or reset, since

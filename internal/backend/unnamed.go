@@ -9,7 +9,7 @@ import (
 	"weak"
 )
 
-var errUnnamedTwin = errors.New("ratelimiter: an unnamed limiter with an equal template is already open on this storage, and the two would share their keys; give each its own Options.Name, or the same one if they should share")
+var errEqualUnnamed = errors.New("ratelimiter: an unnamed limiter with an equal template is already open on this storage, and the two would share their keys; give each its own Options.Name, or the same one if they should share")
 
 // unnamed holds the open limiters that have no name.
 var unnamed = namespaces{byPrefix: map[string][]weak.Pointer[Namespace]{}}
@@ -21,7 +21,7 @@ type namespaces struct {
 }
 
 // ClaimPrefix is for a storage in which equal unnamed limiters would share their keys. It
-// fails if such a twin of ns is open there. Closing the backend must call ReleasePrefix.
+// fails if one that equals ns is open there. Closing the backend must call ReleasePrefix.
 func (ns *Namespace) ClaimPrefix() error {
 	n := &unnamed
 	if !ns.Unnamed {
@@ -31,7 +31,7 @@ func (ns *Namespace) ClaimPrefix() error {
 	defer n.mu.Unlock()
 	for _, p := range n.byPrefix[ns.Prefix] {
 		if other := p.Value(); other != nil && identical(reflect.ValueOf(ns.Storage), reflect.ValueOf(other.Storage)) {
-			return errUnnamedTwin
+			return errEqualUnnamed
 		}
 	}
 	p := weak.Make(ns)

@@ -41,7 +41,7 @@ func (r *remote) breaker(s *Server) *breaker {
 	return found
 }
 
-// outage says why the call's server is out, if it is.
+// outage says why the call's server is down, if it is.
 func (r *remote) outage(c *Call) error {
 	b := r.breaker(c.Server)
 	if b == nil {
@@ -102,7 +102,7 @@ func (r *remote) countFailure(c *Call) {
 	b.lastFailure, b.cause = backend.Now(), c.out.Err
 	b.writeFailed = b.writeFailed || c.Op.Verb != backend.Peek
 
-	// A server that has just answered somebody's write is not out, whatever befell this call.
+	// A server that has just answered somebody's write is not down, whatever befell this call.
 	silent := time.Duration(b.lastFailure-c.Server.lastWrite.Load()) >= r.ns.Timeout
 	if b.failures >= failuresToOpen && silent && !b.open && r.life.Err() == nil {
 		b.open, b.probeKey = true, c.Op.Key

@@ -27,7 +27,7 @@ func (t *transaction) charge() (passed bool) {
 			case i == tightest || p.ample || t.grouped:
 				return backend.Take
 			case first:
-				return backend.Peek // it may well refuse, and the caller should hear by how much
+				return backend.Peek // it may well refuse, and the caller should learn by how much
 			}
 			return skip
 		})
@@ -92,7 +92,7 @@ func (t *transaction) ask(choose func(i int) backend.Verb) {
 			}
 			c := p.remote.newCall(t.ctx, &t.ops[i])
 			if c.Op.Verb = verb; verb == backend.Take {
-				c.Op.Reserved = 0 // the gate has seen to it, and no stored op can hold it
+				c.Op.Reserved = 0 // the semaphore has seen to it, and no stored op can hold it
 			}
 			if p.failure == nil {
 				p.failure = p.remote.prepare(t.ctx, c)

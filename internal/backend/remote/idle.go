@@ -122,7 +122,7 @@ func (k *idleKeys) awaitDeletes() {
 }
 
 func (k *idleKeys) deleteIfIdle(ctx context.Context, key string) error {
-	s, buried := k.ns.Storage, false
+	s, tombstoned := k.ns.Storage, false
 	deadline := time.Now().Add(2 * k.ns.Timeout)
 	tombstone := backend.Tombstone(backend.SaturatingAdd(deadline.UnixNano(), tombstoneLease))
 	err := guardUntil(ctx, deadline, func(ctx context.Context) error {
@@ -137,8 +137,8 @@ func (k *idleKeys) deleteIfIdle(ctx context.Context, key string) error {
 			return nil
 		}
 		if err == nil && life == 0 {
-			buried, err = s.Store(ctx, key, prev, tombstone, backend.TTL(time.Until(deadline)+tombstoneLease))
-			if buried || err != nil {
+			tombstoned, err = s.Store(ctx, key, prev, tombstone, backend.TTL(time.Until(deadline)+tombstoneLease))
+			if tombstoned || err != nil {
 				return err
 			}
 			// A full storage declines the tombstone of a key that it no longer has.
@@ -149,7 +149,7 @@ func (k *idleKeys) deleteIfIdle(ctx context.Context, key string) error {
 		k.track(key, now, life) // another process has written it, and may not live to delete it
 		return nil
 	})
-	if err != nil || !buried {
+	if err != nil || !tombstoned {
 		return err
 	}
 

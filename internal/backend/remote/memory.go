@@ -11,11 +11,11 @@ import (
 )
 
 // A shard holds what this process knows of some keys, beside their state. Its lock
-// is taken before the mirror's, and makes a change to both one step.
+// is taken before the cache's, and makes a change to both one step.
 type shard struct {
 	mu          sync.Mutex
-	gates       map[uint64]*gate
-	spare       []*gate
+	semaphores  map[uint64]*semaphore
+	spare       []*semaphore
 	refusals    *[refusalSlots]refusals
 	unwritten   map[string]*unwritten
 	dateChanges map[string][]dateChange
@@ -50,11 +50,11 @@ func (c *Call) Remember(e *backend.Entry, now int64) {
 	s := r.shard(hashOf(c.Op.Key))
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	// Until it is written back, what was admitted in an outage is in the mirror alone.
+	// Until it is written back, what was admitted in an outage is in the cache alone.
 	if u := s.unwritten[c.Op.Key]; u != nil {
-		u.shown = new(*e)
+		u.latest = new(*e)
 	} else {
-		r.mirror.Remember(c.Op.Key, e)
+		r.cache.Remember(c.Op.Key, e)
 	}
 }
 
@@ -66,7 +66,7 @@ func (c *Call) Recall(e *backend.Entry, now int64) (storageTime int64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.unwritten[c.Op.Key] == nil {
-		r.mirror.Recall(c.Op.Key, e)
+		r.cache.Recall(c.Op.Key, e)
 	}
 	return now + r.clock.skew.Load()
 }
@@ -77,10 +77,10 @@ func (r *remote) forget(ctx context.Context, op *backend.Op) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if u := s.unwritten[op.Key]; u != nil {
-		u.periods, u.blocked, u.shown = nil, false, nil
+		u.periods, u.blocked, u.latest = nil, false, nil
 		r.dropIfWrittenLocked(s, op.Key, u)
 	}
-	r.mirror.Apply(ctx, r.clock.now(), []backend.Op{*op}, make([]backend.Outcome, 1))
+	r.cache.Apply(ctx, r.clock.now(), []backend.Op{*op}, make([]backend.Outcome, 1))
 }
 
 // degrade has the failure policy answer a take or peek whose server failed with out.Err.
@@ -105,7 +105,7 @@ func (r *remote) decideLocally(op *backend.Op, unanswered *Call, out *backend.Ou
 		defer s.mu.Unlock()
 	}
 	var outs [1]backend.Outcome
-	r.mirror.Apply(context.Background(), r.clock.now(), []backend.Op{*op}, outs[:])
+	r.cache.Apply(context.Background(), r.clock.now(), []backend.Op{*op}, outs[:])
 	*out = outs[0]
 	out.Degraded, out.Skew = true, r.clock.skew.Load()
 	if r.held != nil && op.Verb != backend.Block { // see heldLeases

@@ -87,6 +87,6 @@ func (r *record) remember(c *Call, readAt int64) {
 		r.entry.Source.ReadAt = r.now
 		c.Remember(&r.entry, readAt)
 	case r.changed:
-		c.remote.mirror.RememberClone(c.Op.Key, r.clone, c.remote.clock.now())
+		c.remote.cache.RememberClone(c.Op.Key, r.clone, c.remote.clock.now())
 	}
 }

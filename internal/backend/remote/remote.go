@@ -2,10 +2,11 @@
 // It is written once, around any of them:
 //
 //   - call.go hands an op to a server, and waits until that has been silent too long.
-//   - breaker.go keeps callers from waiting for a server that is out.
+//   - breaker.go keeps callers from waiting for a server that is down.
 //   - memory.go remembers what the storage last showed, and goes on from there in an outage.
 //   - unwritten.go notes what was admitted meanwhile, and writeback.go charges the storage with it.
-//   - take.go and charge.go make takes all or none, and gate.go keeps them from hurting each other.
+//   - take.go and charge.go make takes all or none, and semaphore.go keeps them from hurting each other.
+//   - refusals.go finds the keys that are refused so often that they are answered from memory.
 //   - renew.go renews the leases of an in-flight limit.
 //   - swap.go works any storage by compare-and-swap, and idle.go deletes its idle keys.
 //   - journal.go swaps the one op that a journal cannot hold.
@@ -45,7 +46,7 @@ type remote struct {
 	held      *heldLeases // nil unless it is an in-flight limit
 	fixesEnds bool        // it is a calendar window, and other processes replay its ops
 
-	mirror table.Mirror
+	cache  table.Cache // what the storage last showed of each key
 	clock  storageClock
 	shards [32]shard
 
@@ -93,7 +94,7 @@ func OpenAny(ns *backend.Namespace) (backend.Backend, error) {
 	return open(ns, newSwapper(ns, func(string) *Server { return all }, idle), idle)
 }
 
-// rememberedKeys bounds both a limiter's mirror and the keys that await writing back.
+// rememberedKeys bounds both a limiter's cache and the keys that await writing back.
 const rememberedKeys = 1_000_000
 
 func open(ns *backend.Namespace, t Transport, idle *idleKeys) (backend.Backend, error) {
@@ -106,7 +107,7 @@ func open(ns *backend.Namespace, t Transport, idle *idleKeys) (backend.Backend, 
 		return nil, err
 	}
 	ns.ID = rand.Uint64()
-	r := &remote{ns: ns, transport: t, idle: idle, mirror: table.NewMirror(ns, rememberedKeys)}
+	r := &remote{ns: ns, transport: t, idle: idle, cache: table.NewCache(ns, rememberedKeys)}
 	r.life, r.endLife = context.WithCancel(context.Background())
 	r.writer = weaktimer.New(r, (*remote).writeAllBack)
 	if backend.IsInFlight(ns.Algorithm) {
@@ -148,7 +149,7 @@ func (r *remote) change(ctx context.Context, op *backend.Op, out *backend.Outcom
 	case op.Verb == backend.Reset:
 		r.forget(ctx, op)
 	case failed && local && op.Verb == backend.Block:
-		// The caller hears of the failure, but the block holds here and is written back.
+		// The caller gets the error, but the block holds here and is written back.
 		r.decideLocally(op, nil, new(backend.Outcome))
 	case failed && op.Degraded:
 		r.decideLocally(op, c.ifUncertain(out), out)
@@ -188,7 +189,7 @@ func (r *remote) Close() {
 
 // Sweep is called by the limiter's janitor.
 func (r *remote) Sweep(ctx context.Context) error {
-	r.mirror.Sweep(ctx, r.clock.skew.Load())
+	r.cache.Sweep(ctx, r.clock.skew.Load())
 	r.dropRecoveredUnwritten()
 	if r.idle == nil {
 		return nil

@@ -10,7 +10,7 @@ import (
 // A Server is a part of a storage that can fail by itself. The zero value is one
 // that has not answered yet.
 type Server struct {
-	// OnProbe, unless nil, is told the stored key of each probe while the server is out. It must not block.
+	// OnProbe, unless nil, is called with the stored key of each probe while the server is down. It must not block.
 	OnProbe func(key string)
 
 	lastWrite atomic.Int64 // when it last answered a write

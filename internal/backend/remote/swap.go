@@ -19,7 +19,7 @@ import (
 type swapper struct {
 	ns     *backend.Namespace
 	server func(key string) *Server
-	idle   *idleKeys    // is told of each write; may be nil
+	idle   *idleKeys    // tracks each write; may be nil
 	now    func() int64 // by the clock that the storage's users share
 
 	mu     sync.Mutex           // guards queues and their fields; never held across I/O

@@ -29,10 +29,10 @@ type part struct {
 	remote   *remote // nil for an op in this process
 	hash, id uint64
 
-	room    int64 // what is thought to be left after this take and those in flight
-	ample   bool
-	gate    *gate // while it is held
-	refunds int   // the gate's count when it was taken
+	room      int64 // what is thought to be left after this take and those in flight
+	ample     bool
+	semaphore *semaphore // while it is held
+	refunds   int        // the semaphore's count when it was taken
 
 	failure error // of its server, which this transaction does not wait for again
 	charged bool
@@ -56,7 +56,7 @@ func takeAll(ctx context.Context, now int64, ops []backend.Op, out []backend.Out
 		if r, ok := ops[i].Namespace.Backend.(*remote); ok {
 			p := &t.parts[i]
 			p.remote, p.hash = r, hashOf(ops[i].Key)
-			p.id = gateID(p.hash, &ops[i])
+			p.id = allowanceID(p.hash, &ops[i])
 		}
 	}
 	if len(ops) > 1 {
@@ -67,7 +67,7 @@ func takeAll(ctx context.Context, now int64, ops []backend.Op, out []backend.Out
 		t.ask(func(int) backend.Verb { return ops[0].Verb })
 		return
 	}
-	if len(ops) == 1 && t.hasPlenty() {
+	if len(ops) == 1 && t.hasAmpleRoom() {
 		t.ask(func(int) backend.Verb { return backend.Take })
 		return
 	}
@@ -90,15 +90,15 @@ func (t *transaction) hasOneUpdater() bool {
 	return true
 }
 
-// hasPlenty reports whether a lone take can do without the gate, which costs two
+// hasAmpleRoom reports whether a lone take can do without the semaphore, which costs two
 // locks. Were it wrong, a denial would be written.
-func (t *transaction) hasPlenty() bool {
+func (t *transaction) hasAmpleRoom() bool {
 	const plenty = 1024 // times the cost
 	r, op, out := t.parts[0].remote, &t.ops[0], &t.out[0]
 	if op.Reserved > 0 || int64(max(op.Quota.Limit, op.Quota.Burst))/plenty < op.Cost {
 		return false
 	}
-	r.mirror.Peek(op, t.now+r.clock.skew.Load(), out)
+	r.cache.Peek(op, t.now+r.clock.skew.Load(), out)
 	return out.Allowed && out.Remaining/plenty >= op.Cost
 }
 
@@ -135,11 +135,11 @@ func (t *transaction) try(round int) (final bool) {
 	if !passed {
 		t.refund()
 	}
-	doubted := t.leave(!passed)
-	return passed || !doubted || round >= mostRounds || t.ctx.Err() != nil
+	worthRetrying := t.leave(!passed)
+	return passed || !worthRetrying || round >= mostRounds || t.ctx.Err() != nil
 }
 
-// enter predicts each outcome, and holds every gate if all will pass.
+// enter predicts each outcome, and holds every semaphore if all will pass.
 func (t *transaction) enter(mayWait bool) (worst prediction, others <-chan struct{}) {
 	hammered := false
 	for i := range t.parts {
@@ -169,15 +169,15 @@ func (t *transaction) predict(i int, mayWait, hold bool) (prediction, <-chan str
 	s, skew := r.shard(p.hash), r.clock.skew.Load()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	known := r.mirror.Peek(op, t.now+skew, out)
+	known := r.cache.Peek(op, t.now+skew, out)
 	out.Skew = skew
 
-	var others gate
-	g := s.gates[p.id]
-	if g != nil {
-		others = *g
+	var others semaphore
+	sem := s.semaphores[p.id]
+	if sem != nil {
+		others = *sem
 		for j := range i { // this key may be in the batch twice
-			if t.parts[j].gate == g {
+			if t.parts[j].semaphore == sem {
 				others.holders, others.held = others.holders-1, others.held-t.ops[j].Cost
 				if t.provisional {
 					others.provisional--
@@ -193,38 +193,38 @@ func (t *transaction) predict(i int, mayWait, hold bool) (prediction, <-chan str
 	crowded := out.Allowed && p.room < 0 && others.holders > 0 && (known || t.provisional || others.provisional > 0)
 	switch {
 	case mayWait && !out.Blocked && op.Cost > 0 && (crowded || !out.Allowed && others.provisional > 0):
-		return dependsOnOthers, g.nextRound()
+		return dependsOnOthers, sem.nextRound()
 	case !out.Allowed && out.Err == nil && s.refusalsLocked(p.id).fromMemory(p.id, t.now):
 		return isHammered, nil
 	case !out.Allowed:
 		return willFail, nil
 	case hold:
-		p.gate = s.holdLocked(p.id, op.Cost, t.provisional)
-		p.refunds = p.gate.refunds
+		p.semaphore = s.holdLocked(p.id, op.Cost, t.provisional)
+		p.refunds = p.semaphore.refunds
 	}
 	return willPass, nil
 }
 
-// leave releases the gates. It reports whether a denial may have been due to another
+// leave releases the semaphores. It reports whether a denial may have been due to another
 // transaction's charge that has been, or may yet be, refunded.
-func (t *transaction) leave(refused bool) (doubted bool) {
+func (t *transaction) leave(refused bool) (worthRetrying bool) {
 	for i := range t.parts {
 		p := &t.parts[i]
-		if p.gate == nil {
+		if p.semaphore == nil {
 			continue
 		}
 		s := p.remote.shard(p.hash)
 		s.mu.Lock()
 		if refused && p.charged {
-			p.gate.refunds++
+			p.semaphore.refunds++
 		}
-		changed := p.gate.refunds != p.refunds
-		s.releaseLocked(p.id, p.gate, t.ops[i].Cost, t.provisional)
-		doubted = doubted || !t.out[i].Allowed && t.out[i].Err == nil && (changed || p.gate.provisional > 0)
+		changed := p.semaphore.refunds != p.refunds
+		s.releaseLocked(p.id, p.semaphore, t.ops[i].Cost, t.provisional)
+		worthRetrying = worthRetrying || !t.out[i].Allowed && t.out[i].Err == nil && (changed || p.semaphore.provisional > 0)
 		s.mu.Unlock()
-		p.gate, p.charged = nil, false
+		p.semaphore, p.charged = nil, false
 	}
-	return doubted
+	return worthRetrying
 }
 
 // waitFor reports whether the others are done. If their server failed them, it is not asked again.

@@ -10,18 +10,18 @@ import (
 	"github.com/ratelimiter/ratelimiter/internal/backend"
 )
 
-// An unwritten is what this process did to a key while the storage could not hear
-// of it. Its shard's lock guards it.
+// An unwritten is what this process did to a key while the storage was
+// down. Its shard's lock guards it.
 type unwritten struct {
-	periods []unwrittenUse
+	periods []unwrittenUsage
 	blocked bool
 
 	writing chan struct{}  // closed when the write under way ends; nil if there is none
 	failure error          // of the last write
-	shown   *backend.Entry // the storage's latest state, for the mirror once all is written
+	latest  *backend.Entry // the storage's latest state, for the cache once all is written
 }
 
-type unwrittenUse struct {
+type unwrittenUsage struct {
 	quota   backend.Quota
 	anchor  time.Time
 	charges []charge // oldest first
@@ -32,10 +32,10 @@ type unwrittenUse struct {
 	// unanswered were sent and then admitted here. A late answer may yet say what became of them.
 	unanswered []unansweredCharge
 
-	// doubtful was admitted, but the storage may have got it too, or it may no longer
+	// unconfirmed was admitted, but the storage may have got it too, or it may no longer
 	// count. It is written only as far as the storage proves to have more room than
 	// this process has. So nothing is charged twice, and no exhausted key is let off.
-	doubtful int64
+	unconfirmed int64
 }
 
 type charge struct{ first, last, cost int64 }
@@ -72,7 +72,7 @@ func (r *remote) noteUnwritten(op *backend.Op, at int64) {
 }
 
 func (r *remote) noteUnwrittenLocked(s *shard, op *backend.Op, at int64, unanswered *Call) {
-	if op.FullAt != 0 { // it may have refunded less than its cost, and no more is written back than the mirror counts
+	if op.FullAt != 0 { // it may have refunded less than its cost, and no more is written back than the cache counts
 		return
 	}
 	u := s.unwritten[op.Key]
@@ -113,33 +113,33 @@ func (r *remote) noteUnwrittenLocked(s *shard, op *backend.Op, at int64, unanswe
 	}
 }
 
-func (u *unwritten) period(q backend.Quota, anchor time.Time) *unwrittenUse {
-	i := slices.IndexFunc(u.periods, func(use unwrittenUse) bool { return use.quota.Per == q.Per })
+func (u *unwritten) period(q backend.Quota, anchor time.Time) *unwrittenUsage {
+	i := slices.IndexFunc(u.periods, func(use unwrittenUsage) bool { return use.quota.Per == q.Per })
 	if i < 0 {
-		i, u.periods = len(u.periods), append(u.periods, unwrittenUse{})
+		i, u.periods = len(u.periods), append(u.periods, unwrittenUsage{})
 	}
 	u.periods[i].quota, u.periods[i].anchor = q, anchor
 	return &u.periods[i]
 }
 
 func (u *unwritten) hasRefunds() bool {
-	return slices.ContainsFunc(u.periods, func(use unwrittenUse) bool { return len(use.refunds) > 0 })
+	return slices.ContainsFunc(u.periods, func(use unwrittenUsage) bool { return len(use.refunds) > 0 })
 }
 
-func (use *unwrittenUse) add(c charge) {
+func (use *unwrittenUsage) add(c charge) {
 	if n := len(use.charges); n > 0 && c.last-use.charges[n-1].first <= int64(use.quota.Per)/chargesPerPeriod {
 		latest := &use.charges[n-1]
 		latest.last, latest.cost = max(latest.last, c.last), backend.SaturatingAdd(latest.cost, c.cost)
 		return
 	}
 	if use.charges = append(use.charges, c); len(use.charges) > 2*chargesPerPeriod {
-		use.doubtful = backend.SaturatingAdd(use.doubtful, use.charges[0].cost)
+		use.unconfirmed = backend.SaturatingAdd(use.unconfirmed, use.charges[0].cost)
 		use.charges = slices.Delete(use.charges, 0, 1)
 	}
 }
 
 // refundUnwritten takes cost off the charges that are still here, and returns what it did not find.
-func (use *unwrittenUse) refundUnwritten(cost, takenAt int64) (rest int64) {
+func (use *unwrittenUsage) refundUnwritten(cost, takenAt int64) (rest int64) {
 	if i := slices.IndexFunc(use.unanswered, func(c unansweredCharge) bool { return c.first == takenAt }); i >= 0 {
 		if c := &use.unanswered[i]; c.cost > cost {
 			c.cost -= cost
@@ -155,19 +155,19 @@ func (use *unwrittenUse) refundUnwritten(cost, takenAt int64) (rest int64) {
 			c.cost, cost = c.cost-refunded, cost-refunded
 		}
 	}
-	refunded := min(cost, use.doubtful)
-	use.doubtful -= refunded
+	refunded := min(cost, use.unconfirmed)
+	use.unconfirmed -= refunded
 	return cost - refunded
 }
 
 // keepLatest leaves certain only the latest charges, up to what counts in this process.
 // The storage dates no charge before its latest one, so what has recovered since would
 // count again there: as a debt, or in a window that it was no part of.
-func (use *unwrittenUse) keepLatest(counts int64) {
+func (use *unwrittenUsage) keepLatest(counts int64) {
 	for i := len(use.charges) - 1; i >= 0; i-- {
 		c := &use.charges[i]
 		if c.cost > counts {
-			use.doubtful = backend.SaturatingAdd(use.doubtful, c.cost-counts)
+			use.unconfirmed = backend.SaturatingAdd(use.unconfirmed, c.cost-counts)
 			c.first, c.cost = c.last, counts // a refund of the earlier takes is void
 		}
 		counts -= c.cost
@@ -212,7 +212,7 @@ func (r *remote) settleUnwritten(op *backend.Op) bool {
 	}
 	defer s.mu.Unlock()
 	var out [1]backend.Outcome
-	r.mirror.Apply(context.Background(), r.clock.now(), []backend.Op{*op}, out[:])
+	r.cache.Apply(context.Background(), r.clock.now(), []backend.Op{*op}, out[:])
 	r.noteUnwrittenLocked(s, op, out[0].At, nil)
 	return true
 }
@@ -221,8 +221,8 @@ func (r *remote) dropIfWrittenLocked(s *shard, key string, u *unwritten) {
 	if len(u.periods) > 0 || u.blocked || u.writing != nil {
 		return
 	}
-	if u.shown != nil {
-		r.mirror.Remember(key, u.shown)
+	if u.latest != nil {
+		r.cache.Remember(key, u.latest)
 	}
 	if delete(s.unwritten, key); len(s.unwritten) == 0 {
 		s.unwritten = nil // which gives back the memory of a long outage
@@ -234,7 +234,7 @@ func (r *remote) dropIfWrittenLocked(s *shard, key string, u *unwritten) {
 func (r *remote) dropRecoveredUnwritten() {
 	recovered := func(key string) bool {
 		var e backend.Entry
-		r.mirror.Recall(key, &e)
+		r.cache.Recall(key, &e)
 		return e.Quota.Per == 0 && e.BlockedUntil == 0
 	}
 	for i := range r.shards {

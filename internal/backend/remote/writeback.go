@@ -47,14 +47,14 @@ func (r *remote) writeBack(ctx context.Context, key string) error {
 
 // A backlog is an unwritten on its way to the storage.
 type backlog struct {
-	periods      []unwrittenUse
+	periods      []unwrittenUsage
 	remaining    []int64 // of each, in this process
 	blockedUntil int64
 }
 
 func (r *remote) takeUnwrittenLocked(key string, u *unwritten) *backlog {
 	var e backend.Entry
-	r.mirror.Recall(key, &e)
+	r.cache.Recall(key, &e)
 	b := &backlog{periods: u.periods}
 	if u.blocked {
 		b.blockedUntil = e.BlockedUntil
@@ -73,7 +73,7 @@ func (r *remote) takeUnwrittenLocked(key string, u *unwritten) *backlog {
 func (r *remote) write(s *shard, key string, u *unwritten, b *backlog) {
 	var err error
 	for i := 0; i < len(b.periods) && err == nil; i++ {
-		err = r.writeUse(key, &b.periods[i], b.remaining[i])
+		err = r.writeUsage(key, &b.periods[i], b.remaining[i])
 	}
 	if left := b.blockedUntil - r.clock.now(); err == nil && left > 0 { // last, as a block hides how much remains
 		err = r.newCall(r.life, &backend.Op{Namespace: r.ns, Key: key, Quota: r.ns.Quota, Verb: backend.Block, Cost: left}).run().Err
@@ -88,7 +88,7 @@ func (r *remote) write(s *shard, key string, u *unwritten, b *backlog) {
 			use.charges = append(old.charges, use.charges...)
 			use.refunds = append(old.refunds, use.refunds...)
 			use.unanswered = append(old.unanswered, use.unanswered...)
-			use.debt, use.doubtful = backend.SaturatingAdd(use.debt, old.debt), backend.SaturatingAdd(use.doubtful, old.doubtful)
+			use.debt, use.unconfirmed = backend.SaturatingAdd(use.debt, old.debt), backend.SaturatingAdd(use.unconfirmed, old.unconfirmed)
 		}
 	}
 	close(u.writing)
@@ -96,8 +96,8 @@ func (r *remote) write(s *shard, key string, u *unwritten, b *backlog) {
 	r.dropIfWrittenLocked(s, key, u)
 }
 
-// writeUse takes out of use whatever has been written.
-func (r *remote) writeUse(key string, use *unwrittenUse, remainingHere int64) error {
+// writeUsage takes out of use whatever has been written.
+func (r *remote) writeUsage(key string, use *unwrittenUsage, remainingHere int64) error {
 	r.readLateAnswers(key, use)
 	if len(use.charges) > 0 {
 		// This also shows the storage's time. A date beyond that would stop the key's clock.
@@ -112,11 +112,11 @@ func (r *remote) writeUse(key string, use *unwrittenUse, remainingHere int64) er
 	if err := r.writeRefunds(key, use); err != nil {
 		return err
 	}
-	return r.writeDoubtful(key, use, remainingHere)
+	return r.writeUnconfirmed(key, use, remainingHere)
 }
 
 // stillCounts returns how much of the latest charges has a bearing on the key now.
-func (r *remote) stillCounts(key string, use *unwrittenUse, remainingHere int64) (total int64) {
+func (r *remote) stillCounts(key string, use *unwrittenUsage, remainingHere int64) (total int64) {
 	// A sliding counter fades the previous window by itself, so that is written whole if it still can be.
 	if _, fades := r.ns.Algorithm.(algorithms.SlidingWindowCounter); fades {
 		now, per := r.clock.now(), int64(use.quota.Per)
@@ -140,14 +140,14 @@ func (r *remote) lastChargedInStorage(key string) int64 {
 	s := r.shard(hashOf(key))
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if u := s.unwritten[key]; u != nil && u.shown != nil {
-		return u.shown.LastCharged()
+	if u := s.unwritten[key]; u != nil && u.latest != nil {
+		return u.latest.LastCharged()
 	}
 	return 0
 }
 
 // readLateAnswers leaves unanswered only the charges of which nothing has been heard.
-func (r *remote) readLateAnswers(key string, use *unwrittenUse) {
+func (r *remote) readLateAnswers(key string, use *unwrittenUsage) {
 	use.unanswered = slices.DeleteFunc(use.unanswered, func(c unansweredCharge) bool {
 		charged, known := c.call.lateCharge()
 		switch {
@@ -166,7 +166,7 @@ func (r *remote) readLateAnswers(key string, use *unwrittenUse) {
 }
 
 // newCharge is dated to asOf, or if that is 0 to when it arrives.
-func (r *remote) newCharge(key string, use *unwrittenUse, cost, asOf int64) *Call {
+func (r *remote) newCharge(key string, use *unwrittenUsage, cost, asOf int64) *Call {
 	c := r.newCall(r.life, &backend.Op{Namespace: r.ns, Key: key, Quota: use.quota, Anchor: use.anchor, Verb: backend.Settle, Cost: cost, Receipt: backend.NoTake, Degraded: true})
 	if asOf != 0 {
 		c.AsOf, c.Op.Receipt.At = asOf, asOf
@@ -174,12 +174,12 @@ func (r *remote) newCharge(key string, use *unwrittenUse, cost, asOf int64) *Cal
 	return c
 }
 
-func (r *remote) peekStorage(key string, use *unwrittenUse) backend.Outcome {
+func (r *remote) peekStorage(key string, use *unwrittenUsage) backend.Outcome {
 	return r.newCall(r.life, &backend.Op{Namespace: r.ns, Key: key, Quota: use.quota, Anchor: use.anchor, Verb: backend.Peek}).run()
 }
 
 // writeCharges dates each charge to when it was made, so that it stops counting on time.
-func (r *remote) writeCharges(key string, use *unwrittenUse) (err error) {
+func (r *remote) writeCharges(key string, use *unwrittenUsage) (err error) {
 	if len(use.charges) == 0 {
 		return nil
 	}
@@ -207,7 +207,7 @@ func (r *remote) writeCharges(key string, use *unwrittenUse) (err error) {
 }
 
 // writeRefunds never sends a refund twice, so it gives up on one that the storage may have got.
-func (r *remote) writeRefunds(key string, use *unwrittenUse) (err error) {
+func (r *remote) writeRefunds(key string, use *unwrittenUsage) (err error) {
 	if len(use.refunds) == 0 {
 		return nil
 	}
@@ -236,17 +236,17 @@ func (r *remote) writeRefunds(key string, use *unwrittenUse) (err error) {
 	return err
 }
 
-// writeDoubtful treats what is still unanswered as doubtful too.
-func (r *remote) writeDoubtful(key string, use *unwrittenUse, remainingHere int64) error {
-	doubtful := use.doubtful
+// writeUnconfirmed treats what is still unanswered as unconfirmed too.
+func (r *remote) writeUnconfirmed(key string, use *unwrittenUsage, remainingHere int64) error {
+	unconfirmed := use.unconfirmed
 	for _, c := range use.unanswered {
-		doubtful = backend.SaturatingAdd(doubtful, c.cost)
+		unconfirmed = backend.SaturatingAdd(unconfirmed, c.cost)
 	}
-	if doubtful == 0 {
+	if unconfirmed == 0 {
 		return nil
 	}
 	out := r.peekStorage(key, use)
-	missing := min(doubtful, out.Remaining-remainingHere)
+	missing := min(unconfirmed, out.Remaining-remainingHere)
 	if out.Err == nil && missing > 0 {
 		out = r.newCharge(key, use, missing, 0).run()
 	}
@@ -255,7 +255,7 @@ func (r *remote) writeDoubtful(key string, use *unwrittenUse, remainingHere int6
 	}
 	for _, c := range use.unanswered {
 		switch {
-		case missing == doubtful: // so none had arrived, and one that still does is one too many
+		case missing == unconfirmed: // so none had arrived, and one that still does is one too many
 			c.call.withdraw()
 			r.noteDateChange(key, use.quota, c.charge, out.At)
 		case missing <= 0: // it seems to have arrived, but the storage may have denied it
@@ -263,14 +263,14 @@ func (r *remote) writeDoubtful(key string, use *unwrittenUse, remainingHere int6
 			c.call.whenDeniedLate(func() { r.noteUnwritten(&op, c.last) })
 		}
 	}
-	use.doubtful, use.unanswered = 0, nil
+	use.unconfirmed, use.unanswered = 0, nil
 	return nil
 }
 
 // So many keys are written back at once, so that they share round trips.
 const writers = 64
 
-// writeAllBack leaves out the servers that are still out; their probes will call it again.
+// writeAllBack leaves out the servers that are still down; their probes will call it again.
 func (r *remote) writeAllBack() (again time.Duration) {
 	r.writeKeysBack(r.life, func(c *Call) bool { return r.outage(c) == nil })
 	if keys := r.unwrittenKeys.Load(); keys > 0 {
@@ -279,7 +279,7 @@ func (r *remote) writeAllBack() (again time.Duration) {
 	return 0
 }
 
-// writeBackAtClose asks even a server that was out, since no probe will.
+// writeBackAtClose asks even a server that was down, since no probe will.
 func (r *remote) writeBackAtClose() {
 	const timeouts = 20
 	if r.unwrittenKeys.Load() == 0 {
@@ -293,7 +293,7 @@ func (r *remote) writeBackAtClose() {
 	}
 }
 
-func (r *remote) writeKeysBack(ctx context.Context, worthAsking func(*Call) bool) {
+func (r *remote) writeKeysBack(ctx context.Context, shouldTry func(*Call) bool) {
 	var failed sync.Map // the servers, each of which is then tried no further
 	var wg sync.WaitGroup
 	slots := make(chan struct{}, writers)
@@ -304,7 +304,7 @@ func (r *remote) writeKeysBack(ctx context.Context, worthAsking func(*Call) bool
 		s.mu.Unlock()
 		for _, key := range keys {
 			c := r.newCall(r.life, &backend.Op{Key: key})
-			if _, skip := failed.Load(c.Server); skip || ctx.Err() != nil || !worthAsking(c) {
+			if _, skip := failed.Load(c.Server); skip || ctx.Err() != nil || !shouldTry(c) {
 				continue
 			}
 			slots <- struct{}{}

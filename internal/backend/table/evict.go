@@ -35,14 +35,14 @@ type class uint8
 
 const (
 	recovered     class = iota // as good as new
-	floodUnpinned              // of a group much greedier than the newcomer's
+	floodUnpinned              // of a group much heavier than the newcomer's
 	floodPinned                // likewise, but exhausted or blocked
 	ownUnpinned                // of the newcomer's group or, if that is small, of any
 	notEvictable
 )
 
 type candidate struct {
-	standing
+	status
 	class    class
 	favoured bool
 	slot     slot // as it was
@@ -69,7 +69,7 @@ type search struct {
 	now, cost int64
 
 	ownIsSmall bool
-	flood      *group // a greedier group that the search can expect to meet, or nil
+	flood      *group // a heavier group that the search can expect to meet, or nil
 
 	seen   int
 	pinned int // keys that would have been candidates, but for that
@@ -78,11 +78,11 @@ type search struct {
 }
 
 // makeRoom claims a place in a full table by evicting a key, or fails if none
-// may go. report is told of that, and of any use that was forgotten.
+// may go. report is called for that, and for any usage that was forgotten.
 func (t *Table) makeRoom(newcomer digest, g *group, cost, now int64, report func(error)) error {
 	for !t.claimPlace(g) {
 		f := search{t: t, own: g, now: now, cost: cost, ownIsSmall: t.isSmall(g), best: candidate{class: notEvictable}}
-		if top := t.greediest.Load(); top != nil && top.greedierThan(g) && !t.isSmall(top) {
+		if top := t.heaviest.Load(); top != nil && top.heavierThan(g) && !t.isSmall(top) {
 			f.flood = top
 		}
 		f.run(newcomer)
@@ -169,7 +169,7 @@ func (f *search) consider(s *shard, sl *slot) {
 	}
 	wanted := c.class == floodUnpinned || c.class == ownUnpinned && f.flood == nil
 
-	switch c.standing = f.t.standing(s, sl, f.now); {
+	switch c.status = f.t.status(s, sl, f.now); {
 	case !c.alive:
 		c.class = recovered
 	case c.class == notEvictable:
@@ -191,15 +191,15 @@ func (f *search) consider(s *shard, sl *slot) {
 		}
 	}
 	if c.weakerThan(&f.best) {
-		f.best.standing, f.best.class, f.best.favoured, f.best.group = c.standing, c.class, c.favoured, c.group
+		f.best.status, f.best.class, f.best.favoured, f.best.group = c.status, c.class, c.favoured, c.group
 		f.best.slot, f.best.shard = *sl, s
 	}
 }
 
 // isFlood reports whether g should give way to the newcomer. Beside an empty group any other
-// is greedy, so one that is far behind the greediest is left alone.
+// is heavy, so one that is far behind the heaviest is left alone.
 func (f *search) isFlood(g *group) bool {
-	return g.greedierThan(f.own) && (f.flood == nil || !f.flood.greedierThan(g))
+	return g.heavierThan(f.own) && (f.flood == nil || !f.flood.heavierThan(g))
 }
 
 func (f *search) done() bool {
@@ -223,7 +223,7 @@ func (t *Table) evict(victim *candidate, now int64) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	sl := s.find(digest{victim.slot.hi, uint64(victim.slot.lo)})
-	if sl == nil || *sl != victim.slot || sl.rule == spilled && t.standing(s, sl, now).pinned != victim.pinned {
+	if sl == nil || *sl != victim.slot || sl.rule == spilled && t.status(s, sl, now).pinned != victim.pinned {
 		return false
 	}
 	if victim.class == floodPinned {

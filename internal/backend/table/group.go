@@ -28,7 +28,7 @@ const pressureWeight = 8
 
 func (g *group) demand() int64 { return g.keys.Load() + g.pressure.Load() }
 
-func (g *group) greedierThan(other *group) bool {
+func (g *group) heavierThan(other *group) bool {
 	return g != other && g.demand() > 2*other.demand()
 }
 
@@ -36,8 +36,8 @@ func (t *Table) addPressure(g *group) {
 	if g.pressure.Load()/4 < t.maxKeys { // so that a later flood can catch up
 		g.pressure.Add(pressureWeight)
 	}
-	if top := t.greediest.Load(); top != g && (top == nil || g.demand() > top.demand()) {
-		t.greediest.Store(g)
+	if top := t.heaviest.Load(); top != g && (top == nil || g.demand() > top.demand()) {
+		t.heaviest.Store(g)
 	}
 }
 

@@ -30,13 +30,13 @@ func (r *record) entry(a algorithms.Algorithm, now int64) (backend.Entry, error)
 	return backend.Decode(a, value)
 }
 
-func (r *record) standing(now int64) standing {
+func (r *record) status(now int64) status {
 	if r.algorithm != nil {
 		if e, err := r.entry(r.algorithm, now); err == nil {
-			return (&largeEntry{e, r.algorithm}).standing(now)
+			return (&largeEntry{e, r.algorithm}).status(now)
 		}
 	}
-	return r.expiry.standing(now)
+	return r.expiry.status(now)
 }
 
 func splitStoredKey(stored string) (prefix, rest string) {

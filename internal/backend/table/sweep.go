@@ -38,7 +38,7 @@ func (t *Table) sweep(ctx context.Context, skew int64) (next int64) {
 			now = backend.Now() + skew
 		}
 	}
-	if t.greediest.Load() != nil && !t.nearlyFull(t.keys.Load()) {
+	if t.heaviest.Load() != nil && !t.nearlyFull(t.keys.Load()) {
 		for _, g := range t.groups.all() {
 			g.pressure.Store(g.pressure.Load() / 2)
 		}

@@ -27,7 +27,7 @@ const (
 // An Advisor has a say in which keys a full table drops. With one, it drops the
 // longest idle of those not favoured, rather than the least used.
 type Advisor interface {
-	// Notice is told of each use of a key. An error refuses the call.
+	// Notice is called for each use of a key. An error refuses the call.
 	Notice(hash uint64) error
 	// Favours reports whether the key should outlast those that are not favoured.
 	Favours(hash uint64) bool
@@ -54,7 +54,7 @@ type Table struct {
 
 	// keys also counts the places that have been claimed and not yet filled.
 	keys, evicted, refused atomic.Int64
-	greediest              atomic.Pointer[group]
+	heaviest               atomic.Pointer[group]
 	hasRecovered           atomic.Bool // the last eviction found a key that was as good as new
 }
 

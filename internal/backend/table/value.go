@@ -10,11 +10,11 @@ import (
 // A value is what a key holds when that does not fit in its slot.
 type value interface {
 	life(now int64) time.Duration
-	standing(now int64) standing
+	status(now int64) status
 }
 
-// A standing is what an eviction weighs about a key.
-type standing struct {
+// A status is what an eviction needs to know of a key.
+type status struct {
 	alive  bool          // it differs from a new key
 	pinned time.Duration // for so long it is exhausted or blocked
 	used   int64
@@ -29,23 +29,23 @@ type largeEntry struct {
 
 func (e *largeEntry) life(now int64) time.Duration { return e.Life(e.algorithm, now) }
 
-func (e *largeEntry) standing(now int64) standing {
-	all := expiry(e.BlockedUntil).standing(now)
+func (e *largeEntry) status(now int64) status {
+	all := expiry(e.BlockedUntil).status(now)
 	if e.Leases != nil && e.State.Used > 0 && e.State.Aux > now { // to forget a place in flight would free it
-		return standing{alive: true, pinned: max(all.pinned, e.Quota.Per), used: e.State.Used, at: e.State.At}
+		return status{alive: true, pinned: max(all.pinned, e.Quota.Per), used: e.State.Used, at: e.State.At}
 	}
 	for u := range e.Usages {
 		r := rule{algorithm: e.algorithm, quota: u.Quota}.withCapacity()
-		one := r.standing(u.State, now)
-		all = standing{all.alive || one.alive, max(all.pinned, one.pinned), max(all.used, one.used), max(all.at, one.at)}
+		one := r.status(u.State, now)
+		all = status{all.alive || one.alive, max(all.pinned, one.pinned), max(all.used, one.used), max(all.at, one.at)}
 	}
 	return all
 }
 
-func (r *rule) standing(s algorithms.State, now int64) standing {
+func (r *rule) status(s algorithms.State, now int64) status {
 	now = max(now, s.At)
 	_, v := r.algorithm.Decide(s, r.quota.Plain(), algorithms.Request{Now: now})
-	st := standing{alive: v.ResetAfter > 0, used: r.capacity - v.Remaining, at: s.At}
+	st := status{alive: v.ResetAfter > 0, used: r.capacity - v.Remaining, at: s.At}
 	if st.alive && v.Remaining <= 0 {
 		st.pinned = v.ResetAfter
 		if r.capacity > 1 {
@@ -70,11 +70,11 @@ func (t *Table) life(s *shard, sl *slot, now int64) time.Duration {
 	return u.Life(r.algorithm, now)
 }
 
-func (t *Table) standing(s *shard, sl *slot, now int64) standing {
+func (t *Table) status(s *shard, sl *slot, now int64) status {
 	if sl.rule == spilled {
-		return s.value(sl).standing(now)
+		return s.value(sl).status(now)
 	}
-	return t.rules.get(sl.rule).standing(sl.state(), now)
+	return t.rules.get(sl.rule).status(sl.state(), now)
 }
 
 // An expiry is when a value that the table cannot judge for itself may go.
@@ -82,8 +82,8 @@ type expiry int64
 
 func (x expiry) life(now int64) time.Duration { return time.Duration(max(int64(x)-now, 0)) }
 
-func (x expiry) standing(now int64) standing {
-	return standing{alive: x.life(now) > 0, pinned: x.life(now)}
+func (x expiry) status(now int64) status {
+	return status{alive: x.life(now) > 0, pinned: x.life(now)}
 }
 
 // put sets the key's value to what update returns, unless that is nil. update

@@ -28,7 +28,7 @@ type View struct {
 	template         algorithms.Quota
 
 	inFlight bool
-	holder   uint32 // of its leases; 0 for a mirror, whose leases are a shared storage's
+	holder   uint32 // of its leases; 0 for a cache, whose leases are a shared storage's
 }
 
 // newView returns a view that, unless private, has the keys of all with its prefix.
@@ -52,7 +52,7 @@ func newView(t *Table, ns *backend.Namespace, a algorithms.Algorithm, private bo
 	return v
 }
 
-// attach makes v the backend of its limiter, which a mirror's view is not.
+// attach makes v the backend of its limiter, which a cache's view is not.
 func (v *View) attach() {
 	v.ns.ID = v.salt.hi ^ v.t.shards[0].lockOrder // copies of a saved table have equal salts
 	v.ns.Private = v.ownSalt
@@ -103,7 +103,7 @@ func privateOwner(d digest) uint32 { return max(uint32(d.hi), 1) }
 func (v *View) receiptLocked(s *shard, name string, d digest, at int64) backend.Receipt {
 	s.takes++
 	r := backend.Receipt{At: at, ID: s.takes + uint32(d.lo), Owner: privateOwner(d)}
-	if !v.ns.Private { // a mirror has its own salt too, but signs for its shared storage
+	if !v.ns.Private { // a cache has its own salt too, but its receipts are those of the shared storage
 		r.Owner = v.ns.SharedOwner(name)
 	}
 	return r

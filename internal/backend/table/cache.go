@@ -6,22 +6,22 @@ import (
 	"github.com/ratelimiter/ratelimiter/internal/backend"
 )
 
-// A Mirror is a table of its own that holds what a shared storage last showed of
+// A Cache is a table of its own that holds what a shared storage last showed of
 // each key. All its times are by that storage's clock.
-type Mirror struct {
+type Cache struct {
 	*View
 }
 
-// NewMirror returns an empty mirror of a namespace. When it is full it forgets the
+// NewCache returns an empty cache of a namespace. When it is full it forgets the
 // keys that have used least, and tells nobody.
-func NewMirror(ns *backend.Namespace, maxKeys int) Mirror {
+func NewCache(ns *backend.Namespace, maxKeys int) Cache {
 	quiet := *ns
 	quiet.Report = func(error) {}
-	return Mirror{newView(New(maxKeys, nil), &quiet, ns.Algorithm, true)}
+	return Cache{newView(New(maxKeys, nil), &quiet, ns.Algorithm, true)}
 }
 
 // Peek tells how a take would fare, and whether anything is known of the key.
-func (m Mirror) Peek(op *backend.Op, now int64, out *backend.Outcome) (known bool) {
+func (m Cache) Peek(op *backend.Op, now int64, out *backend.Outcome) (known bool) {
 	var k key
 	m.locate(&k, op.Key, m.digest(op.Key))
 	k.shard.mu.Lock()
@@ -33,7 +33,7 @@ func (m Mirror) Peek(op *backend.Op, now int64, out *backend.Outcome) (known boo
 }
 
 // Recall sets e, which is zero, to a copy of the key's entry.
-func (m Mirror) Recall(name string, e *backend.Entry) {
+func (m Cache) Recall(name string, e *backend.Entry) {
 	var k key
 	m.locate(&k, name, m.digest(name))
 	k.shard.mu.Lock()
@@ -43,8 +43,8 @@ func (m Mirror) Recall(name string, e *backend.Entry) {
 	}
 }
 
-// Remember takes over e, unless the mirror has a later reading or no room.
-func (m Mirror) Remember(name string, e *backend.Entry) {
+// Remember takes over e, unless the cache has a later reading or no room.
+func (m Cache) Remember(name string, e *backend.Entry) {
 	var k key
 	m.locate(&k, name, m.digest(name))
 	k.exempt = true
@@ -83,7 +83,7 @@ func (k *key) tryRemember(e *backend.Entry) (hadRoom bool) {
 }
 
 // RememberClone takes over a key's clone.
-func (m Mirror) RememberClone(name string, clone backend.Clone, now int64) {
+func (m Cache) RememberClone(name string, clone backend.Clone, now int64) {
 	var k key
 	m.locate(&k, name, m.digest(name))
 	_ = k.put(now, func(*slot) value { // with no room it is forgotten
@@ -92,4 +92,4 @@ func (m Mirror) RememberClone(name string, clone backend.Clone, now int64) {
 }
 
 // Sweep drops the keys that are as good as new, by a clock that is skew ahead of this process's.
-func (m Mirror) Sweep(ctx context.Context, skew int64) { m.t.sweep(ctx, skew) }
+func (m Cache) Sweep(ctx context.Context, skew int64) { m.t.sweep(ctx, skew) }
