@@ -24,9 +24,10 @@ type Bucket struct {
 // missingPer stands for the Per of a quota that was given without one.
 const missingPer = math.MinInt64
 
-// WithQuota returns the same key under another limit, which is not remembered.
-// Quotas with the same Per share the key's use. With another Per they count apart,
-// for up to 8 periods at a time. If q is not valid, the verbs return why.
+// WithQuota returns a Bucket for the same key under another limit. The limit applies only
+// to calls on the returned Bucket. Quotas with the same Per share the key's usage. Quotas
+// with different Pers are counted separately, and a key can have 8 periods in use at a time.
+// If q is not valid, calls on the returned Bucket fail with an error that says why.
 //
 //go:noinline
 func (b Bucket) WithQuota(q algorithms.Quota) Bucket {
@@ -53,8 +54,9 @@ func (b *Bucket) setQuota(q algorithms.Quota) {
 	}
 }
 
-// Allow takes 1 and reports whether that was allowed. Any error is a no. An in-flight
-// limit refuses it and tells OnError why: its place could never be released.
+// Allow takes 1 and reports whether that was allowed. It returns false on any error.
+// Under an in-flight limit it always returns false and calls OnError, because it has no
+// [Result] to pass to [Bucket.Release].
 func (b Bucket) Allow() bool {
 	if b.l != nil && b.l.inFlight {
 		return b.refuseWithoutReceipt() == nil
@@ -72,8 +74,8 @@ func (b Bucket) Allow() bool {
 	return r.Allowed
 }
 
-// Take spends n if all of it fits, beside what this limiter's waiters on the key
-// need. A denial costs nothing and is not an error.
+// Take charges n if all of it fits. If this limiter has waiters on the key, n must fit
+// in what they leave over. A denial charges nothing and is not an error.
 func (b Bucket) Take(ctx context.Context, n int) (r Result, err error) {
 	if done, err := b.decideDirectly(ctx, backend.Take, n, &r); done {
 		b.observe(&r, err)
@@ -84,8 +86,8 @@ func (b Bucket) Take(ctx context.Context, n int) (r Result, err error) {
 	return results[0], err
 }
 
-// Peek tells whether a take of 1 would pass, and stores nothing. Remaining is
-// what is there now.
+// Peek reports whether a take of 1 would pass, and charges nothing. The result's
+// Remaining is the allowance as it is now.
 func (b Bucket) Peek(ctx context.Context) (r Result, err error) {
 	if done, err := b.decideDirectly(ctx, backend.Peek, 1, &r); done {
 		return r, err
@@ -95,8 +97,8 @@ func (b Bucket) Peek(ctx context.Context) (r Result, err error) {
 	return results[0], err
 }
 
-// Block refuses everything for d, under every quota. It never shortens a block,
-// and past use goes on recovering meanwhile.
+// Block has the key refused for d, under every quota. It never shortens an earlier block.
+// The key's allowance keeps recovering while it is blocked.
 func (b Bucket) Block(ctx context.Context, d time.Duration) error {
 	if err := b.check(ctx); err != nil || d <= 0 {
 		return err
@@ -105,7 +107,9 @@ func (b Bucket) Block(ctx context.Context, d time.Duration) error {
 	return err
 }
 
-// Reset forgets the key's use under every quota, any block, and state that is corrupt.
+// Reset clears the key's usage under every quota, any block, and any corrupt state.
+// If it returns [ErrStorage], call it again later: a reset is not written back after
+// an outage, since it would also erase what other processes charged meanwhile.
 func (b Bucket) Reset(ctx context.Context) error {
 	if err := b.check(ctx); err != nil {
 		return err
@@ -114,7 +118,7 @@ func (b Bucket) Reset(ctx context.Context) error {
 	return err
 }
 
-// Algorithm returns its limiter's, as [BucketLimiter.Algorithm] does.
+// Algorithm returns the algorithm of the bucket's limiter, as [BucketLimiter.Algorithm] does.
 func (b Bucket) Algorithm() algorithms.Algorithm {
 	if b.l == nil {
 		return nil

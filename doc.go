@@ -5,21 +5,25 @@
 //
 //	if limiter.GetOrAdd(userID).Allow() { ... }
 //
-// A [BucketLimiter] gives each key its own copy of a template [Limiter], keeps
-// the copies in a [Storage], and has a janitor drop those that are as good as
-// new. [BucketLimiter.GetOrAdd] returns a key's [Bucket], whose verbs are:
+// A [BucketLimiter] gives each key its own copy of a template [Limiter], and keeps
+// the copies in a [Storage]. What a key may still spend is its allowance. A background
+// cleanup, the janitor, drops the keys that have their whole allowance back.
 //
-//   - [Bucket.Allow] and [Bucket.Take] spend now or are denied.
-//   - [Bucket.Wait] and [Bucket.WaitN] sleep until they can spend.
-//   - [Bucket.Peek] only looks.
+// [BucketLimiter.GetOrAdd] returns a key's [Bucket], which has these methods:
+//
+//   - [Bucket.Allow] and [Bucket.Take] charge the key now, or are denied.
+//   - [Bucket.Wait] and [Bucket.WaitN] sleep until the charge fits.
+//   - [Bucket.Reserve] charges now, and says how long to wait.
+//   - [Bucket.Peek] reads the allowance and charges nothing.
 //   - [Bucket.Settle] corrects a take once its real cost is known.
-//   - [Bucket.Block] and [Bucket.Reset] lock a key out and let it off.
+//   - [Bucket.Release] ends a take of an in-flight limit.
+//   - [Bucket.Block] locks a key out, and [Bucket.Reset] clears its usage and any block.
 //   - [Bucket.WithQuota] puts the same key under another limit.
 //
 // [TakeAll] charges several limits at once, all or none, and [WaitAll] sleeps until it can.
 //
 // A denial is a [Result], not an error, and costs nothing. Arithmetic is exact,
-// and a key gets the same decisions in every storage. While a storage is out, a
+// and a key gets the same decisions in every storage. While a storage is down, a
 // [FailurePolicy] decides. Everything in process works under testing/synctest.
 //
 // Package algorithms has the templates, and the packages under storage have

@@ -1,14 +1,14 @@
 package ratelimiter
 
-// A FailurePolicy says what happens to a take while the storage is out. Lost
-// races, corrupt state, a full storage and the caller's own cancellation are no
-// outage: they refuse the call with an error under every policy.
+// A FailurePolicy says what happens to a take while the storage is down. It does not
+// apply to lost races, corrupt state, a full storage or a cancelled context. Those
+// refuse the call with an error under every policy.
 type FailurePolicy int
 
 const (
-	// FailLocal goes on within this process from what it last saw of each key, and
-	// afterwards writes what it admitted and blocked to the storage.
-	// Results are Degraded, and there is no error.
+	// FailLocal keeps limiting in this process, starting from the state that it last saw
+	// of each key. When the storage is back, it writes to it what was charged, settled
+	// and blocked meanwhile. Results are Degraded, and there is no error.
 	FailLocal FailurePolicy = iota
 
 	// FailOpen allows everything. Results are Degraded, and there is no error.

@@ -18,13 +18,14 @@ import (
 
 // Options configure a [BucketLimiter]. The zero value works, in memory.
 type Options struct {
-	// Storage holds the keys; nil means a new memory storage. Whoever made it closes it.
+	// Storage holds the keys; nil means a new memory storage. The limiter never closes it.
 	Storage Storage
 
-	// Name says which limiters share their keys in a storage: those with the
-	// same name, algorithm and Per. So a changed limit keeps past use. Unnamed
-	// limiters never share in memory or ristretto. Elsewhere those with equal
-	// templates do, so opening two of them on one Storage is an error.
+	// Name says which limiters share their keys in a storage: those with the same
+	// name, algorithm and Per. So a named limiter keeps past usage when its limit changes.
+	//
+	// Unnamed limiters never share in memory or ristretto. In any other storage they
+	// share if their templates are equal, so opening two such on one Storage is an error.
 	Name string
 
 	// DeleteAfter is how often the janitor drops the keys that have their whole
@@ -32,21 +33,21 @@ type Options struct {
 	// [Cloner] it is also how long a clone outlives its last call; 0 means an hour.
 	DeleteAfter time.Duration
 
-	// OnFailure says what happens to a take while the storage is out.
+	// OnFailure says what happens to a take while the storage is down.
 	OnFailure FailurePolicy
 
-	// Timeout is how long a storage may be silent before it counts as out; 0 means
+	// Timeout is how long a storage may be silent before it counts as down; 0 means
 	// 250 ms. Time in which this process was paused or starved of CPU does not count.
 	Timeout time.Duration
 
-	// OnError is told of trouble with the storage: outages, corrupt state, and
-	// keys dropped or refused for room. It may be called from many goroutines at
-	// once. If nil, log/slog gets at most a line a second.
+	// OnError is called for trouble with the storage: outages, corrupt state, and keys
+	// that a full storage dropped or refused. It may be called from many goroutines at
+	// once. If it is nil, the limiter logs at most one line a second with log/slog.
 	OnError func(error)
 
-	// OnDecision, unless nil, is told the answer to each take and wait, on the
-	// caller's goroutine. Of several limits in one call, it hears from those that
-	// charged or refused. Keys may be secrets: keep them out of logs and labels.
+	// OnDecision, unless nil, is called with the result of each take and wait, on the
+	// caller's goroutine. When one call has several limits, it is called for those that
+	// were charged or that refused. Keys may be secrets: keep them out of logs and labels.
 	OnDecision func(key string, r Result, err error)
 }
 
@@ -137,15 +138,17 @@ func (l *BucketLimiter) GetOrAdd(key string) Bucket {
 	return Bucket{l: l, key: key}
 }
 
-// Algorithm returns the template's, or nil for a [Cloner]. Middleware can tell by it
-// whether takes must be released.
+// Algorithm returns the template's algorithm, or nil for a [Cloner]. Middleware can use
+// it to tell whether takes must be released.
 func (l *BucketLimiter) Algorithm() algorithms.Algorithm { return l.ns.Algorithm }
 
-// Close stops the janitor and ends all waits. Later calls get [ErrClosed]. The
-// storage stays open and keeps its keys. Closing twice does no harm, and a
-// limiter that is dropped without it is still collected. If it admitted anything
-// during an outage, Close first tries to write that back. Places that it still
-// holds in flight are no longer renewed, and can still be released.
+// Close stops the janitor and ends all waits. Later calls get [ErrClosed]. The storage
+// stays open and keeps its keys. It is safe to close twice, and a limiter that is never
+// closed is still garbage-collected.
+//
+// If the limiter admitted anything during an outage, Close first tries to write that to
+// the storage. The leases of in-flight takes are no longer renewed, but the takes can
+// still be released.
 func (l *BucketLimiter) Close() error {
 	l.closed.Store(true)
 	l.endLife()

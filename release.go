@@ -8,12 +8,12 @@ import (
 	"github.com/ratelimiter/ratelimiter/internal/backend"
 )
 
-// Release ends a take of an in-flight limit, and frees its places. It is safe to repeat,
-// also from another process that shares the key. Under any other algorithm, or given a
-// denial or another key's take, it does nothing. So it can be deferred after any take.
+// Release ends a take of an in-flight limit, and frees the places that it held. It is safe
+// to repeat, also from another process that shares the key. It does nothing under any other
+// algorithm, for a denied result, or for another key's take. So it can be deferred after any take.
 //
-// It takes no context, since work that was cancelled must be released too. If the
-// storage is out, OnError hears of that, and the release is sent again once it is back.
+// It has no context, since work that was cancelled must be released too. If the storage
+// is down, OnError is called, and the release is sent again once the storage is back.
 func (b Bucket) Release(taken Result) {
 	if b.l == nil || !b.l.inFlight || !taken.Allowed || taken.At <= 0 || taken.Quota.Validate() != nil {
 		return

@@ -12,16 +12,16 @@ import (
 
 var errCannotReserve = fmt.Errorf("ratelimiter: %w: only a token bucket can Reserve; use Take or WaitN", errors.ErrUnsupported)
 
-// Reserve charges n now, even into debt, and returns how long to wait before going
-// ahead. It is for a queue that must put a job back rather than sleep. Only a token
-// bucket can reserve; any other template returns [errors.ErrUnsupported].
+// Reserve charges n now, even if that puts the key into debt, and returns how long the
+// caller must wait before going ahead. It is for a job queue that must put a job back rather
+// than sleep. Only a token bucket can reserve; any other template returns [errors.ErrUnsupported].
 //
-// Check Allowed. There is no turn to give while the key is blocked, while this
-// limiter's waiters need what comes next, or if the bucket never refills. Nothing
-// is then charged, and the wait is RetryAfter: when to call Reserve again.
+// Check the result's Allowed. A reservation is denied while the key is blocked, while this
+// limiter's waiters need the next tokens, or if the bucket is empty and never refills.
+// Nothing is then charged, and the wait says when to call Reserve again.
 //
-// [Bucket.Settle] to 0 gives the turn back. Later turns keep their times, so while
-// any is still to come, what was reserved after this one is left out of the refund.
+// To cancel a reservation, [Bucket.Settle] it to 0. Later reservations keep their times,
+// so while any of them is still waiting, their cost is left out of the refund.
 func (b Bucket) Reserve(ctx context.Context, n int) (Result, time.Duration, error) {
 	if b.l != nil && !backend.IsTokenBucket(b.l.ns.Algorithm) {
 		b.observe(new(Result), errCannotReserve)

@@ -6,9 +6,9 @@ import (
 	"github.com/ratelimiter/ratelimiter/algorithms"
 )
 
-// A Result is the answer to a take or a peek. If no call follows it, a retry
-// after RetryAfter passes, and so would Remaining more calls. A wait that time
-// alone will not end is algorithms.Never.
+// A Result is the answer to a take or a peek. As long as no other call charges the key,
+// a retry after RetryAfter passes, and so would Remaining more takes of 1. A duration of
+// [algorithms.Never] means that waiting will not help.
 type Result struct {
 	Allowed    bool
 	Limit      int           // the most that can be spent at once
@@ -18,7 +18,7 @@ type Result struct {
 	ResetAfter time.Duration // how long until the whole allowance is back
 	Blocked    bool          // denied by [Bucket.Block]
 	Degraded   bool          // decided by the failure policy, not by the storage
-	Reserved   bool          `json:",omitzero"` // a turn from [Bucket.Reserve]; to settle it, keep ResetAfter too
+	Reserved   bool          `json:",omitzero"` // made by [Bucket.Reserve]; Settle then needs ResetAfter too
 
 	// The rest is the receipt that [Bucket.Settle] needs. It is zero unless
 	// this result is of a take that was charged.
@@ -37,9 +37,9 @@ func (r *Result) setVerdict(v algorithms.Verdict) {
 // Results are the answers of [TakeAll] or [WaitAll], in the order of the charges.
 type Results []Result
 
-// Strictest returns the result that binds: of the denials the one with the
-// longest wait, or else the one with least remaining. Its Allowed is the
-// verdict, and it is Degraded if any is. No results at all are an allowance.
+// Strictest returns the result that decides the call: the denial with the longest wait
+// or, if all were allowed, the result with the least remaining. It is Degraded if any
+// result is. For an empty Results it returns an allowed one.
 func (rs Results) Strictest() (strictest Result) {
 	if len(rs) == 0 {
 		return Result{Allowed: true}

@@ -19,17 +19,17 @@ func (r *Result) receipt() backend.Receipt {
 	return backend.Receipt{At: r.At, ID: r.ID, Owner: r.Owner}
 }
 
-// Settle corrects a take to its actual cost: 0 refunds it, and more than was
-// taken is charged now, even into debt. It uses the take's own quota, whatever
-// b's is, and refuses a take of another key or limiter with [ErrWrongReceipt].
-// A result that was not charged settles nothing, and a refund for use that no
-// longer counts changes nothing. Under an in-flight limit it changes how many
-// places the take holds, and 0 releases it. [Bucket.Reserve] says how much of a
-// reservation is given back.
+// Settle corrects a take to its actual cost. An actual cost of 0 refunds the take. If it
+// is more than was taken, the rest is charged now, even past the limit. Settle uses the quota
+// of the take, not b's, and returns [ErrWrongReceipt] for a take of another key or limiter.
 //
-// One limiter settles a take at most once, so after an error it is safe to call
-// again. The retry is ignored if the storage may have got the first try. A limiter
-// cannot know of another process's settlements.
+// Settling a denied result does nothing, and neither does a refund of usage that no longer
+// counts. Under an in-flight limit, Settle changes how many places the take holds, and 0
+// releases it. [Bucket.Reserve] says how much of a reservation is refunded.
+//
+// One limiter settles a take at most once, so after an error it is safe to call again.
+// The retry is ignored if the storage may have got the first try, or if [FailLocal] has
+// kept that to write it after the outage. A limiter cannot know of another process's settlements.
 func (b Bucket) Settle(ctx context.Context, taken Result, actual int) error {
 	// A receipt from an older release has neither quota nor owner.
 	if taken.Quota.Per != 0 {

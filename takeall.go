@@ -12,13 +12,13 @@ type Charge struct {
 	Cost   int
 }
 
-// TakeAll takes every charge or none. The buckets may be of different limiters
-// and storages. [Results.Strictest] gives the verdict; in a refusal, each
-// result's Allowed says whether that limit alone would have passed.
+// TakeAll takes every charge or none. The buckets may belong to different limiters and
+// storages. [Results.Strictest] says whether the call passed. If it did not, each result's
+// Allowed says whether that limit alone would have passed.
 //
-// In memory and ristretto it is atomic. On other storages it charges the limit
-// with least room first, so that a refusal by one does not make another refuse
-// anybody. It never admits too much, and a crash can only overcharge.
+// It is atomic in this process, and on an [Updater] that has all the limits. On other
+// storages it charges the limit with the least room first, so that a call which one limit
+// refuses does not use up another. It never admits too much, and a crash can only overcharge.
 func TakeAll(ctx context.Context, charges ...Charge) (Results, error) {
 	return takeAll(ctx, charges, make(Results, usualCharges)) // once this is inlined, they can be on the caller's stack
 }

@@ -14,9 +14,9 @@ import (
 	"github.com/ratelimiter/ratelimiter/internal/backend"
 )
 
-// A Limiter is a template for the limiter that each key gets. It must be a
-// [*rate.Limiter], an [*algorithms.Limiter] or a [Cloner]. Only its rule is
-// taken, once; its own use, and later changes to it, do not count.
+// A Limiter is a template: the limiter that each key gets a copy of. It must be a
+// [*rate.Limiter], an [*algorithms.Limiter] or a [Cloner]. Its settings are read once.
+// Calls on the template itself, and later changes to it, affect no key.
 type Limiter interface{ Allow() bool }
 
 // A Cloner is a hand-written template. Each key gets a Clone, whose Allow is
@@ -29,7 +29,7 @@ type Limiter interface{ Allow() bool }
 // nothing but the clone.
 //
 // Only [Bucket.Allow] and a [Bucket.Take] of 1 work with it, and a [Result] has
-// nothing but Allowed. The other verbs return [errors.ErrUnsupported].
+// nothing but Allowed. The other methods return [errors.ErrUnsupported].
 type Cloner interface {
 	Limiter
 	Clone() Limiter

@@ -40,10 +40,10 @@ func (b *Bucket) wait(ctx context.Context, n int, results *[1]Result) error {
 	return waitFor(ctx, []Charge{{*b, n}}, results[:])
 }
 
-// WaitAll sleeps until every charge fits, and then takes them all, as [TakeAll]
-// does. It keeps its place as [Bucket.WaitN] does, but holds others back only on
-// the keys that it has been short of, and no longer than it takes to have them
-// ready together.
+// WaitAll sleeps until every charge fits, and then takes them all, as [TakeAll] does.
+// It keeps its place in the queue as [Bucket.WaitN] does. It holds up other callers only
+// on the keys that have had too little room for it, and only for as long as it must to
+// have room on all its keys at once.
 func WaitAll(ctx context.Context, charges ...Charge) (Results, error) {
 	return waitAll(ctx, charges, make(Results, usualCharges))
 }

@@ -18,7 +18,7 @@ import (
 	"time"
 )
 
-// Never is the wait for something that time alone will not bring.
+// Never is the duration that is reported when waiting will not help.
 const Never = time.Duration(math.MaxInt64)
 
 // A Quota is how much may be spent in how long.
@@ -27,8 +27,8 @@ type Quota struct {
 	Per   time.Duration // must be positive
 	Burst int           // the algorithm's to interpret: a token bucket's size, where 0 means Limit. The windows ignore it
 
-	// Anchor is where a [CalendarWindow]'s windows start, and gives their zone. For a
-	// key, zero means the template's. A keyed limiter shows it to no other algorithm.
+	// Anchor is where a [CalendarWindow]'s windows start, and gives their zone. In a key's
+	// own quota, zero means the template's anchor. A keyed limiter passes it to no other algorithm.
 	Anchor time.Time `json:",omitzero"`
 }
 

@@ -4,7 +4,7 @@ import "time"
 
 // FixedWindow allows Limit in a window that opens at a key's first call and
 // lasts Per. Calls on both sides of a window's end can total almost twice the
-// limit. Debt ends with its window.
+// limit. A charge past the limit, from a settlement, ends with its window.
 type FixedWindow struct{}
 
 // Name implements [Algorithm].

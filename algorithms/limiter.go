@@ -6,9 +6,9 @@ import (
 	"time"
 )
 
-// A Limiter is an algorithm with a quota. It limits one thing by itself, safely
-// from any number of goroutines, and serves as the template of a keyed limiter,
-// which takes its rule and none of its use.
+// A Limiter is an algorithm with a quota. Its usual job is to be the template of a keyed
+// limiter, which copies its settings and none of its usage. It can also limit one thing
+// by itself, and is safe for concurrent use.
 type Limiter struct {
 	algorithm Algorithm
 	quota     Quota

@@ -8,11 +8,15 @@ import (
 	"time"
 )
 
-// A Storage keeps small values by key, safely for concurrent use. Its keys are
+// A Storage keeps small values by key, and must be safe for concurrent use. Its keys are
 // at most 200 printable ASCII bytes without spaces, and letter case matters.
 //
 // These three methods are all that it needs. The limiter merges concurrent
 // callers of a key, retries lost races, and bounds the time that a call takes.
+//
+// To intercept the calls to one of this module's storages, embed this interface in your
+// wrapper. A wrapper that embeds the concrete type inherits its faster path, on which
+// the limiter does not call Load and Store.
 type Storage interface {
 	// Load returns the zero Record for a key that is absent or expired.
 	Load(ctx context.Context, key string) (Record, error)

@@ -10,7 +10,7 @@ import (
 	"github.com/ratelimiter/ratelimiter/algorithms"
 )
 
-// A stored value starts with the number of its format; docs/storages.md has the
+// A stored value starts with the number of its format; docs/formats.md has the
 // grammar. Format 1 is written for every entry that it can hold, so that older
 // releases go on reading it.
 //

@@ -1,12 +1,12 @@
 // Package file keeps limiter state in a file, so that it survives a restart. It is for one
 // process, and needs no server.
 //
-// It decides in memory, as package memory does, and writes the changes behind, four times a
-// second. So a crash loses at most the last second, and Close nothing. A key that recovers
+// It decides in memory, as package memory does, and writes the changes four times a second.
+// So a crash loses at most the last second, and Close loses nothing. A key that recovers
 // within a minute is not written, and neither is a place in flight. The file holds digests
 // rather than keys, and only its owner can read it.
 //
-// If a write fails, limiting goes on from memory, each limiter's OnError is told, and the
+// If a write fails, limiting goes on from memory, each limiter's OnError is called, and the
 // write is tried again at least once a second.
 package file
 

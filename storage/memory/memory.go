@@ -13,10 +13,10 @@ import (
 
 // Options configure a [Storage]. The zero value works.
 type Options struct {
-	// MaxKeys bounds the storage; 0 means 5,000,000. To admit one more key it
-	// drops one that has used least, going by a sample, of the limiter that has
-	// flooded it. A key that is exhausted, blocked or a live clone never gets a new
-	// allowance that way: when a limiter has few others, its newcomers get ErrFull.
+	// MaxKeys bounds the number of keys; 0 means 5,000,000. A full storage makes room by
+	// evicting a little-used key of the limiter that has flooded it. Eviction never gives a
+	// new allowance to a key that is exhausted or blocked, and never drops a Cloner's live
+	// clone. If a limiter has hardly any other keys, its new keys get ErrFull.
 	MaxKeys int
 }
 

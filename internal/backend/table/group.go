@@ -60,7 +60,8 @@ func (t *Table) group(name digest) *group {
 	return *t.groups.get(number)
 }
 
-// lastGroup is the highest number of a group, and the mask of that number in a slot.
+// lastGroup is the highest number of a group, and the mask of that number in a slot. So a table
+// tells 65,534 groups apart, or 16,382 if it is saved.
 func (t *Table) lastGroup() uint16 {
 	if t.durable != nil {
 		return flagSaved - 1

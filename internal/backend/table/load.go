@@ -79,7 +79,7 @@ func (l *loader) apply(change []byte) error {
 	sl.group |= flagSaved
 
 	a := savedAlgorithms[number]
-	if kind == kindValue {
+	if kind == kindValue { // until it is next charged, it counts as pinned, since the table cannot read it
 		s.setValue(sl, &record{expiry(until), bytes.Clone(value), a})
 		return nil
 	}

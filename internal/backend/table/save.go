@@ -9,7 +9,7 @@ import (
 )
 
 // A table is saved as a row of changes, of which the last for a key wins. Each starts
-// with its kind; docs/storages.md has the grammar.
+// with its kind; docs/formats.md has the grammar.
 const (
 	kindRemoval = 1 + iota
 	kindEntry   // of a built-in algorithm, so it can be loaded into a slot
