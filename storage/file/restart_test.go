@@ -207,28 +207,46 @@ func TestACrashBetweenTheStepsOfASnapshot(t *testing.T) {
 	})
 }
 
-func TestACalendarWindowSurvivesARestartAfterASuspend(t *testing.T) {
+func TestUsageAndBlocksSurviveARestartAfterASuspend(t *testing.T) {
 	original := backend.SystemClock
 	t.Cleanup(func() { backend.SystemClock = original })
-	synctest.Test(t, func(t *testing.T) {
-		path := filepath.Join(t.TempDir(), "usage.db")
-		takeThree := func() ratelimiter.Result {
-			s, err := file.Open(path, file.Options{})
+	for _, a := range []algorithms.Algorithm{
+		algorithms.TokenBucket{}, algorithms.FixedWindow{}, algorithms.SlidingWindowLog{}, algorithms.SlidingWindowCounter{}, algorithms.CalendarWindow{},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			path := filepath.Join(t.TempDir(), "usage.db")
+			template, err := algorithms.New(a, algorithms.Quota{Limit: 5, Per: algorithms.Day})
 			require.NoError(t, err)
-			defer func() { require.NoError(t, s.Close()) }()
-			l, err := ratelimiter.New(algorithms.NewCalendarWindow(5, algorithms.Day, time.Time{}), ratelimiter.Options{Storage: s})
-			require.NoError(t, err)
-			defer l.Close()
-			r, err := l.GetOrAdd("key").Take(t.Context(), 3)
-			require.NoError(t, err)
-			return r
-		}
-		backend.SystemClock = new(backend.ClockSteps)
-		backend.SystemClock.Observe(backend.Now(), backend.Now()+int64(30*time.Hour))
-		assert.True(t, takeThree().Allowed)
+			run := func(f func(used, blocked ratelimiter.Bucket)) {
+				s, err := file.Open(path, file.Options{})
+				require.NoError(t, err)
+				l, err := ratelimiter.New(template, ratelimiter.Options{Storage: s})
+				require.NoError(t, err)
+				f(l.GetOrAdd("used"), l.GetOrAdd("blocked"))
+				require.NoError(t, l.Close())
+				require.NoError(t, s.Close())
+			}
+			const suspend = 54 * time.Hour
+			backend.SystemClock = new(backend.ClockSteps)
+			backend.SystemClock.Observe(backend.Now(), backend.Now()+int64(suspend))
+			run(func(used, blocked ratelimiter.Bucket) {
+				for range 3 {
+					require.True(t, used.Allow())
+					time.Sleep(time.Second)
+				}
+				require.NoError(t, blocked.Block(t.Context(), time.Hour))
+			})
 
-		backend.SystemClock = new(backend.ClockSteps) // a new process starts with its clocks equal
-		time.Sleep(30 * time.Hour)
-		assert.Equal(t, 18*time.Hour, takeThree().RetryAfter)
-	})
+			backend.SystemClock = new(backend.ClockSteps) // a new process starts with its clocks equal
+			time.Sleep(suspend)
+			run(func(used, blocked ratelimiter.Bucket) {
+				r, err := used.Peek(t.Context())
+				require.NoError(t, err)
+				assert.Equal(t, 2, r.Remaining, a.Name())
+				r, err = blocked.Peek(t.Context())
+				require.NoError(t, err)
+				assert.Equal(t, time.Hour, r.RetryAfter, a.Name())
+			})
+		})
+	}
 }

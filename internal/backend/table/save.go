@@ -169,13 +169,18 @@ func (d *Durable) appendKeyLocked(b []byte, s *shard, sl *slot, now int64, wasSa
 		return b, false
 	}
 
+	offset := backend.SystemClock.At(now) - now
+	if offset != 0 && savedNumber(a) != 0 { // there is no telling which numbers of a user's algorithm are times
+		e = shifted(&e, a, offset)
+	}
+
 	kind, number := byte(kindEntry), savedNumber(a)
 	if opaque != nil || number == 0 {
 		kind = kindValue
 	}
 	b = append(appendDigest(append(b, kind), s.digestOf(sl)), number)
 	b = binary.BigEndian.AppendUint64(b, d.Table.groupOf(sl).name.hi)
-	b = binary.BigEndian.AppendUint64(b, uint64(backend.SaturatingAdd(backend.SystemClock.At(now), life))) // the next run starts from that clock
+	b = binary.BigEndian.AppendUint64(b, uint64(backend.SaturatingAdd(now+offset, life)))
 	b = append(b, 0, 0, 0, 0)
 	start := len(b)
 	if opaque != nil {
