@@ -378,3 +378,20 @@ func TestATakeFromOneOutageIsRefundedInTheNext(t *testing.T) {
 		assert.Equal(t, 9, peek(t, b).Remaining)
 	})
 }
+
+// This is how a caller refunds when it has no receipt, as the service for Envoy does.
+func TestARefundThatIsDatedToAnOutageIsWrittenBack(t *testing.T) {
+	bubble(t, "fixed window", func(t *testing.T) {
+		s := new(mapStorage)
+		b := process(t, s, algorithms.NewFixedWindow(10, time.Hour)).GetOrAdd("key")
+		take(t, b, 6)
+		s.down.Store(true)
+		time.Sleep(time.Second)
+		receipt := take(t, b, 0)
+		receipt.Cost = 4
+		require.NoError(t, b.Settle(t.Context(), receipt, 0))
+		s.down.Store(false)
+		time.Sleep(time.Second)
+		assert.Equal(t, 8, peek(t, b).Remaining)
+	})
+}
