@@ -135,8 +135,8 @@ func TestOutages(t *testing.T) {
 	}
 }
 
-func TestASettlementThatNeverReachedTheServerCanBeRetried(t *testing.T) {
-	for _, kind := range []string{"redis", "memcached", "postgres"} {
+func TestASettlementThatNeverReachedTheServerIsAppliedOnce(t *testing.T) {
+	for kind, remaining := range map[string]int{"redis": 7, "memcached": 7, "postgres": 6} { // only Postgres keeps the take
 		t.Run(kind, func(t *testing.T) {
 			server := start(t, kind)[0]
 			v := newVictim(t, kind, server.Addr)
@@ -145,10 +145,10 @@ func TestASettlementThatNeverReachedTheServerCanBeRetried(t *testing.T) {
 			v.suffers()
 			require.ErrorIs(t, b.Settle(t.Context(), taken, 4), ratelimiter.ErrStorage)
 			server.Start()
-			before := v.resumes("key")
+			assert.Equal(t, remaining, v.resumes("key"), "it is written back")
 			for range 2 {
 				require.NoError(t, b.Settle(t.Context(), taken, 4))
-				assert.Equal(t, before-3, v.resumes("key"))
+				assert.Equal(t, remaining, v.resumes("key"), "a retry adds nothing")
 			}
 		})
 	}
