@@ -6,6 +6,7 @@
 package enforce
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -158,8 +159,22 @@ func takeTogether(ctx context.Context, charges []Charge, enforced []int, onWait 
 		return r.Allowed == binding.Allowed && r.RetryAfter == binding.RetryAfter && r.Remaining == binding.Remaining && r.ResetAfter == binding.ResetAfter
 	})
 	strictest = &charges[enforced[i]]
+	if charged && strictest.Limit.InFlight {
+		strictest = cmp.Or(tightestRate(charges, enforced), strictest)
+	}
 	strictest.Result.Degraded = binding.Degraded
 	return strictest
+}
+
+// tightestRate returns the limit with least remaining that is not in flight, or nil. The headers of an
+// allowed request should be a rate's: a client would read 1 of 2 places as one request left.
+func tightestRate(charges []Charge, enforced []int) (tightest *Charge) {
+	for _, i := range enforced {
+		if c := &charges[i]; !c.Limit.InFlight && (tightest == nil || c.Result.Remaining < tightest.Result.Remaining) {
+			tightest = c
+		}
+	}
+	return tightest
 }
 
 // boundsOfRefusal returns the longest wait among the limits that refused. It is nil

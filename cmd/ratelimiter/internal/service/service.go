@@ -15,6 +15,8 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"golang.org/x/time/rate"
+
 	"github.com/ratelimiter/ratelimiter"
 	"github.com/ratelimiter/ratelimiter/cmd/internal/cli"
 	"github.com/ratelimiter/ratelimiter/cmd/internal/store"
@@ -36,6 +38,8 @@ type service struct {
 	engine  *engine.Engine
 	metrics *metrics
 	top     *top.Tracker
+
+	badCosts rate.Sometimes // spaces the warnings about them
 
 	stopping atomic.Bool
 	proxied  inFlight // requests, since Server.Shutdown does not wait for one that became a WebSocket

@@ -1,0 +1,53 @@
+package service_test
+
+import (
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+func TestABackendStatesTheRealCost(t *testing.T) {
+	const name = "X-Rate-Limit-Cost"
+	backend := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		cost := r.URL.Query().Get("cost")
+		switch r.URL.Path {
+		case "/header":
+			w.Header().Set(name, cost)
+		case "/trailer":
+			w.Header().Set("Trailer", name)
+			defer w.Header().Set(name, cost)
+		case "/unannounced":
+			defer w.Header().Set(http.TrailerPrefix+name, cost)
+		}
+		_, _ = io.WriteString(w, "answer")
+		w.(http.Flusher).Flush()
+	}))
+	defer backend.Close()
+	s := start(t, `{"routes": [
+		{"name": "tokens", "route": "/*", "algorithm": "FixedWindow", "limit": 1000, "interval": "1h", "cost": 100},
+		{"name": "parallel", "route": "/*", "algorithm": "InFlight", "limit": 2}]}`, "-upstream", backend.URL)
+
+	// Each response shows the earlier requests at their real cost, and its own at the estimate.
+	for _, step := range [][2]string{
+		{"/header?cost=tokens=10,other=1", "900"},
+		{"/trailer?cost=tokens+=+300", "890"},
+		{"/unannounced?cost=tokens=0", "590"},
+		{"/header?cost=tokens=-5,tokens", "590"},
+		{"/", "490"},
+	} {
+		resp, err := http.Get(s.URL + step[0])
+		require.NoError(t, err)
+		body, err := io.ReadAll(resp.Body)
+		require.NoError(t, err)
+		require.NoError(t, resp.Body.Close())
+		assert.Equal(t, "answer", string(body))
+		assert.Equal(t, step[1], resp.Header.Get("RateLimit-Remaining"), "%s; the headers are of the rate, not of the places in flight", step[0])
+		assert.NotContains(t, resp.Header, name)
+		assert.Empty(t, resp.Trailer)
+	}
+	s.Await("ignored a backend's X-Rate-Limit-Cost")
+}
