@@ -395,3 +395,17 @@ func TestARefundThatIsDatedToAnOutageIsWrittenBack(t *testing.T) {
 		assert.Equal(t, 8, peek(t, b).Remaining)
 	})
 }
+
+func TestARefundOfAnotherProcesssTakeDoesNotCancelTheTakesOfAnOutage(t *testing.T) {
+	everyOutage(t, func(t *testing.T, a algorithms.Algorithm, s *mapStorage, out *atomic.Bool) {
+		b, other := process(t, s, template(t, a, 10, year)).GetOrAdd("key"), process(t, s, template(t, a, 10, year)).GetOrAdd("key")
+		taken := take(t, other, 4)
+		out.Store(true)
+		take(t, b, 1)
+		take(t, b, 2)
+		assert.ErrorIs(t, b.Settle(t.Context(), taken, 0), ratelimiter.ErrStorage)
+		out.Store(false)
+		time.Sleep(time.Second)
+		assert.Equal(t, 7, peek(t, other).Remaining)
+	})
+}

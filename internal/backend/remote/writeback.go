@@ -129,9 +129,16 @@ func (r *remote) stillCounts(key string, use *unwrittenUsage, remainingHere int6
 			return total
 		}
 	}
-	total = int64(backend.Capacity(r.ns.Algorithm, use.quota.Plain())) - remainingHere
+	capacity := backend.Capacity(r.ns.Algorithm, use.quota.Plain())
+	total = int64(capacity) - remainingHere
 	if remainingHere == 0 {
 		total = backend.SaturatingAdd(total, use.debt)
+	}
+	// The refund of a take that this process never saw has come off its own charges here.
+	for _, f := range use.refunds {
+		if r.clock.now()-f.takenAt < int64(backend.Refill(r.ns.Algorithm, use.quota.Plain(), capacity)) {
+			total = backend.SaturatingAdd(total, f.cost)
+		}
 	}
 	return max(total, 0)
 }
