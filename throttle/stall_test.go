@@ -175,3 +175,22 @@ func TestOneSilentPathDoesNotLiftABudgetOfTheWholeHost(t *testing.T) {
 	}
 	assert.Equal(t, time.Minute, timeToFetch(t, site, "/a", "/robots.txt", "/b", "/c", "/d"))
 }
+
+func TestARefusalShowsThatAClockHasBeenSetBack(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		slowBy, refusals := time.Duration(0), 0
+		server := api(fixedWindow(3, time.Minute, false), draft6)
+		transport := &throttle.Transport{Limiter: limiter(1000, time.Second)}
+		transport.Base = serveInMemory(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			w.Header().Set("Date", time.Now().Add(-slowBy).UTC().Format(http.TimeFormat))
+			slowBy = 10 * time.Second
+			server.ServeHTTP(w, r)
+		}))
+		for range 30 {
+			if send(t, transport, "http://a.test") == http.StatusTooManyRequests {
+				refusals++
+			}
+		}
+		assert.LessOrEqual(t, refusals, 1)
+	})
+}

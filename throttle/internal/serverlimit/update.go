@@ -14,6 +14,8 @@ func (h *host) update(req *Request, status int, r *limitHeaders, now time.Time) 
 	if stale := h.clock.isStale(date, req.sent); !refused && (stale || r.cached) {
 		h.clock.sawStale = h.clock.sawStale || stale && r.n > 0
 		*r, date = limitHeaders{cached: true}, time.Time{}
+	} else if stale { // a refusal is not from a cache, so the server's clock has been set back
+		h.clock.showed, h.clock.at = date, now
 	}
 	unconfirmed := !refused && h.clock.isUnconfirmed(date, req.sent)
 	serverNow := h.clock.read(date, req.sent, now)
