@@ -1,6 +1,7 @@
 package service
 
 import (
+	"context"
 	"io"
 	"net/http"
 	"sync"
@@ -28,9 +29,12 @@ func answerEarly(next http.Handler) http.Handler {
 		early := &earlyWriter{ResponseWriter: w, body: body}
 		body.onStall = early.abortUnlessAnswered
 		defer early.finish()
-		inner := *r // the server goes by the type of r.Body
+		ctx, cancel := context.WithCancel(r.Context())
+		defer cancel()
+		body.onError = cancel
+		inner := r.WithContext(ctx) // a copy, since the server goes by the type of r.Body
 		inner.Body = body
-		next.ServeHTTP(early, &inner)
+		next.ServeHTTP(early, inner)
 	})
 }
 
@@ -39,6 +43,7 @@ type trackedBody struct {
 	io.ReadCloser
 	ended   atomic.Bool
 	onStall func() // is called, on another goroutine, when a read has taken bodyStallTimeout
+	onError func() // ends the request's context, so that a malformed body is not taken for a failure of the backend
 
 	mu        sync.Mutex // held during a read, which the proxy's transport makes on its own goroutine
 	abandoned bool
@@ -60,6 +65,8 @@ func (b *trackedBody) Read(p []byte) (int, error) {
 	n, err := b.ReadCloser.Read(p)
 	if err == io.EOF {
 		b.ended.Store(true)
+	} else if err != nil {
+		b.onError()
 	}
 	return n, err
 }

@@ -94,3 +94,19 @@ func TestALoginThatTheClientAbandonsStaysCharged(t *testing.T) {
 	require.NoError(t, err)
 	expect(t, s.URL, "429 POST /login")
 }
+
+func TestARequestWhoseBodyTurnsOutMalformedStaysCharged(t *testing.T) {
+	arrived := make(chan struct{}, 1)
+	backend := serveHTTP(t, http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		if r.URL.RawQuery == "slow" {
+			arrived <- struct{}{}
+			_, _ = io.Copy(io.Discard, r.Body)
+		}
+	}))
+	s := start(t, routes(`"route": "/sms", "limit": 1, "countStatus": [200]`), "-upstream", backend)
+	c := dial(t, s.URL).send("POST /sms?slow HTTP/1.1\r\nHost: h\r\nTransfer-Encoding: chunked\r\n\r\n2\r\n{}\r\n")
+	<-arrived
+	c.send("not a size\r\n")
+	_, _ = c.in.ReadByte() // the answer, or the end of the connection
+	expect(t, s.URL, "429 POST /sms")
+}
