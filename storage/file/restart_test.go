@@ -250,3 +250,12 @@ func TestUsageAndBlocksSurviveARestartAfterASuspend(t *testing.T) {
 		})
 	}
 }
+
+func TestAFileWatchesTheSystemClockWithoutACalendarWindow(t *testing.T) {
+	original := backend.SystemClock
+	t.Cleanup(func() { backend.SystemClock = original })
+	backend.SystemClock = new(backend.ClockSteps)
+	backend.SystemClock.Observe(backend.Now(), backend.Now()+int64(day)) // which a look at the real clock corrects
+	daily(t, open(t, newPath(t), 0), 1)
+	assert.WithinDuration(t, time.Now(), time.Unix(0, backend.SystemClock.At(backend.Now())), time.Hour)
+}
