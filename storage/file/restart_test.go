@@ -259,3 +259,28 @@ func TestAFileWatchesTheSystemClockWithoutACalendarWindow(t *testing.T) {
 	daily(t, open(t, newPath(t), 0), 1)
 	assert.WithinDuration(t, time.Now(), time.Unix(0, backend.SystemClock.At(backend.Now())), time.Hour)
 }
+
+func TestALockoutSurvivesARestartAfterASuspend(t *testing.T) {
+	original := backend.SystemClock
+	t.Cleanup(func() { backend.SystemClock = original })
+	synctest.Test(t, func(t *testing.T) {
+		const maxKeys, suspend = 400, 54 * time.Hour
+		backend.SystemClock = new(backend.ClockSteps)
+		backend.SystemClock.Observe(backend.Now(), backend.Now()+int64(suspend))
+		path := newPath(t)
+		s := open(t, path, maxKeys)
+		l := daily(t, backend.Configured{Storage: s, GroupPrefix: 2}, 1)
+		for i := range maxKeys {
+			take(t, l.GetOrAdd("f:"+strconv.Itoa(i)), 1)
+		}
+		take(t, l.GetOrAdd("g:"), 1) // which evicts an exhausted key
+		require.NoError(t, s.Close())
+
+		backend.SystemClock = new(backend.ClockSteps)
+		time.Sleep(suspend)
+		l = daily(t, backend.Configured{Storage: open(t, path, 2*maxKeys), GroupPrefix: 2}, 1)
+		for i := range maxKeys {
+			assert.False(t, l.GetOrAdd("f:"+strconv.Itoa(i)).Allow())
+		}
+	})
+}

@@ -227,6 +227,8 @@ func (c lockoutClass) appendIfLater(b []byte, after int64) []byte {
 	if until <= after {
 		return b
 	}
+	now := backend.Now()
+	until = shiftedTime(until, backend.SystemClock.At(now)-now)
 	b = append(b, kindLockout)
 	for _, n := range [...]uint64{c.group.name.hi, uint64(len(l)), c.index, uint64(until)} {
 		b = binary.BigEndian.AppendUint64(b, n)
