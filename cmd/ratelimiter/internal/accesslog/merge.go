@@ -50,7 +50,7 @@ func (m *merger) start(ctx context.Context) error {
 			f.close()
 			continue
 		}
-		first, _ := buffer.first()
+		first := buffer.first()
 		firsts = append(firsts, sortKey{time: first.time, index: i})
 		if f.isRegular() && waitingBytes >= maxWaitingBytes {
 			f.close()
@@ -129,7 +129,7 @@ func (m *merger) advance(f *logFile, key sortKey) error {
 		m.setOverlap(m.overlap - 1)
 		return nil
 	}
-	first, _ := r.buffer.first()
+	first := r.buffer.first()
 	key.time = first.time
 	m.next.replaceFirst(key)
 	return nil

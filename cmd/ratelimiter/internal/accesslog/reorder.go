@@ -1,25 +1,16 @@
 package accesslog
 
-import "slices"
-
-const (
-	// maxInsertDistance bounds the search for a request's place in the sorted list.
-	maxInsertDistance = 64
-	// A request keeps its whole block in memory. One that is held while
-	// cloneAfterBytes more are read, as in a shuffled file, is given strings of its own.
-	cloneAfterBytes = 32 << 20
-)
+// A request keeps its whole block in memory. One that is held while
+// cloneAfterBytes more are read, as in a shuffled file, is given strings of its own.
+const cloneAfterBytes = 32 << 20
 
 // A reorderBuffer takes requests in any order and gives back the earliest.
-// Most are nearly in order, and never pay for the heap.
 type reorderBuffer struct {
 	held  []heldRequest
 	free  []int // indexes in held
 	bytes int   // of the lines held
 
-	sorted  []sortKey // from start on
-	start   int
-	distant keyHeap
+	keys keyHeap
 
 	added       int
 	clonedUntil int64 // an offset in the text
@@ -31,7 +22,7 @@ type heldRequest struct {
 	offset    int64
 }
 
-func (b *reorderBuffer) len() int { return len(b.held) - len(b.free) }
+func (b *reorderBuffer) len() int { return len(b.keys) }
 
 func (b *reorderBuffer) add(r *Request, lineBytes int, offset int64) {
 	if len(b.free) == 0 {
@@ -46,24 +37,9 @@ func (b *reorderBuffer) add(r *Request, lineBytes int, offset int64) {
 	held.Request, held.lineBytes, held.offset = *r, lineBytes, offset
 	b.added++
 	b.bytes += lineBytes
-	b.insert(key)
+	b.keys.push(key)
 	if offset-b.clonedUntil > 2*cloneAfterBytes {
 		b.cloneUntil(offset - cloneAfterBytes)
-	}
-}
-
-func (b *reorderBuffer) insert(key sortKey) {
-	if b.start > len(b.sorted)/2 {
-		b.sorted, b.start = slices.Delete(b.sorted, 0, b.start), 0
-	}
-	i := len(b.sorted)
-	if limit := i - maxInsertDistance; limit >= b.start && key.before(b.sorted[limit]) {
-		b.distant.push(key)
-		return
-	}
-	b.sorted = append(b.sorted, key)
-	for ; i > b.start && key.before(b.sorted[i-1]); i-- {
-		b.sorted[i], b.sorted[i-1] = b.sorted[i-1], key
 	}
 }
 
@@ -77,20 +53,11 @@ func (b *reorderBuffer) cloneUntil(offset int64) {
 }
 
 // first needs a buffer that is not empty, as does takeFirst.
-func (b *reorderBuffer) first() (key sortKey, isDistant bool) {
-	if b.start == len(b.sorted) || len(b.distant) > 0 && b.distant[0].before(b.sorted[b.start]) {
-		return b.distant[0], true
-	}
-	return b.sorted[b.start], false
-}
+func (b *reorderBuffer) first() sortKey { return b.keys[0] }
 
 func (b *reorderBuffer) takeFirst(into *Request) (lineBytes int) {
-	key, isDistant := b.first()
-	if isDistant {
-		b.distant.removeFirst()
-	} else {
-		b.start++
-	}
+	key := b.first()
+	b.keys.removeFirst()
 	held := &b.held[key.index]
 	*into = held.Request
 	b.bytes -= held.lineBytes
