@@ -143,16 +143,11 @@ func isDigits(s string) bool {
 // isName reports whether s could be a method, a scheme, a host name or an IPv4 address.
 func isName(s string) bool {
 	for i := range len(s) {
-		if !nameBytes[s[i]] {
+		switch c := s[i]; {
+		case '0' <= c && c <= '9', 'a' <= c && c <= 'z', 'A' <= c && c <= 'Z', c == '-', c == '_', c == '.':
+		default:
 			return false
 		}
 	}
 	return s != ""
 }
-
-var nameBytes = func() (set [256]bool) {
-	for _, char := range "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_." {
-		set[char] = true
-	}
-	return set
-}()
