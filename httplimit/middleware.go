@@ -73,13 +73,7 @@ func (m *Middleware) Handler(next http.Handler) http.Handler {
 
 // handle is Admit without the making of a Decision, unless a hook needs one.
 func (m *Middleware) handle(w http.ResponseWriter, r *http.Request) verdict {
-	var charges []enforce.Charge
-	if len(m.limits) == 1 { // clearing room for more would add a twentieth to the time
-		charges = make([]enforce.Charge, 0, 1)
-	} else {
-		charges = make([]enforce.Charge, 0, enforce.UsualCharges)
-	}
-	charges = m.appendCharges(charges, r)
+	charges := m.appendCharges(make([]enforce.Charge, 0, enforce.UsualCharges), r)
 	v, strictest := m.decide(r, charges, true)
 	m.respond(w, r, v, strictest, charges)
 	return v
