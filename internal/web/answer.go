@@ -68,11 +68,11 @@ func (a *Answer) RetryAfter() int64 {
 	if a.Result.Allowed || a.Err != nil || a.Result.RetryAfter == algorithms.Never {
 		return 0
 	}
-	return max(seconds(a.Result.RetryAfter), 1)
+	return max(Seconds(a.Result.RetryAfter), 1)
 }
 
-// seconds rounds up, so that whoever waits that long is not early.
-func seconds(d time.Duration) int64 {
+// Seconds rounds up, so that whoever waits that long is not early.
+func Seconds(d time.Duration) int64 {
 	s := int64(d / time.Second)
 	if d%time.Second > 0 {
 		s++

@@ -24,10 +24,10 @@ func (s *Style) SetFast(h http.Header, r *ratelimiter.Result, room []string) boo
 		room = make([]string, 4)
 	}
 	numbers := smallNumbers()
-	room[0], room[1], room[2] = numbers.text(int64(r.Limit)), numbers.text(int64(r.Remaining)), numbers.text(seconds(r.ResetAfter))
+	room[0], room[1], room[2] = numbers.text(int64(r.Limit)), numbers.text(int64(r.Remaining)), numbers.text(Seconds(r.ResetAfter))
 	h[names[standardLimit]], h[names[standardRemaining]], h[names[standardReset]] = room[0:1:1], room[1:2:2], room[2:3:3]
 	if !r.Allowed {
-		room[3] = numbers.text(max(seconds(r.RetryAfter), 1))
+		room[3] = numbers.text(max(Seconds(r.RetryAfter), 1))
 		h[names[retryAfter]] = room[3:4:4]
 	}
 	return true

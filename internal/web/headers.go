@@ -195,7 +195,7 @@ func (l *layout) standard(text []byte, a *Answer, remaining field) []byte {
 	if r.ResetAfter == algorithms.Never {
 		return text
 	}
-	return l.number(reset, text, seconds(r.ResetAfter))
+	return l.number(reset, text, Seconds(r.ResetAfter))
 }
 
 func (l *layout) github(text []byte, a *Answer) []byte {

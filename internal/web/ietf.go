@@ -81,7 +81,7 @@ func appendQuota(text []byte, p *policy) []byte {
 	if r.Per == algorithms.Never {
 		return appendParameter(text, 'q', int64(r.Limit))
 	}
-	window := seconds(r.Per)
+	window := Seconds(r.Per)
 	quota := float64(r.Limit) * (float64(window) / r.Per.Seconds())
 	// Per was rounded to a nanosecond, so 1 in a third of a second falls just short of 3.
 	if nearest := math.Round(quota); math.Abs(nearest-quota) <= quota/float64(r.Per) {
@@ -94,7 +94,7 @@ func appendState(text []byte, r *ratelimiter.Result) []byte {
 	text = appendParameter(text, 'r', int64(r.Remaining))
 	// Retry-After must not be earlier than t.
 	if more := cmp.Or(r.RetryAfter, r.ResetAfter); more != algorithms.Never {
-		text = appendParameter(text, 't', seconds(more))
+		text = appendParameter(text, 't', Seconds(more))
 	}
 	return text
 }

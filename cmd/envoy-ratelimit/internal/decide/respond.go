@@ -1,7 +1,6 @@
 package decide
 
 import (
-	"cmp"
 	"math"
 	"strconv"
 	"time"
@@ -11,12 +10,14 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/ratelimiter/ratelimiter/algorithms"
+	"github.com/ratelimiter/ratelimiter/internal/backend"
+	"github.com/ratelimiter/ratelimiter/internal/web"
 )
 
 // HeaderNames are those of the limit headers.
 type HeaderNames struct{ Limit, Remaining, Reset string }
 
-func (it *item) capacity() int64 { return int64(cmp.Or(it.Quota.Burst, it.Quota.Limit)) }
+func (it *item) capacity() int64 { return int64(backend.QuotaOf(&it.Quota).Tokens()) }
 
 // refuses reports whether its status is OVER_LIMIT.
 func (it *item) refuses() bool { return it.limited() && it.over && !it.Shadow }
@@ -70,15 +71,12 @@ func (s *status) describe(it *item) {
 	if it.over && it.retryAfter != algorithms.Never {
 		wait = it.retryAfter
 	}
-	s.untilReset.Seconds = seconds(wait)
+	s.untilReset.Seconds = web.Seconds(wait)
 	s.CurrentLimit, s.DurationUntilReset = it.CurrentLimit, &s.untilReset
 	if !it.over {
 		s.LimitRemaining = uint32(max(it.capacity()-it.used, 0))
 	}
 }
-
-// seconds rounds up, so that whoever waits that long is not early.
-func seconds(d time.Duration) int64 { return int64((d-1)/time.Second) + min(int64(d), 1) }
 
 // retryAfter is 0 unless the request is refused: by any ordinary descriptor, or by all its quotas.
 func (d *Decider) retryAfter(items []item) (wait time.Duration) {
@@ -126,7 +124,7 @@ func (d *Decider) addHeaders(response *rls.RateLimitResponse, items []item, retr
 			retryAfter = max(retryAfter, it.untilRoom())
 		}
 	}
-	add("Retry-After", seconds(retryAfter))
+	add("Retry-After", web.Seconds(retryAfter))
 }
 
 // untilRoom is for a limit that a refused request has itself used up, and that would refuse the retry.
