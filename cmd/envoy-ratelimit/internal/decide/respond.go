@@ -29,18 +29,10 @@ func (d *Decider) isQuota(it *item) bool {
 	return !it.Unlimited && (it.QuotaMode || d.opts.QuotaMode)
 }
 
-// A status is allocated together with its duration.
-type status struct {
-	rls.RateLimitResponse_DescriptorStatus
-	untilReset durationpb.Duration
-}
-
 func (d *Decider) respond(req *rls.RateLimitRequest, items []item) *rls.RateLimitResponse {
 	response := &rls.RateLimitResponse{OverallCode: rls.RateLimitResponse_OK, Statuses: make([]*rls.RateLimitResponse_DescriptorStatus, len(items))}
-	statuses := make([]status, len(items))
 	for i := range items {
-		statuses[i].describe(&items[i])
-		response.Statuses[i] = &statuses[i].RateLimitResponse_DescriptorStatus
+		response.Statuses[i] = items[i].status()
 	}
 	retryAfter := d.retryAfter(items)
 	if retryAfter > 0 && !d.opts.Shadow {
@@ -55,14 +47,14 @@ func (d *Decider) respond(req *rls.RateLimitRequest, items []item) *rls.RateLimi
 	return response
 }
 
-func (s *status) describe(it *item) {
-	s.Code = rls.RateLimitResponse_OK
+func (it *item) status() *rls.RateLimitResponse_DescriptorStatus {
+	s := &rls.RateLimitResponse_DescriptorStatus{Code: rls.RateLimitResponse_OK}
 	switch {
 	case it.Limit == nil:
-		return
+		return s
 	case it.Unlimited:
 		s.LimitRemaining = math.MaxUint32
-		return
+		return s
 	case it.refuses():
 		s.Code = rls.RateLimitResponse_OVER_LIMIT
 	}
@@ -71,11 +63,11 @@ func (s *status) describe(it *item) {
 	if it.over && it.retryAfter != algorithms.Never {
 		wait = it.retryAfter
 	}
-	s.untilReset.Seconds = web.Seconds(wait)
-	s.CurrentLimit, s.DurationUntilReset = it.CurrentLimit, &s.untilReset
+	s.CurrentLimit, s.DurationUntilReset = it.CurrentLimit, &durationpb.Duration{Seconds: web.Seconds(wait)}
 	if !it.over {
 		s.LimitRemaining = uint32(max(it.capacity()-it.used, 0))
 	}
+	return s
 }
 
 // retryAfter is 0 unless the request is refused: by any ordinary descriptor, or by all its quotas.
