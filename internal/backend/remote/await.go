@@ -98,15 +98,15 @@ func exchange(ctx context.Context, calls []*Call, afterwards func([]*Call)) (com
 	if w == nil {
 		w = newCompletion()
 	}
-	p := patience{last: backend.Now(), due: backend.DueOf(ctx)}
+	t := silenceTimer{last: backend.Now(), due: backend.DueOf(ctx)}
 	for _, c := range calls {
-		c.done, c.made = w.signal, p.last
+		c.done, c.made = w.signal, t.last
 		c.remote.transport.Submit(c)
 	}
-	if p.await(ctx.Done(), w, pool, calls) {
+	if t.await(ctx.Done(), w, pool, calls) {
 		return true
 	}
-	left, rest := slices.Clone(calls), p
+	left, rest := slices.Clone(calls), t
 	go func() {
 		rest.await(nil, w, pool, left)
 		if afterwards != nil {
@@ -116,9 +116,9 @@ func exchange(ctx context.Context, calls []*Call, afterwards func([]*Call)) (com
 	return false
 }
 
-// A patience measures how long a server has been silent. It looks up in short steps,
+// A silenceTimer measures how long a server has been silent. It checks in short steps,
 // to notice when it was this process that was paused or starved of CPU.
-type patience struct {
+type silenceTimer struct {
 	last   int64
 	due    int64         // unless 0, when the calls end however well the server is
 	waited time.Duration // in all, not counting such time
@@ -132,23 +132,23 @@ const (
 	timeoutsInFlight = 8
 
 	// A call is given up as contended only after so many lost races, however far the server is.
-	leastLosses = 8
+	minLostRaces = 8
 )
 
-func (p *patience) await(cancelled <-chan struct{}, w *completion, pool *sync.Pool, calls []*Call) (completed bool) {
-	step, now := nextStep(calls), p.last
+func (t *silenceTimer) await(cancelled <-chan struct{}, w *completion, pool *sync.Pool, calls []*Call) (completed bool) {
+	step, now := nextStep(calls), t.last
 	for _, c := range calls {
 		for !c.over.Load() {
-			if now >= p.last+int64(step) {
-				p.judge(calls, step)
-				step, now = nextStep(calls), p.last
+			if now >= t.last+int64(step) {
+				t.checkTimeouts(calls, step)
+				step, now = nextStep(calls), t.last
 				continue
 			}
-			if p.due != 0 && now >= p.due {
+			if t.due != 0 && now >= t.due {
 				c.timeOut(backend.ErrLate)
 				continue
 			}
-			w.signalBy(min(p.last+int64(step), cmp.Or(p.due, math.MaxInt64)), now)
+			w.signalBy(min(t.last+int64(step), cmp.Or(t.due, math.MaxInt64)), now)
 			if cancelled == nil {
 				<-w.signal
 			} else {
@@ -180,15 +180,15 @@ func nextStep(calls []*Call) time.Duration {
 	return max(step, 1)
 }
 
-// judge ends the calls whose server has been silent for their timeout.
-func (p *patience) judge(calls []*Call, step time.Duration) {
+// checkTimeouts ends the calls whose server has been silent for their timeout.
+func (t *silenceTimer) checkTimeouts(calls []*Call, step time.Duration) {
 	runtime.Gosched() // a goroutine that the network has woken queues for a CPU as this does
 	now := backend.Now()
-	elapsed := time.Duration(now - p.last)
+	elapsed := time.Duration(now - t.last)
 	if elapsed > step+max(step, 5*time.Millisecond) {
 		elapsed = (step + 2) / 3 // it must count a little, or a busy process would never see an outage
 	}
-	p.last, p.waited = now, p.waited+elapsed
+	t.last, t.waited = now, t.waited+elapsed
 
 	for _, c := range calls {
 		c.mu.Lock()
@@ -205,7 +205,7 @@ func (p *patience) judge(calls []*Call, step time.Duration) {
 		switch timeout := c.remote.ns.Timeout; {
 		case c.silence >= timeout, c.inFlight/timeoutsInFlight >= timeout:
 			c.timeOut(errTimeout)
-		case losses >= leastLosses && p.waited >= timeout && !written:
+		case losses >= minLostRaces && t.waited >= timeout && !written:
 			c.timeOut(backend.ErrContended)
 		}
 	}

@@ -8,17 +8,17 @@ import (
 )
 
 const (
-	largestBatch = 1024
+	maxBatchSize = 1024
 	usualWorkers = 2 // one batch is on the wire while the next gathers
 
 	// A distant server gets more batches in flight, evenly spaced, so that an item waits
 	// only a part of a round trip. Beyond that they grow: more would only queue for the
 	// client's connections.
-	mostWorkers  = 4
-	leastSpacing = time.Millisecond
+	maxWorkers = 4
+	minSpacing = time.Millisecond
 
-	// linger is how long an idle worker stays, since a new one has to grow its stack.
-	linger = 20 * time.Millisecond
+	// idleTimeout is how long an idle worker stays, since a new one has to grow its stack.
+	idleTimeout = 20 * time.Millisecond
 )
 
 // A Batcher lets concurrent callers share a round trip. It never waits for a
@@ -31,9 +31,9 @@ type Batcher[T any] struct {
 	mu            sync.Mutex
 	queue         []T
 	due           bool // the queue has an item that should go now
-	coming        int  // workers on their way to the queue
+	starting      int  // workers on their way to the queue
 	workers, idle int
-	flights       []*time.Time // when each batch under way began
+	running       []*time.Time // when each batch under way began
 	roundTrip     time.Duration
 	overdue       *time.Timer
 	armed         bool
@@ -42,7 +42,7 @@ type Batcher[T any] struct {
 // NewBatcher returns a Batcher that passes items to flush, on other goroutines. It
 // has no more batches under way than the client has connections.
 func NewBatcher[T any](flush func([]T), connections int) *Batcher[T] {
-	return &Batcher[T]{flush: flush, limit: min(max(connections, 1), mostWorkers), wake: make(chan struct{}, mostWorkers)}
+	return &Batcher[T]{flush: flush, limit: min(max(connections, 1), maxWorkers), wake: make(chan struct{}, maxWorkers)}
 }
 
 // GiveUp stops counting the batches that have been under way for so long, so that
@@ -50,10 +50,10 @@ func NewBatcher[T any](flush func([]T), connections int) *Batcher[T] {
 func (b *Batcher[T]) GiveUp(age time.Duration) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	before := len(b.flights)
-	b.flights = slices.DeleteFunc(b.flights, func(began *time.Time) bool { return time.Since(*began) >= age })
-	if b.workers -= before - len(b.flights); len(b.queue) > 0 {
-		b.callLocked(false)
+	before := len(b.running)
+	b.running = slices.DeleteFunc(b.running, func(began *time.Time) bool { return time.Since(*began) >= age })
+	if b.workers -= before - len(b.running); len(b.queue) > 0 {
+		b.dispatchLocked(false)
 	}
 }
 
@@ -62,7 +62,7 @@ func (b *Batcher[T]) Add(item T) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.queue = append(b.queue, item)
-	b.callLocked(false)
+	b.dispatchLocked(false)
 }
 
 // AddLater is Add for an item that can wait a moment for others to go with.
@@ -73,17 +73,17 @@ func (b *Batcher[T]) AddLater(item T) {
 	b.armLocked()
 }
 
-// callLocked sees to it that a worker comes for the queue.
-func (b *Batcher[T]) callLocked(overdue bool) {
+// dispatchLocked sees to it that a worker comes for the queue.
+func (b *Batcher[T]) dispatchLocked(overdue bool) {
 	switch b.due = true; {
-	case b.coming > 0:
+	case b.starting > 0:
 	case b.idle > 0:
 		b.idle--
-		b.coming++
+		b.starting++
 		b.wake <- struct{}{}
 	case b.workers < b.limit && (b.workers < usualWorkers || overdue):
 		b.workers++
-		b.coming++
+		b.starting++
 		go b.work()
 	case b.workers < b.limit:
 		b.armLocked()
@@ -91,17 +91,17 @@ func (b *Batcher[T]) callLocked(overdue bool) {
 }
 
 func (b *Batcher[T]) armLocked() {
-	patience := max(b.roundTrip/mostWorkers, leastSpacing)
+	delay := max(b.roundTrip/maxWorkers, minSpacing)
 	switch {
 	case b.armed:
 	case b.overdue != nil:
-		b.overdue.Reset(patience)
+		b.overdue.Reset(delay)
 	default:
-		b.overdue = time.AfterFunc(patience, func() {
+		b.overdue = time.AfterFunc(delay, func() {
 			b.mu.Lock()
 			defer b.mu.Unlock()
 			if b.armed = false; len(b.queue) > 0 {
-				b.callLocked(true)
+				b.dispatchLocked(true)
 			}
 		})
 	}
@@ -109,10 +109,10 @@ func (b *Batcher[T]) armLocked() {
 }
 
 func (b *Batcher[T]) takeLocked() []T {
-	n := min(len(b.queue), largestBatch)
+	n := min(len(b.queue), maxBatchSize)
 	batch := b.queue[:n:n]
 	if b.queue = b.queue[n:]; len(b.queue) > 0 {
-		b.callLocked(false)
+		b.dispatchLocked(false)
 		return batch
 	}
 	b.queue, b.due = make([]T, 0, n), false
@@ -124,43 +124,43 @@ func (b *Batcher[T]) takeLocked() []T {
 }
 
 func (b *Batcher[T]) work() {
-	bored := time.NewTimer(linger)
-	defer bored.Stop()
+	idleTimer := time.NewTimer(idleTimeout)
+	defer idleTimer.Stop()
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for began := new(time.Time); ; {
-		for b.coming--; b.due; {
+		for b.starting--; b.due; {
 			batch := b.takeLocked()
 			*began = time.Now()
-			b.flights = append(b.flights, began)
+			b.running = append(b.running, began)
 			b.mu.Unlock()
 			if b.flush(batch); len(batch) > 1 {
 				runtime.Gosched() // lets the callers just answered join the next batch
 			}
 			b.mu.Lock()
-			i := slices.Index(b.flights, began)
+			i := slices.Index(b.running, began)
 			if i < 0 { // it was given up
 				return
 			}
-			b.flights, b.roundTrip = slices.Delete(b.flights, i, i+1), time.Since(*began)
+			b.running, b.roundTrip = slices.Delete(b.running, i, i+1), time.Since(*began)
 		}
-		if b.workers > usualWorkers || !b.restLocked(bored) {
+		if b.workers > usualWorkers || !b.idleLocked(idleTimer) {
 			b.workers--
 			return
 		}
 	}
 }
 
-// restLocked waits, without the lock, and reports whether the worker was called.
-func (b *Batcher[T]) restLocked(bored *time.Timer) bool {
+// idleLocked waits, without the lock, and reports whether the worker was called.
+func (b *Batcher[T]) idleLocked(idleTimer *time.Timer) bool {
 	b.idle++
 	b.mu.Unlock()
-	bored.Reset(linger)
+	idleTimer.Reset(idleTimeout)
 	select {
 	case <-b.wake:
 		b.mu.Lock()
 		return true
-	case <-bored.C:
+	case <-idleTimer.C:
 	}
 	b.mu.Lock()
 	if b.idle == 0 { // it was called at the same moment

@@ -1,7 +1,7 @@
 // Package remote is the backend for storages that may be slow, or never answer.
 // It is written once, around any of them:
 //
-//   - call.go hands an op to a server, and waits until that has been silent too long.
+//   - call.go is an op on its way to a server, and await.go waits until that has been silent too long.
 //   - breaker.go keeps callers from waiting for a server that is down.
 //   - memory.go remembers what the storage last showed, and goes on from there in an outage.
 //   - unwritten.go notes what was admitted meanwhile, and writeback.go charges the storage with it.

@@ -124,21 +124,21 @@ func (b *batch) start(groups []*group) (ctx context.Context) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.waiting = make([]*Call, 0, len(groups))
-	var mostPatient *Call
+	var longestTimeout *Call
 	for _, g := range groups {
 		g.calls = slices.DeleteFunc(g.calls, func(c *Call) bool {
 			c.Watch(b) // first, so that no timeout goes unheard
 			return c.Dropped()
 		})
 		for _, c := range g.calls {
-			if mostPatient == nil || c.remote.ns.Timeout > mostPatient.remote.ns.Timeout {
-				mostPatient = c
+			if longestTimeout == nil || c.remote.ns.Timeout > longestTimeout.remote.ns.Timeout {
+				longestTimeout = c
 			}
 		}
 		b.waiting = append(b.waiting, g.calls...)
 	}
-	if mostPatient != nil {
-		ctx, b.cancel = mostPatient.workContext()
+	if longestTimeout != nil {
+		ctx, b.cancel = longestTimeout.workContext()
 	}
 	return ctx
 }
