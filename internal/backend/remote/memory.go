@@ -15,7 +15,6 @@ import (
 type shard struct {
 	mu          sync.Mutex
 	semaphores  map[uint64]*semaphore
-	spare       []*semaphore
 	refusals    *[refusalSlots]refusals
 	unwritten   map[string]*unwritten
 	dateChanges map[string][]dateChange

@@ -25,11 +25,7 @@ func allowanceID(hash uint64, op *backend.Op) uint64 {
 func (s *shard) holdLocked(id uint64, cost int64, provisional bool) *semaphore {
 	sem := s.semaphores[id]
 	if sem == nil {
-		if n := len(s.spare); n > 0 {
-			sem, s.spare = s.spare[n-1], s.spare[:n-1]
-		} else {
-			sem = new(semaphore)
-		}
+		sem = new(semaphore)
 		if s.semaphores == nil {
 			s.semaphores = map[uint64]*semaphore{}
 		}
@@ -43,8 +39,6 @@ func (s *shard) holdLocked(id uint64, cost int64, provisional bool) *semaphore {
 	return sem
 }
 
-const spareSemaphores = 16
-
 func (s *shard) releaseLocked(id uint64, sem *semaphore, cost int64, provisional bool) {
 	sem.holders--
 	sem.held -= cost
@@ -57,9 +51,6 @@ func (s *shard) releaseLocked(id uint64, sem *semaphore, cost int64, provisional
 	}
 	if sem.holders == 0 {
 		delete(s.semaphores, id)
-		if len(s.spare) < spareSemaphores {
-			s.spare = append(s.spare, sem)
-		}
 	}
 }
 
