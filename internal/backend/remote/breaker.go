@@ -33,9 +33,6 @@ type breaker struct {
 }
 
 func (r *remote) breaker(s *Server) *breaker {
-	if r.failing.Load() == 0 {
-		return nil
-	}
 	b, _ := r.breakers.Load(s)
 	found, _ := b.(*breaker)
 	return found
@@ -96,9 +93,7 @@ func (r *remote) countFailure(c *Call) {
 	b := stored.(*breaker)
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.failures++; b.failures == 1 {
-		r.failing.Add(1)
-	}
+	b.failures++
 	b.lastFailure, b.cause = backend.Now(), c.out.Err
 	b.writeFailed = b.writeFailed || c.Op.Verb != backend.Peek
 
@@ -119,9 +114,6 @@ func (b *breaker) countSuccess(c *Call) {
 }
 
 func (b *breaker) closeLocked() {
-	if b.failures > 0 {
-		b.remote.failing.Add(-1)
-	}
 	b.failures, b.writeFailed, b.open = 0, false, false
 }
 

@@ -50,8 +50,7 @@ type remote struct {
 	clock  storageClock
 	shards [32]shard
 
-	breakers sync.Map     // from *Server to *breaker, for each that has failed
-	failing  atomic.Int32 // how many of them count a failure; spares the lookup
+	breakers sync.Map // from *Server to *breaker, for each that has failed
 
 	completions sync.Pool
 

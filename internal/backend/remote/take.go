@@ -243,8 +243,8 @@ func (t *transaction) waitFor(others <-chan struct{}) bool {
 		return false
 	}
 	for i := range t.parts {
-		if r := t.parts[i].remote; r != nil && r.failing.Load() > 0 && t.parts[i].failure == nil {
-			t.parts[i].failure = r.failureSince(r.newCall(t.ctx, &t.ops[i]).Server, since)
+		if r := t.parts[i].remote; r != nil && t.parts[i].failure == nil {
+			t.parts[i].failure = r.failureSince(r.transport.Server(r.ns.StoredKey(t.ops[i].Key)), since)
 		}
 	}
 	return true
