@@ -26,7 +26,6 @@ type roundTrip struct {
 	short, long []*keyBatch
 	compactions []*compaction
 	buffer      []byte // holds the arguments; only its unused end is kept
-	lifetimes   lifetimeCache
 }
 
 type keyID struct {

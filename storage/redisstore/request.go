@@ -45,31 +45,11 @@ func (l *lifetime) add(other lifetime) {
 	*l = lifetime{backend.SaturatingAdd(l.step, other.step), max(l.horizon, other.horizon), backend.SaturatingAdd(l.debt, other.debt)}
 }
 
-// A lifetimeCache holds the last one worked out, since the ops of a batch are mostly alike.
-type lifetimeCache struct {
-	ns    *backend.Namespace
-	quota backend.Quota
-	verb  backend.Verb
-	cost  int64
-	lifetime
-}
-
-func (c *lifetimeCache) of(op *backend.Op, storageTime int64) lifetime {
-	if op.Ends != nil && op.Verb != backend.Block && op.Cost > 0 { // it matters until its window has ended
-		left := withSlack(backend.SaturatingAdd(max(time.Duration(op.Ends.At[1]-storageTime), 0), calendar.Linger(op.Quota.Per)))
-		return lifetime{step: left, horizon: left}
-	}
-	if c.ns != op.Namespace || c.quota != op.Quota || c.verb != op.Verb || c.cost != op.Cost {
-		*c = lifetimeCache{op.Namespace, op.Quota, op.Verb, op.Cost, lifetimeOf(op)}
-	}
-	return c.lifetime
-}
-
 func withSlack(d time.Duration) time.Duration {
 	return backend.SaturatingAdd(100*time.Millisecond+d/1024, d)
 }
 
-func lifetimeOf(op *backend.Op) lifetime {
+func lifetimeOf(op *backend.Op, storageTime int64) lifetime {
 	a, q := op.Namespace.Algorithm, op.Quota.Plain()
 	switch {
 	case op.Verb == backend.Block:
@@ -77,6 +57,9 @@ func lifetimeOf(op *backend.Op) lifetime {
 		return lifetime{step: block, horizon: block}
 	case op.Cost <= 0 || op.Verb == backend.Release:
 		return lifetime{step: withSlack(0), horizon: withSlack(0)}
+	case op.Ends != nil: // it matters until its window has ended
+		left := withSlack(backend.SaturatingAdd(max(time.Duration(op.Ends.At[1]-storageTime), 0), calendar.Linger(op.Quota.Per)))
+		return lifetime{step: left, horizon: left}
 	}
 	capacity := int64(backend.Capacity(a, q))
 	horizon := backend.TimeToRecover(a, q, capacity)
@@ -100,7 +83,7 @@ func (k *keyBatch) encode(t *roundTrip, now int64) (long bool, err error) {
 	for _, c := range k.calls {
 		if isWritten(c) {
 			k.written++
-			k.extends.add(t.lifetimes.of(&c.Op, storageTime))
+			k.extends.add(lifetimeOf(&c.Op, storageTime))
 		}
 	}
 	if k.written > 0 {
