@@ -15,14 +15,14 @@ var errBadChange = errors.New("a saved key cannot be read")
 // b. It takes no lock, so the table must not be in use yet, and it ignores the table's bound, since
 // a later change may remove a key.
 func (d *Durable) Load(b []byte) (n int, err error) {
-	l := loader{t: d.Table, now: backend.Now()}
+	now := backend.Now()
 	for n < len(b) && err == nil {
 		change := b[n:]
 		size := sizeOfChange(change)
 		if size > uint64(len(change)) {
 			break
 		}
-		err = l.apply(change[:size])
+		err = d.Table.loadChange(change[:size], now)
 		n += int(size)
 	}
 	return n, err
@@ -41,26 +41,16 @@ func sizeOfChange(b []byte) uint64 {
 	return keyHeadSize + uint64(binary.BigEndian.Uint32(b[keyHeadSize-4:]))
 }
 
-type loader struct {
-	t   *Table
-	now int64
-
-	// Most keys have the group and rule of the one before.
-	group      *group
-	rule       rule
-	ruleNumber uint16
-}
-
-func (l *loader) apply(change []byte) error {
+func (t *Table) loadChange(change []byte, now int64) error {
 	kind, b := change[0], change[1:]
 	if kind == kindLockout {
-		return l.lockOut(b)
+		return t.loadLockout(b, now)
 	}
 	key := digest{binary.BigEndian.Uint64(b), uint64(b[8])<<32 | uint64(binary.BigEndian.Uint32(b[9:]))}
-	s := l.t.shard(key)
+	s := t.shard(key)
 	if old := s.find(key); old != nil {
 		old.group &^= flagSaved // so that this is not noted as a change
-		l.t.removeLocked(s, old, 0)
+		t.removeLocked(s, old, 0)
 	}
 	if kind == kindRemoval {
 		return nil
@@ -71,11 +61,11 @@ func (l *loader) apply(change []byte) error {
 	if number >= len(savedAlgorithms) || kind != kindValue && (kind != kindEntry || number == 0) {
 		return errBadChange
 	}
-	if until <= l.now {
+	if until <= now {
 		return nil
 	}
-	l.t.keys.Add(1)
-	sl := l.t.insertLocked(s, key, l.groupNamed(binary.BigEndian.Uint64(b[1:])))
+	t.keys.Add(1)
+	sl := t.insertLocked(s, key, t.group(digest{hi: binary.BigEndian.Uint64(b[1:])}))
 	sl.group |= flagSaved
 
 	a := savedAlgorithms[number]
@@ -87,12 +77,9 @@ func (l *loader) apply(change []byte) error {
 	if err != nil {
 		return errBadChange
 	}
-	if e.Quota.Per != 0 && e.BlockedUntil <= l.now && !e.HasLog() && len(e.More) == 0 {
-		if r := (rule{algorithm: a, quota: e.Quota}); r != l.rule {
-			l.rule, l.ruleNumber = r, l.t.ruleNumber(a, e.Quota)
-		}
-		if l.ruleNumber != spilled {
-			sl.rule, sl.at, sl.used, sl.aux = l.ruleNumber, e.State.At, e.State.Used, e.State.Aux
+	if e.Quota.Per != 0 && e.BlockedUntil <= now && !e.HasLog() && len(e.More) == 0 {
+		if rule := t.ruleNumber(a, e.Quota); rule != spilled {
+			sl.rule, sl.at, sl.used, sl.aux = rule, e.State.At, e.State.Used, e.State.Aux
 			return nil
 		}
 	}
@@ -100,21 +87,14 @@ func (l *loader) apply(change []byte) error {
 	return nil
 }
 
-func (l *loader) groupNamed(name uint64) *group {
-	if l.group == nil || l.group.name.hi != name {
-		l.group = l.t.group(digest{hi: name})
-	}
-	return l.group
-}
-
-// lockOut keeps the number of classes that the group had, whatever the table's bound is now.
-func (l *loader) lockOut(b []byte) error {
+// loadLockout keeps the number of classes that the group had, whatever the table's bound is now.
+func (t *Table) loadLockout(b []byte, now int64) error {
 	classes, index, until := binary.BigEndian.Uint64(b[8:]), binary.BigEndian.Uint64(b[16:]), int64(binary.BigEndian.Uint64(b[24:]))
 	if index >= classes || classes > math.MaxInt/8 {
 		return errBadChange
 	}
-	if until > l.now {
-		g := l.groupNamed(binary.BigEndian.Uint64(b))
+	if until > now {
+		g := t.group(digest{hi: binary.BigEndian.Uint64(b)})
 		if g.lockouts.Load() == nil {
 			g.lockouts.Store(new(make(lockouts, classes)))
 		}
