@@ -71,7 +71,7 @@ func (c *Call) Recall(e *backend.Entry, now int64) (storageTime int64) {
 }
 
 // forget resets the key in this process.
-func (r *remote) forget(ctx context.Context, op *backend.Op) {
+func (r *remote) forget(op *backend.Op) {
 	s := r.shard(hashOf(op.Key))
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -79,7 +79,13 @@ func (r *remote) forget(ctx context.Context, op *backend.Op) {
 		u.periods, u.blocked, u.latest = nil, false, nil
 		r.dropIfWrittenLocked(s, op.Key, u)
 	}
-	r.cache.Apply(ctx, r.clock.now(), []backend.Op{*op}, make([]backend.Outcome, 1))
+	r.applyToCache(op)
+}
+
+func (r *remote) applyToCache(op *backend.Op) backend.Outcome {
+	var out [1]backend.Outcome
+	r.cache.Apply(context.Background(), r.clock.now(), []backend.Op{*op}, out[:])
+	return out[0]
 }
 
 // degrade has the failure policy answer a take or peek whose server failed with out.Err.
@@ -103,9 +109,7 @@ func (r *remote) decideLocally(op *backend.Op, unanswered *Call, out *backend.Ou
 		s.mu.Lock()
 		defer s.mu.Unlock()
 	}
-	var outs [1]backend.Outcome
-	r.cache.Apply(context.Background(), r.clock.now(), []backend.Op{*op}, outs[:])
-	*out = outs[0]
+	*out = r.applyToCache(op)
 	out.Degraded, out.Skew = true, r.clock.skew.Load()
 	if r.held != nil && op.Verb != backend.Block { // see heldLeases
 		return

@@ -140,13 +140,13 @@ func (r *remote) change(ctx context.Context, op *backend.Op, out *backend.Outcom
 		return
 	}
 	if op.Verb == backend.Reset {
-		r.forget(ctx, op) // first, so that nothing is written back after it
+		r.forget(op) // first, so that nothing is written back after it
 	}
 	c := r.newCall(ctx, op)
 	*out = r.send(ctx, c)
 	switch failed := errors.Is(out.Err, backend.ErrStorage); {
 	case op.Verb == backend.Reset:
-		r.forget(ctx, op)
+		r.forget(op)
 	case failed && local && op.Verb == backend.Block:
 		// The caller gets the error, but the block holds here and is written back.
 		r.decideLocally(op, nil, new(backend.Outcome))

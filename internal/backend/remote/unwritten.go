@@ -1,7 +1,6 @@
 package remote
 
 import (
-	"context"
 	"fmt"
 	"maps"
 	"slices"
@@ -205,15 +204,12 @@ func (r *remote) chargedAt(op *backend.Op) int64 {
 func (r *remote) settleUnwritten(op *backend.Op) bool {
 	s := r.shard(hashOf(op.Key))
 	s.mu.Lock()
-	u := s.unwritten[op.Key]
-	if u == nil || u.writing != nil {
-		s.mu.Unlock()
+	defer s.mu.Unlock()
+	if u := s.unwritten[op.Key]; u == nil || u.writing != nil {
 		return false
 	}
-	defer s.mu.Unlock()
-	var out [1]backend.Outcome
-	r.cache.Apply(context.Background(), r.clock.now(), []backend.Op{*op}, out[:])
-	r.noteUnwrittenLocked(s, op, out[0].At, nil)
+	out := r.applyToCache(op)
+	r.noteUnwrittenLocked(s, op, out.At, nil)
 	return true
 }
 
