@@ -39,7 +39,7 @@ func (r *remote) send(ctx context.Context, c *Call) (out backend.Outcome) {
 	if c.Op.Degraded {
 		c.Op.Receipt.At = r.chargedAt(&c.Op)
 	}
-	if !exchange(ctx, []*Call{c}, nil) {
+	if !exchange(ctx, []*Call{c}) {
 		return backend.Outcome{Err: ctx.Err(), Uncertain: c.withdraw()}
 	}
 	c.outcome(&out)
@@ -56,7 +56,7 @@ func (r *remote) prepare(ctx context.Context, c *Call) error {
 
 // run is exchange for one call that no caller can give up on.
 func (c *Call) run() backend.Outcome {
-	exchange(context.Background(), []*Call{c}, nil)
+	exchange(context.Background(), []*Call{c})
 	return c.out
 }
 
@@ -91,8 +91,9 @@ func (w *completion) signalBy(due, now int64) {
 
 // exchange sends the calls, of any backends, and returns when all are over. If ctx ends
 // first it returns false, and goes on waiting in the background: or else callers with
-// short deadlines would hide an outage for ever. It then calls afterwards, unless nil.
-func exchange(ctx context.Context, calls []*Call, afterwards func([]*Call)) (completed bool) {
+// short deadlines would hide an outage for ever. It then refunds the takes that
+// were charged after their caller had left.
+func exchange(ctx context.Context, calls []*Call) (completed bool) {
 	pool := &calls[0].remote.completions
 	w, _ := pool.Get().(*completion)
 	if w == nil {
@@ -109,8 +110,8 @@ func exchange(ctx context.Context, calls []*Call, afterwards func([]*Call)) (com
 	left, rest := slices.Clone(calls), t
 	go func() {
 		rest.await(nil, w, pool, left)
-		if afterwards != nil {
-			afterwards(left)
+		for _, c := range left {
+			c.refund(&c.out)
 		}
 	}()
 	return false

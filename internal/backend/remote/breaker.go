@@ -127,7 +127,7 @@ func (b *breaker) probe() (again time.Duration) {
 	if c.Server.OnProbe != nil {
 		c.Server.OnProbe(c.Key)
 	}
-	if !exchange(r.life, []*Call{c}, nil) {
+	if !exchange(r.life, []*Call{c}) {
 		return 0
 	}
 	if errors.Is(c.out.Err, backend.ErrStorage) && !c.answered {

@@ -110,7 +110,7 @@ func (t *transaction) ask(choose func(i int) backend.Verb) {
 	if t.grouped {
 		t.group(calls)
 	}
-	if !exchange(t.ctx, calls, refundLanded) {
+	if !exchange(t.ctx, calls) {
 		for j, c := range calls {
 			c.withdraw()
 			t.out[indexes[j]] = backend.Outcome{Err: t.ctx.Err()}
@@ -137,13 +137,6 @@ func (t *transaction) group(calls []*Call) {
 		}
 	}
 	join(calls)
-}
-
-// refundLanded gives back the takes that were charged after their caller had left.
-func refundLanded(calls []*Call) {
-	for _, c := range calls {
-		c.refund(&c.out)
-	}
 }
 
 // conclude has the failure policy answer if the storage did not.
@@ -186,8 +179,8 @@ func (t *transaction) refund() {
 	switch {
 	case len(calls) == 0:
 	case t.ctx.Err() != nil, backend.DueOf(t.ctx) != 0:
-		go exchange(ctx, calls, nil)
+		go exchange(ctx, calls)
 	default:
-		exchange(ctx, calls, nil)
+		exchange(ctx, calls)
 	}
 }

@@ -152,7 +152,7 @@ func (r *remote) renew(calls []*Call) {
 	}
 	r.held.mu.Unlock()
 	if len(sent) > 0 {
-		exchange(context.Background(), sent, nil)
+		exchange(context.Background(), sent)
 	}
 
 	r.held.mu.Lock()

@@ -197,7 +197,7 @@ func (r *remote) writeCharges(key string, use *unwrittenUsage) (err error) {
 	if _, ok := r.transport.(*updater); ok {
 		join(calls) // two transactions could change places, and no charge is dated before the latest
 	}
-	exchange(context.Background(), calls, nil)
+	exchange(context.Background(), calls)
 	var unsent []charge
 	for i, c := range calls {
 		switch {
@@ -231,7 +231,7 @@ func (r *remote) writeRefunds(key string, use *unwrittenUsage) (err error) {
 		}
 		calls = append(calls, c)
 	}
-	exchange(context.Background(), calls, nil)
+	exchange(context.Background(), calls)
 	var unsent []refund
 	for i, c := range calls {
 		err = cmp.Or(err, c.out.Err)
