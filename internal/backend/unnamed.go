@@ -11,44 +11,40 @@ import (
 
 var errEqualUnnamed = errors.New("ratelimiter: an unnamed limiter with an equal template is already open on this storage, and the two would share their keys; give each its own Options.Name, or the same one if they should share")
 
-// unnamed holds the open limiters that have no name.
-var unnamed = namespaces{byPrefix: map[string][]weak.Pointer[Namespace]{}}
-
-// namespaces holds its members weakly, so that a limiter needs no closing.
-type namespaces struct {
+// unnamed holds the open limiters that have no name. It holds them weakly, so that a limiter needs no closing.
+var unnamed = struct {
 	mu       sync.Mutex
 	byPrefix map[string][]weak.Pointer[Namespace]
-}
+}{byPrefix: map[string][]weak.Pointer[Namespace]{}}
 
 // ClaimPrefix is for a storage in which equal unnamed limiters would share their keys. It
 // fails if one that equals ns is open there. Closing the backend must call ReleasePrefix.
 func (ns *Namespace) ClaimPrefix() error {
-	n := &unnamed
 	if !ns.Unnamed {
 		return nil
 	}
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	for _, p := range n.byPrefix[ns.Prefix] {
-		if other := p.Value(); other != nil && identical(reflect.ValueOf(ns.Storage), reflect.ValueOf(other.Storage)) {
+	unnamed.mu.Lock()
+	defer unnamed.mu.Unlock()
+	for _, p := range unnamed.byPrefix[ns.Prefix] {
+		if other := p.Value(); other != nil && SameStorage(ns.Storage, other.Storage) {
 			return errEqualUnnamed
 		}
 	}
 	p := weak.Make(ns)
-	n.byPrefix[ns.Prefix] = append(n.byPrefix[ns.Prefix], p)
-	runtime.AddCleanup(ns, func(prefix string) { n.forget(prefix, p) }, ns.Prefix)
+	unnamed.byPrefix[ns.Prefix] = append(unnamed.byPrefix[ns.Prefix], p)
+	runtime.AddCleanup(ns, func(prefix string) { releasePrefix(prefix, p) }, ns.Prefix)
 	return nil
 }
 
 // ReleasePrefix undoes ClaimPrefix.
-func (ns *Namespace) ReleasePrefix() { unnamed.forget(ns.Prefix, weak.Make(ns)) }
+func (ns *Namespace) ReleasePrefix() { releasePrefix(ns.Prefix, weak.Make(ns)) }
 
-func (n *namespaces) forget(prefix string, p weak.Pointer[Namespace]) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	n.byPrefix[prefix] = slices.DeleteFunc(n.byPrefix[prefix], func(other weak.Pointer[Namespace]) bool { return other == p })
-	if len(n.byPrefix[prefix]) == 0 {
-		delete(n.byPrefix, prefix)
+func releasePrefix(prefix string, p weak.Pointer[Namespace]) {
+	unnamed.mu.Lock()
+	defer unnamed.mu.Unlock()
+	unnamed.byPrefix[prefix] = slices.DeleteFunc(unnamed.byPrefix[prefix], func(other weak.Pointer[Namespace]) bool { return other == p })
+	if len(unnamed.byPrefix[prefix]) == 0 {
+		delete(unnamed.byPrefix, prefix)
 	}
 }
 
