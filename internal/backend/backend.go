@@ -28,6 +28,9 @@ var (
 	ErrClosed    = errors.New("ratelimiter: closed")
 )
 
+// ErrKept is joined to the ErrStorage of a settlement that this process will write back.
+var ErrKept = errors.New("this limiter will write the settlement when the storage is back")
+
 // A Backend keeps the keys of one [Namespace].
 type Backend interface {
 	// Apply carries out ops and writes their outcomes to out. It keeps neither

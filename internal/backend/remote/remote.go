@@ -156,7 +156,9 @@ func (r *remote) change(ctx context.Context, op *backend.Op, out *backend.Outcom
 		// So does a settlement that certainly was not sent. Uncertain has the core ignore a retry of it.
 		var here backend.Outcome
 		r.decideLocally(op, nil, &here)
-		out.Uncertain = here.Err == nil
+		if here.Err == nil {
+			out.Uncertain, out.Err = true, fmt.Errorf("%w; %w", out.Err, backend.ErrKept)
+		}
 	}
 }
 

@@ -47,11 +47,7 @@ const (
 )
 
 func takeAll(ctx context.Context, now int64, ops []backend.Op, out []backend.Outcome) {
-	var usual [4]part
-	t := transaction{ctx: ctx, now: now, ops: ops, out: out, parts: usual[:min(len(ops), len(usual))]}
-	if len(ops) > len(usual) {
-		t.parts = make([]part, len(ops))
-	}
+	t := transaction{ctx: ctx, now: now, ops: ops, out: out, parts: make([]part, len(ops))}
 	for i := range ops {
 		if r, ok := ops[i].Namespace.Backend.(*remote); ok {
 			p := &t.parts[i]

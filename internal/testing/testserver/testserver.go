@@ -207,13 +207,13 @@ func (s *Server) Command(line string) string {
 	return reply
 }
 
-func (s *Server) send(line string, patience time.Duration) (string, error) {
+func (s *Server) send(line string, timeout time.Duration) (string, error) {
 	conn, err := net.DialTimeout("tcp", s.Addr, time.Second)
 	if err != nil {
 		return "", err
 	}
 	defer conn.Close()
-	_ = conn.SetDeadline(time.Now().Add(patience)) // cannot fail on an open connection
+	_ = conn.SetDeadline(time.Now().Add(timeout)) // cannot fail on an open connection
 	if _, err := fmt.Fprintf(conn, "%s\r\n", line); err != nil {
 		return "", err
 	}

@@ -40,7 +40,8 @@ type errorResponse struct {
 }
 
 type okResponse struct {
-	OK bool `json:"ok"`
+	OK       bool `json:"ok"`
+	Degraded bool `json:"degraded,omitempty"`
 }
 
 // A badRequest is the caller's error.

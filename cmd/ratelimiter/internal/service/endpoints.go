@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/ratelimiter/ratelimiter"
+	"github.com/ratelimiter/ratelimiter/internal/backend"
 	"github.com/ratelimiter/ratelimiter/internal/enforce"
 	"github.com/ratelimiter/ratelimiter/internal/rules/engine"
 	"github.com/ratelimiter/ratelimiter/internal/rules/rulefile"
@@ -120,7 +121,11 @@ func (s *service) settle(ctx context.Context, call settleRequest) (okResponse, e
 	case call.Cost == nil:
 		return okResponse{}, badRequest{errors.New("cost is missing; give the actual cost, or 0 for a refund")}
 	}
-	return okResponse{true}, c.Bucket.Settle(ctx, taken, *call.Cost)
+	err = c.Bucket.Settle(ctx, taken, *call.Cost)
+	if errors.Is(err, backend.ErrKept) { // after an error the caller would retry, and another instance would apply it too
+		return okResponse{OK: true, Degraded: true}, nil
+	}
+	return okResponse{OK: true}, err
 }
 
 type blockRequest struct {
@@ -137,7 +142,7 @@ func (s *service) block(ctx context.Context, call blockRequest) (okResponse, err
 	if err != nil {
 		return okResponse{}, badRequest{fmt.Errorf("duration: %w", err)}
 	}
-	return okResponse{true}, c.BlockManually(ctx, d)
+	return okResponse{OK: true}, c.BlockManually(ctx, d)
 }
 
 type resetRequest struct {
@@ -154,7 +159,7 @@ func (s *service) reset(ctx context.Context, call resetRequest) (okResponse, err
 		return okResponse{}, err
 	}
 	s.top.Forget(call.Rule, c.Key)
-	return okResponse{true}, nil
+	return okResponse{OK: true}, nil
 }
 
 var errUnknownID = errors.New("this rule has no key with that id; an id expires, and works only on the instance that gave it, " +

@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -204,6 +205,27 @@ func TestOutage(t *testing.T) {
 	assert.Equal(t, http.StatusServiceUnavailable, call(t, s, "reset", `"rule": "a", "key": "bob"`).Status)
 	s.Await("the storage does not answer")
 	assert.NotRegexp(t, "s3cret|alice|bob", s.Log())
+}
+
+func TestASettlementThatIsKeptThroughAnOutageIsNoError(t *testing.T) {
+	redis := testserver.Redis(t)
+	s := servicetest.New(t, routes(`"name": "a", "route": "/a", "limit": 10`))
+	serve(t, s, map[string]string{"RATELIMITER_STORAGE": "redis://" + redis.Addr}, s.Flags())
+	const who = `"rule": "a", "key": "alice"`
+	taken := succeed(t, s, "take", who)
+
+	redis.Freeze()
+	for range 5 { // after so many timeouts the instance sends nothing more, so it knows that Redis lacks the settlement
+		succeed(t, s, "take", `"rule": "a", "key": "bob"`)
+	}
+	reply := call(t, s, "settle", who+`, "cost": 4, "receipt": "`+taken.Receipt+`"`)
+	assert.Equal(t, http.StatusOK, reply.Status)
+	assert.JSONEq(t, `{"ok": true, "degraded": true}`, reply.Body)
+	redis.Thaw()
+
+	other := servicetest.New(t, routes(`"name": "a", "route": "/a", "limit": 10`))
+	serve(t, other, map[string]string{"RATELIMITER_STORAGE": "redis://" + redis.Addr}, other.Flags())
+	assert.Eventually(t, func() bool { return succeed(t, other, "peek", who).Remaining == 6 }, 10*time.Second, 10*time.Millisecond)
 }
 
 func TestReloads(t *testing.T) {
