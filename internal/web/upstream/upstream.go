@@ -51,6 +51,9 @@ func rewrite(r *httputil.ProxyRequest, target *url.URL, opts Options) {
 	}
 	setForwarding(r, opts.Trusts != nil && opts.Trusts(r.In))
 	forwardTrailers(r)
+	if r.Out.ContentLength > 0 && r.Out.Body != nil {
+		r.Out.Body = &finalBody{ReadCloser: r.Out.Body}
+	}
 	if user := target.User; user != nil && r.Out.Header.Get("Authorization") == "" {
 		password, _ := user.Password()
 		r.Out.SetBasicAuth(user.Username(), password)
