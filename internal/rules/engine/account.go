@@ -29,6 +29,9 @@ type Account struct {
 // ErrNoRule is a name that no rule has.
 var ErrNoRule = errors.New("no such rule")
 
+// HasRule reports whether a rule in force has that name.
+func (e *Engine) HasRule(name string) bool { return e.set.Load().byName[name] != nil }
+
 // Charge returns what a request would owe the account, at the rule's usual cost.
 func (e *Engine) Charge(a Account) (c enforce.Charge, err error) {
 	set := e.set.Load()

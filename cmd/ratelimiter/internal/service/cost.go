@@ -1,6 +1,7 @@
 package service
 
 import (
+	"fmt"
 	"io"
 	"net/http"
 	"strconv"
@@ -26,16 +27,30 @@ func (s *service) settleCosts(resp *http.Response) error {
 func (s *service) takeCosts(r *http.Request, h http.Header) {
 	for _, line := range h[costHeader] {
 		for item := range strings.SplitSeq(line, ",") {
-			rule, number, _ := strings.Cut(item, "=")
-			cost, err := strconv.Atoi(strings.TrimSpace(number))
-			if err == nil && cost >= 0 {
-				_ = enforce.SetCost(r.Context(), strings.TrimSpace(rule), cost) // fails if the rule did not match, which a backend cannot know
-			} else {
-				s.badCosts.Do(func() { s.log.Warn("ignored a backend's " + costHeader + "; write it like tokens=1234") })
+			if item = strings.TrimSpace(item); item != "" && !s.setCost(r, item) {
+				s.badCosts.Do(func() {
+					s.log.Warn("ignored a backend's "+costHeader+"; write a rule's name and a whole number, like tokens=1234",
+						"value", fmt.Sprintf("%.80s", item))
+				})
 			}
 		}
 	}
 	delete(h, costHeader)
+}
+
+// setCost reports whether item is a cost for one of the rules.
+func (s *service) setCost(r *http.Request, item string) bool {
+	i := strings.LastIndexByte(item, '=') // a name may have one too
+	if i < 0 {
+		return false
+	}
+	rule := strings.TrimSpace(item[:i])
+	cost, err := strconv.Atoi(strings.TrimSpace(item[i+1:]))
+	if err != nil || cost < 0 {
+		return false
+	}
+	// A backend cannot know which rules matched, so only a name that none has is its mistake.
+	return enforce.SetCost(r.Context(), rule, cost) == nil || s.engine.HasRule(rule)
 }
 
 // A trailedBody calls atEnd when the trailers have arrived.

@@ -51,3 +51,15 @@ func TestABackendStatesTheRealCost(t *testing.T) {
 	}
 	s.Await("ignored a backend's X-Rate-Limit-Cost")
 }
+
+func TestACostForAnUnknownRuleIsLogged(t *testing.T) {
+	backend := serveHTTP(t, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("X-Rate-Limit-Cost", "elsewhere=1, , tier=pro=2, token=3")
+	}))
+	s := start(t, `{"routes": [
+		{"name": "tokens", "route": "/*", "limit": 1000, "interval": "1h"},
+		{"name": "tier=pro", "route": "/*", "algorithm": "FixedWindow", "limit": 2, "interval": "1h"},
+		{"name": "elsewhere", "route": "/other", "limit": 1, "interval": "1h"}]}`, "-upstream", backend)
+	expect(t, s.URL, "200 GET /", "429 GET /")
+	assert.Equal(t, "token=3", s.Await(`ignored a backend's X-Rate-Limit-Cost.* value="(.*)"`)[1], "only the first is logged")
+}
