@@ -19,8 +19,9 @@ type Decision struct {
 	// the limiter could not decide.
 	Status int
 
-	// Name, Key and Result are those of the strictest limit. They are zero for a
-	// request that passed untouched. Keys may be secrets: keep them out of logs.
+	// Name, Key and Result are those of the strictest limit. If the request is allowed,
+	// a rate goes before an in-flight limit. They are zero for a request that passed
+	// untouched. Keys may be secrets: keep them out of logs.
 	Name   string
 	Key    string
 	Result ratelimiter.Result

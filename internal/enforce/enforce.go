@@ -166,11 +166,16 @@ func takeTogether(ctx context.Context, charges []Charge, enforced []int, onWait 
 	return strictest
 }
 
-// tightestRate returns the limit with least remaining that is not in flight, or nil. The headers of an
+// tightestRate returns the strictest of the limits that are not in flight, or nil. The headers of an
 // allowed request should be a rate's: a client would read 1 of 2 places as one request left.
 func tightestRate(charges []Charge, enforced []int) (tightest *Charge) {
 	for _, i := range enforced {
-		if c := &charges[i]; !c.Limit.InFlight && (tightest == nil || c.Result.Remaining < tightest.Result.Remaining) {
+		c := &charges[i]
+		if c.Limit.InFlight {
+			continue
+		}
+		if r := &c.Result; tightest == nil || r.Remaining < tightest.Result.Remaining ||
+			r.Remaining == tightest.Result.Remaining && r.ResetAfter > tightest.Result.ResetAfter {
 			tightest = c
 		}
 	}

@@ -8,6 +8,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/ratelimiter/ratelimiter/internal/testing/servicetest"
 )
 
 func TestABackendStatesTheRealCost(t *testing.T) {
@@ -62,4 +64,12 @@ func TestACostForAnUnknownRuleIsLogged(t *testing.T) {
 		{"name": "elsewhere", "route": "/other", "limit": 1, "interval": "1h"}]}`, "-upstream", backend)
 	expect(t, s.URL, "200 GET /", "429 GET /")
 	assert.Equal(t, "token=3", s.Await(`ignored a backend's X-Rate-Limit-Cost.* value="(.*)"`)[1], "only the first is logged")
+}
+
+func TestTheHeadersOfEqualRatesAreThoseOfTheLaterReset(t *testing.T) {
+	s := start(t, `{"algorithm": "FixedWindow", "routes": [
+		{"name": "minute", "route": "/*", "limit": 10, "interval": "1m"},
+		{"name": "hour", "route": "/*", "limit": 10, "interval": "1h"},
+		{"name": "parallel", "route": "/*", "algorithm": "InFlight", "limit": 2}]}`, "-upstream", serveHTTP(t, http.NotFoundHandler()))
+	assert.Equal(t, "3600", servicetest.Ask(t, "GET", s.URL, "").Header.Get("RateLimit-Reset"))
 }
