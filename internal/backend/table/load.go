@@ -16,13 +16,14 @@ var errBadChange = errors.New("a saved key cannot be read")
 // a later change may remove a key.
 func (d *Durable) Load(b []byte) (n int, err error) {
 	now := backend.Now()
+	offset := now - backend.SystemClock.At(now) // times are saved by the system's clock
 	for n < len(b) && err == nil {
 		change := b[n:]
 		size := sizeOfChange(change)
 		if size > uint64(len(change)) {
 			break
 		}
-		err = d.Table.loadChange(change[:size], now)
+		err = d.Table.loadChange(change[:size], now, offset)
 		n += int(size)
 	}
 	return n, err
@@ -41,10 +42,10 @@ func sizeOfChange(b []byte) uint64 {
 	return keyHeadSize + uint64(binary.BigEndian.Uint32(b[keyHeadSize-4:]))
 }
 
-func (t *Table) loadChange(change []byte, now int64) error {
+func (t *Table) loadChange(change []byte, now, offset int64) error {
 	kind, b := change[0], change[1:]
 	if kind == kindLockout {
-		return t.loadLockout(b, now)
+		return t.loadLockout(b, now, offset)
 	}
 	key := digest{binary.BigEndian.Uint64(b), uint64(b[8])<<32 | uint64(binary.BigEndian.Uint32(b[9:]))}
 	s := t.shard(key)
@@ -61,7 +62,7 @@ func (t *Table) loadChange(change []byte, now int64) error {
 	if number >= len(savedAlgorithms) || kind != kindValue && (kind != kindEntry || number == 0) {
 		return errBadChange
 	}
-	if until <= now {
+	if until = shiftedTime(until, offset); until <= now {
 		return nil
 	}
 	t.keys.Add(1)
@@ -77,6 +78,9 @@ func (t *Table) loadChange(change []byte, now int64) error {
 	if err != nil {
 		return errBadChange
 	}
+	if offset != 0 {
+		e = shifted(&e, a, offset)
+	}
 	if e.Quota.Per != 0 && e.BlockedUntil <= now && !e.HasLog() && len(e.More) == 0 {
 		if rule := t.ruleNumber(a, e.Quota); rule != spilled {
 			sl.rule, sl.at, sl.used, sl.aux = rule, e.State.At, e.State.Used, e.State.Aux
@@ -88,12 +92,12 @@ func (t *Table) loadChange(change []byte, now int64) error {
 }
 
 // loadLockout keeps the number of classes that the group had, whatever the table's bound is now.
-func (t *Table) loadLockout(b []byte, now int64) error {
+func (t *Table) loadLockout(b []byte, now, offset int64) error {
 	classes, index, until := binary.BigEndian.Uint64(b[8:]), binary.BigEndian.Uint64(b[16:]), int64(binary.BigEndian.Uint64(b[24:]))
 	if index >= classes || classes > math.MaxInt/8 {
 		return errBadChange
 	}
-	if until > now {
+	if until = shiftedTime(until, offset); until > now {
 		g := t.group(digest{hi: binary.BigEndian.Uint64(b)})
 		if g.lockouts.Load() == nil {
 			g.lockouts.Store(new(make(lockouts, classes)))
