@@ -2,6 +2,7 @@ package grpclimit
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"google.golang.org/grpc"
@@ -9,7 +10,7 @@ import (
 
 	"github.com/ratelimiter/ratelimiter"
 	"github.com/ratelimiter/ratelimiter/internal/enforce"
-	"github.com/ratelimiter/ratelimiter/internal/waitqueue"
+	"github.com/ratelimiter/ratelimiter/internal/web"
 )
 
 // An Interceptor limits the calls that a server takes. Install both of its methods, which
@@ -35,41 +36,48 @@ type limit struct {
 // New returns interceptors that charge calls to limiter, which stays the
 // caller's to close. It panics on a bad argument.
 func New(limiter *ratelimiter.BucketLimiter, opts Options) *Interceptor {
-	own := Limit{Limiter: limiter, Name: opts.Name, Key: opts.Key, Cost: opts.Cost, Quota: opts.Quota, Block: opts.Block, EachMessage: opts.EachMessage}
-	limits := append([]Limit{own}, opts.Also...)
-	check(opts.validate(limits))
+	check(web.CheckExempt(opts.Exempt))
 	opts.Exempt = slices.Clone(opts.Exempt)
-
-	in := &Interceptor{opts: opts, clients: newClients(opts.Client), log: enforce.NewLog()}
-	var bounds *waitqueue.Bounds
-	if !opts.Shadow {
-		bounds = enforce.NewBounds(opts.MaxWait, opts.MaxWaiting)
-	}
-	for _, l := range limits {
+	own := Limit{Limiter: limiter, Name: opts.Name, Key: opts.Key, Cost: opts.Cost, Quota: opts.Quota, Block: opts.Block, EachMessage: opts.EachMessage}
+	all := append([]Limit{own}, opts.Also...)
+	common := enforce.Options{Shadow: opts.Shadow, MaxWait: opts.MaxWait, MaxWaiting: opts.MaxWaiting}
+	for _, l := range all {
 		if l.Count == nil {
 			l.Count = opts.Count
 		}
-		in.add(l, bounds)
+		var counts func(int) bool
+		if l.Count != nil {
+			counts = func(code int) bool { return l.Count(codes.Code(code)) }
+		}
+		common.Limits = append(common.Limits, enforce.LimitOptions{
+			Limiter: l.Limiter, Name: l.Name, Block: l.Block, Shadow: l.Shadow, Counts: counts, HasCost: l.Cost != nil, HasQuota: l.Quota != nil,
+		})
+	}
+	policies, settles, err := enforce.NewLimits(common)
+	check(err)
+
+	in := &Interceptor{opts: opts, clients: newClients(opts.Client), log: enforce.NewLog(), settles: settles}
+	for i, l := range all {
+		in.add(limit{l, policies[i]})
 	}
 	return in
 }
 
-func (in *Interceptor) add(l Limit, bounds *waitqueue.Bounds) {
-	policy := enforce.Limit{Name: l.Name, Block: l.Block, Shadow: l.Shadow, Wait: bounds}
-	if l.EachMessage { // without Counts, since a message has no outcome
-		perMessage := limit{l, enforce.NewLimit(l.Limiter, policy)}
-		in.messageLimits = append(in.messageLimits, perMessage)
-		if l.Cost != nil {
-			in.requestLimits = append(in.requestLimits, perMessage)
-		}
-	}
-	if l.Count != nil {
-		policy.Counts = func(code int) bool { return l.Count(codes.Code(code)) }
-	}
-	added := limit{l, enforce.NewLimit(l.Limiter, policy)}
-	in.limits = append(in.limits, added)
+func (in *Interceptor) add(l limit) {
+	in.limits = append(in.limits, l)
 	in.needsCall = in.needsCall || l.Key != nil || l.Cost != nil || l.Quota != nil || l.Skip != nil
-	in.settles = in.settles || added.policy.InFlight || l.Count != nil || l.Cost != nil || l.Name != ""
+	if !l.EachMessage {
+		return
+	}
+	if l.policy.InFlight {
+		check(errors.New("EachMessage does not suit an in-flight limit, since a message has no end; give it a limit of its own in Also"))
+	}
+	l.policy = new(*l.policy)
+	l.policy.Counts = nil // a message has no outcome
+	in.messageLimits = append(in.messageLimits, l)
+	if l.Cost != nil {
+		in.requestLimits = append(in.requestLimits, l)
+	}
 }
 
 // Unary is a [grpc.UnaryServerInterceptor].

@@ -1,8 +1,6 @@
 package grpclimit
 
 import (
-	"cmp"
-	"errors"
 	"fmt"
 	"net/netip"
 	"time"
@@ -11,8 +9,6 @@ import (
 
 	"github.com/ratelimiter/ratelimiter"
 	"github.com/ratelimiter/ratelimiter/algorithms"
-	"github.com/ratelimiter/ratelimiter/internal/enforce"
-	"github.com/ratelimiter/ratelimiter/internal/web"
 )
 
 // Options configure an [Interceptor]. The zero value limits every call by its
@@ -98,25 +94,4 @@ func check(err error) {
 	if err != nil {
 		panic(fmt.Errorf("grpclimit: %w", err))
 	}
-}
-
-func (o *Options) validate(limits []Limit) error {
-	var earlier []*ratelimiter.BucketLimiter
-	for _, l := range limits {
-		if err := enforce.CheckLimit(l.Limiter, l.Block, earlier); err != nil {
-			return err
-		}
-		earlier = append(earlier, l.Limiter)
-		switch l.Limiter.Algorithm().(type) {
-		case nil:
-			if len(limits) > 1 || cmp.Or(o.Cost != nil, o.Quota != nil, o.Count != nil, o.MaxWait > 0, o.Block > 0) {
-				return errors.New("a Cloner template cannot do Cost, Quota, Also, Count, Block or MaxWait; use a *rate.Limiter or an *algorithms.Limiter")
-			}
-		case algorithms.InFlight:
-			if l.EachMessage {
-				return errors.New("EachMessage does not suit an in-flight limit, since a message has no end; give it a limit of its own in Also")
-			}
-		}
-	}
-	return cmp.Or(enforce.CheckWait(o.MaxWait, o.MaxWaiting), web.CheckExempt(o.Exempt))
 }

@@ -6,7 +6,6 @@ import (
 
 	"github.com/ratelimiter/ratelimiter"
 	"github.com/ratelimiter/ratelimiter/internal/enforce"
-	"github.com/ratelimiter/ratelimiter/internal/waitqueue"
 	"github.com/ratelimiter/ratelimiter/internal/web"
 )
 
@@ -33,29 +32,37 @@ type limit struct {
 // New returns middleware that charges requests to limiter, which stays the
 // caller's to close. It panics on a bad argument.
 func New(limiter *ratelimiter.BucketLimiter, opts Options) *Middleware {
-	own := Limit{Limiter: limiter, Name: opts.Name, Key: opts.Key, Cost: opts.Cost, Quota: opts.Quota, Block: opts.Block}
-	limits := append([]Limit{own}, opts.Also...)
+
 	style, err := opts.style()
-	check(cmp.Or(opts.validate(), opts.validateLimits(limits), err))
+	check(cmp.Or(opts.validate(), err))
 	opts.Status = cmp.Or(opts.Status, http.StatusTooManyRequests)
 	opts.Message = cmp.Or(opts.Message, http.StatusText(opts.Status)+"\n")
 	opts.ContentType = cmp.Or(opts.ContentType, web.PlainText)
 
 	m := &Middleware{opts: opts, clients: opts.Client.finder(), style: style, log: enforce.NewLog()}
 	m.filters = opts.filters(m.clients)
-	var bounds *waitqueue.Bounds
-	if !opts.Shadow {
-		bounds = enforce.NewBounds(opts.MaxWait, opts.MaxWaiting)
-	}
-	for _, l := range limits {
+	m.limits, m.settles = newLimits(limiter, &opts)
+	return m
+}
+
+func newLimits(limiter *ratelimiter.BucketLimiter, opts *Options) (limits []limit, settles bool) {
+	own := Limit{Limiter: limiter, Name: opts.Name, Key: opts.Key, Cost: opts.Cost, Quota: opts.Quota, Block: opts.Block}
+	all := append([]Limit{own}, opts.Also...)
+	common := enforce.Options{Shadow: opts.Shadow, MaxWait: opts.MaxWait, MaxWaiting: opts.MaxWaiting}
+	for _, l := range all {
 		if l.Count == nil {
 			l.Count = opts.Count
 		}
-		policy := enforce.NewLimit(l.Limiter, enforce.Limit{Name: l.Name, Block: l.Block, Shadow: l.Shadow, Wait: bounds, Counts: l.Count})
-		m.limits = append(m.limits, limit{l, policy})
-		m.settles = m.settles || policy.InFlight || l.Count != nil || l.Cost != nil || l.Name != ""
+		common.Limits = append(common.Limits, enforce.LimitOptions{
+			Limiter: l.Limiter, Name: l.Name, Block: l.Block, Shadow: l.Shadow, Counts: l.Count, HasCost: l.Cost != nil, HasQuota: l.Quota != nil,
+		})
 	}
-	return m
+	policies, settles, err := enforce.NewLimits(common)
+	check(err)
+	for i, l := range all {
+		limits = append(limits, limit{l, policies[i]})
+	}
+	return limits, settles
 }
 
 // Handler returns next behind the limits.

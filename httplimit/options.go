@@ -1,7 +1,6 @@
 package httplimit
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"net/http"
@@ -10,7 +9,6 @@ import (
 
 	"github.com/ratelimiter/ratelimiter"
 	"github.com/ratelimiter/ratelimiter/algorithms"
-	"github.com/ratelimiter/ratelimiter/internal/enforce"
 	"github.com/ratelimiter/ratelimiter/internal/web"
 )
 
@@ -151,7 +149,7 @@ func (o *Options) validate() error {
 	case o.Headers != NoHeaders && web.Families(o.Headers)&^web.AllFamilies != 0:
 		return errors.New("the Headers must be NoHeaders, or any of Standard, GitHub, IETF and Tollbooth")
 	}
-	return cmp.Or(enforce.CheckWait(o.MaxWait, o.MaxWaiting), web.CheckExempt(o.Exempt))
+	return web.CheckExempt(o.Exempt)
 }
 
 func (o *Options) style() (web.Style, error) {
@@ -161,18 +159,4 @@ func (o *Options) style() (web.Style, error) {
 	}
 	err := style.AddOwn(names.Limit, names.Remaining, names.Reset)
 	return style, err
-}
-
-func (o *Options) validateLimits(limits []Limit) error {
-	var earlier []*ratelimiter.BucketLimiter
-	for _, l := range limits {
-		if err := enforce.CheckLimit(l.Limiter, l.Block, earlier); err != nil {
-			return err
-		}
-		earlier = append(earlier, l.Limiter)
-		if l.Limiter.Algorithm() == nil && (len(limits) > 1 || cmp.Or(o.Cost != nil, o.Quota != nil, o.Count != nil, o.MaxWait > 0, o.Block > 0)) {
-			return errors.New("a Cloner template cannot do Cost, Quota, Also, Count, Block or MaxWait; use a *rate.Limiter or an *algorithms.Limiter")
-		}
-	}
-	return nil
 }

@@ -12,46 +12,66 @@ import (
 	"github.com/ratelimiter/ratelimiter/internal/waitqueue"
 )
 
-// This file serves the options that httplimit and grpclimit have in common, and its errors use their names.
-
-// NewLimit returns l with its default name, and fitted to the algorithm of limiter.
-func NewLimit(limiter *ratelimiter.BucketLimiter, l Limit) *Limit {
-	l.Name = cmp.Or(l.Name, "default")
-	l.InFlight = backend.IsInFlight(limiter.Algorithm())
-	if l.InFlight {
-		l.Counts = nil // a place is held to the end, whatever the outcome
-	}
-	return &l
+// Options are those that httplimit and grpclimit have in common. Errors use the names that they have there.
+type Options struct {
+	Limits     []LimitOptions // New's own, then Also
+	Shadow     bool
+	MaxWait    time.Duration
+	MaxWaiting int
 }
 
-// CheckLimit says what is wrong with a limit that follows those on the earlier limiters, if anything.
-func CheckLimit(limiter *ratelimiter.BucketLimiter, block time.Duration, earlier []*ratelimiter.BucketLimiter) error {
-	switch {
-	case limiter == nil:
-		return errors.New("the limiter must not be nil, nor that of a Limit in Also")
-	case slices.Contains(earlier, limiter):
-		return fmt.Errorf("the Limiter of Also[%d] is already in use; each limit needs its own, or their keys would mix", len(earlier)-1)
-	case block < 0:
-		return fmt.Errorf("the Block must not be negative, got %v", block)
-	}
-	return nil
+// LimitOptions are those of one limit.
+type LimitOptions struct {
+	Limiter           *ratelimiter.BucketLimiter
+	Name              string
+	Block             time.Duration
+	Shadow            bool
+	Counts            func(status int) bool
+	HasCost, HasQuota bool
 }
 
-// CheckWait says what is wrong with the arguments of [NewBounds], if anything.
-func CheckWait(maxWait time.Duration, maxWaiting int) error {
+// NewLimits returns a Limit for each of o.Limits. settles means that a charge can
+// change after the decision, so that a request has to be admitted.
+func NewLimits(o Options) (limits []*Limit, settles bool, err error) {
+	if err := o.validate(); err != nil {
+		return nil, false, err
+	}
+	var wait *waitqueue.Bounds
+	if o.MaxWait > 0 && !o.Shadow {
+		wait = &waitqueue.Bounds{MaxWait: o.MaxWait, MaxWaiting: cmp.Or(o.MaxWaiting, MaxWaiting)}
+	}
+	for _, l := range o.Limits {
+		limit := &Limit{
+			Name: cmp.Or(l.Name, "default"), Block: l.Block, Shadow: l.Shadow, Wait: wait,
+			InFlight: backend.IsInFlight(l.Limiter.Algorithm()),
+		}
+		if !limit.InFlight { // a place is held to the end, whatever the outcome
+			limit.Counts = l.Counts
+		}
+		limits = append(limits, limit)
+		settles = settles || limit.InFlight || l.Counts != nil || l.HasCost || l.Name != ""
+	}
+	return limits, settles, nil
+}
+
+func (o *Options) validate() error {
 	switch {
-	case maxWait < 0 || maxWaiting < 0:
-		return fmt.Errorf("MaxWait and MaxWaiting must not be negative, got %v and %d", maxWait, maxWaiting)
-	case maxWaiting > 0 && maxWait == 0:
+	case o.MaxWait < 0 || o.MaxWaiting < 0:
+		return fmt.Errorf("MaxWait and MaxWaiting must not be negative, got %v and %d", o.MaxWait, o.MaxWaiting)
+	case o.MaxWaiting > 0 && o.MaxWait == 0:
 		return errors.New("MaxWaiting needs MaxWait, the time for which to hold a request")
 	}
-	return nil
-}
-
-// NewBounds returns a [Limit.Wait], which is nil if requests are not held.
-func NewBounds(maxWait time.Duration, maxWaiting int) *waitqueue.Bounds {
-	if maxWait == 0 {
-		return nil
+	for i, l := range o.Limits {
+		switch {
+		case l.Limiter == nil:
+			return errors.New("the limiter must not be nil, nor that of a Limit in Also")
+		case slices.ContainsFunc(o.Limits[:i], func(earlier LimitOptions) bool { return earlier.Limiter == l.Limiter }):
+			return fmt.Errorf("the Limiter of Also[%d] is already in use; each limit needs its own, or their keys would mix", i-1)
+		case l.Block < 0:
+			return fmt.Errorf("the Block must not be negative, got %v", l.Block)
+		case l.Limiter.Algorithm() == nil && cmp.Or(l.HasCost, l.HasQuota, len(o.Limits) > 1, l.Counts != nil, l.Block > 0, o.MaxWait > 0):
+			return errors.New("a Cloner template cannot do Cost, Quota, Also, Count, Block or MaxWait; use a *rate.Limiter or an *algorithms.Limiter")
+		}
 	}
-	return &waitqueue.Bounds{MaxWait: maxWait, MaxWaiting: cmp.Or(maxWaiting, MaxWaiting)}
+	return nil
 }
