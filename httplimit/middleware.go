@@ -19,6 +19,8 @@ type Middleware struct {
 	style   web.Style
 	log     *enforce.Log
 
+	contentType []string // shared by all refusals, which saves each an allocation
+
 	// settles means that a charge can change after the decision. Following the
 	// request for that costs a copy of it, which the plainest middleware is spared.
 	settles bool
@@ -37,9 +39,9 @@ func New(limiter *ratelimiter.BucketLimiter, opts Options) *Middleware {
 	check(cmp.Or(opts.validate(), err))
 	opts.Status = cmp.Or(opts.Status, http.StatusTooManyRequests)
 	opts.Message = cmp.Or(opts.Message, http.StatusText(opts.Status)+"\n")
-	opts.ContentType = cmp.Or(opts.ContentType, web.PlainText)
 
 	m := &Middleware{opts: opts, clients: opts.Client.finder(), style: style, log: enforce.NewLog()}
+	m.contentType = []string{cmp.Or(opts.ContentType, web.PlainText)}
 	m.filters = opts.filters(m.clients)
 	m.limits, m.settles = newLimits(limiter, &opts)
 	return m

@@ -12,15 +12,8 @@ import (
 // h. If h already describes a stricter limit that also allowed r, that stays.
 func (m *Middleware) SetHeaders(h http.Header, r *http.Request, d Decision) {
 	if !m.opts.Shadow && d.Name != "" {
-		m.setHeaders(h, r, &web.Answer{Result: d.Result, Err: d.Err, Policy: d.Name}, d.charges, nil)
+		m.style.Set(h, r, &web.Answer{Result: d.Result, Err: d.Err, Policy: d.Name}, d.charges)
 	}
-}
-
-func (m *Middleware) setHeaders(h http.Header, r *http.Request, a *web.Answer, all []enforce.Charge, room []string) {
-	if m.style.Families&web.Tollbooth != 0 {
-		a.RemoteAddr, a.ForwardedFor = r.RemoteAddr, r.Header.Get(web.ForwardedFor)
-	}
-	m.style.Set(h, a, all, room)
 }
 
 // respond sets the limit headers, and writes any refusal. c is the strictest charge.
@@ -29,13 +22,8 @@ func (m *Middleware) respond(w http.ResponseWriter, r *http.Request, v verdict, 
 		return
 	}
 	h := w.Header()
-	var contentType, room []string
-	if !v.allowed {
-		values := make([]string, 5)
-		contentType, room = values[:1:1], values[1:]
-	}
-	if c.Err != nil || !m.style.SetFast(h, &c.Result, room) {
-		m.setHeaders(h, r, &web.Answer{Result: c.Result, Err: c.Err, Policy: c.Limit.Name}, all, room)
+	if c.Err != nil || !m.style.SetFast(h, &c.Result) {
+		m.style.Set(h, r, &web.Answer{Result: c.Result, Err: c.Err, Policy: c.Limit.Name}, all)
 	}
 	if v.allowed {
 		return
@@ -48,11 +36,11 @@ func (m *Middleware) respond(w http.ResponseWriter, r *http.Request, v verdict, 
 		return
 	}
 	message := m.opts.Message
-	contentType[0] = m.opts.ContentType
+	h["Content-Type"] = m.contentType
 	if web.StatusOfFailure(c.Err) != 0 {
-		contentType[0], message = web.PlainText, web.FailureText(v.status)
+		message = web.FailureText(v.status)
+		h.Set("Content-Type", web.PlainText)
 	}
-	h["Content-Type"] = contentType
 	web.DiscardBody(w, r)
 	w.WriteHeader(v.status)
 	_, _ = io.WriteString(w, message) // a client that has left needs no answer

@@ -29,7 +29,7 @@ func newQueue(caller string, rate float64) func(http.Handler) http.Handler {
 			}
 			// Even spacing always has 0 of 1 remaining, so there are no limit headers.
 			refusal := &web.Answer{Result: c.Result, Err: c.Err}
-			new(web.Style).Set(w.Header(), refusal, nil, nil)
+			new(web.Style).Set(w.Header(), r, refusal, nil)
 			web.Refuse(w, r, refusal, "")
 		})
 	}

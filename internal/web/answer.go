@@ -16,13 +16,11 @@ import (
 // ErrAmbiguous refuses a request that would have to be charged under too many keys or paths.
 var ErrAmbiguous = errors.New("ratelimiter: the request's path or key can be read in too many ways")
 
-// An Answer is the strictest limit's reply, and what else the response may tell.
+// An Answer is the strictest limit's reply.
 type Answer struct {
 	Result ratelimiter.Result
 	Err    error
 	Policy string // the limit's name
-
-	RemoteAddr, ForwardedFor string // of the request, which the [Tollbooth] family repeats
 }
 
 // Allowed reports whether the request may go on.

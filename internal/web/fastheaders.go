@@ -13,22 +13,22 @@ import (
 // SetFast is a short cut for [Style.Set] in the usual case: a result that came
 // without an error, in the Standard style, from the only
 // limiter on the route. Otherwise it does nothing and reports false.
-func (s *Style) SetFast(h http.Header, r *ratelimiter.Result, room []string) bool {
+func (s *Style) SetFast(h http.Header, r *ratelimiter.Result) bool {
 	if s.Families != Standard || r.Per == 0 || r.Limit == math.MaxInt || max(r.ResetAfter, r.RetryAfter) == algorithms.Never ||
 		len(h) > 0 && h[names[standardRemaining]] != nil {
 		return false
 	}
-	if len(room) < 4 && r.Allowed {
-		room = make([]string, 3)
-	} else if len(room) < 4 {
-		room = make([]string, 4)
-	}
-	numbers := smallNumbers()
-	room[0], room[1], room[2] = numbers.text(int64(r.Limit)), numbers.text(int64(r.Remaining)), numbers.text(Seconds(r.ResetAfter))
-	h[names[standardLimit]], h[names[standardRemaining]], h[names[standardReset]] = room[0:1:1], room[1:2:2], room[2:3:3]
+	count := 3
 	if !r.Allowed {
-		room[3] = numbers.text(max(Seconds(r.RetryAfter), 1))
-		h[names[retryAfter]] = room[3:4:4]
+		count = 4
+	}
+	values := make([]string, count)
+	numbers := smallNumbers()
+	values[0], values[1], values[2] = numbers.text(int64(r.Limit)), numbers.text(int64(r.Remaining)), numbers.text(Seconds(r.ResetAfter))
+	h[names[standardLimit]], h[names[standardRemaining]], h[names[standardReset]] = values[0:1:1], values[1:2:2], values[2:3:3]
+	if !r.Allowed {
+		values[3] = numbers.text(max(Seconds(r.RetryAfter), 1))
+		h[names[retryAfter]] = values[3:4:4]
 	}
 	return true
 }

@@ -104,23 +104,19 @@ func (s *Style) name(f field) string {
 	return names[f]
 }
 
-// Set puts the headers of a in h. If a is an allowance and h already tells of a
-// stricter limit, that stays. The values are kept in room if it is long enough,
-// which saves an allocation. all, the request's charges, may be nil if there is only one.
-func (s *Style) Set(h http.Header, a *Answer, all []enforce.Charge, room []string) {
-	l := layout{families: s.Families}
+// Set puts the headers of a, the answer to r, in h. If a is an allowance and h already tells of
+// a stricter limit, that stays. all, the request's charges, may be nil if there is only one.
+func (s *Style) Set(h http.Header, r *http.Request, a *Answer, all []enforce.Charge) {
+	l := layout{families: s.Families, request: r}
 	if len(h) > 0 {
 		l.families = s.displace(h, a)
 	}
 	text := string(l.render(make([]byte, 0, 128), a, all))
-	if len(room) < l.n {
-		room = make([]string, l.n)
-	}
-	start := 0
+	values, start := make([]string, l.n), 0
 	for i, f := range l.fields[:l.n] {
-		room[i], start = text[start:l.ends[i]], int(l.ends[i])
+		values[i], start = text[start:l.ends[i]], int(l.ends[i])
 		if name := s.name(f); name != "" {
-			h[name] = room[i : i+1 : i+1]
+			h[name] = values[i : i+1 : i+1]
 		}
 	}
 }
@@ -146,6 +142,7 @@ func (s *Style) Each(a *Answer, all []enforce.Charge, set func(name string, valu
 // A layout says which fields lie in a text, one after the other.
 type layout struct {
 	families Families
+	request  *http.Request // which the Tollbooth family repeats; may be nil
 	n        int
 	fields   [fieldCount]field
 	ends     [fieldCount]int32
@@ -217,11 +214,14 @@ func (l *layout) tollbooth(text []byte, a *Answer) []byte {
 	}
 	text = l.end(tollboothLimit, strconv.AppendFloat(text, rate, 'f', decimals, 64))
 	text = l.number(tollboothDuration, text, 1)
-	if a.ForwardedFor != "" {
-		text = l.end(tollboothForwardedFor, appendPrintable(text, a.ForwardedFor))
+	if l.request == nil {
+		return text
 	}
-	if a.RemoteAddr != "" {
-		text = l.end(tollboothRemoteAddr, appendPrintable(text, a.RemoteAddr))
+	if forwardedFor := l.request.Header.Get(ForwardedFor); forwardedFor != "" {
+		text = l.end(tollboothForwardedFor, appendPrintable(text, forwardedFor))
+	}
+	if l.request.RemoteAddr != "" {
+		text = l.end(tollboothRemoteAddr, appendPrintable(text, l.request.RemoteAddr))
 	}
 	return text
 }

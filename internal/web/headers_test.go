@@ -35,10 +35,10 @@ func TestEveryWayToSetHeadersAgrees(t *testing.T) {
 			style := Style{Families: []Families{Standard, Families(random.IntN(int(AllFamilies) + 1))}[random.IntN(2)]}
 
 			set, each, usual := http.Header{}, http.Header{}, http.Header{}
-			style.Set(set, &a, nil, nil)
+			style.Set(set, nil, &a, nil)
 			style.Each(&a, nil, func(name string, value []byte) { each.Add(name, string(value)) })
 			require.Equal(t, set, each)
-			if style.SetFast(usual, &a.Result, nil) {
+			if style.SetFast(usual, &a.Result) {
 				shortCuts++
 				require.Equal(t, set, usual)
 			} else {
@@ -56,7 +56,7 @@ func TestEachFamilyKeepsTheStricterLimit(t *testing.T) {
 		headersOf := func(answers ...*Answer) http.Header {
 			h := http.Header{}
 			for _, a := range answers {
-				style.Set(h, a, nil, nil)
+				style.Set(h, nil, a, nil)
 			}
 			return h
 		}
@@ -77,7 +77,7 @@ func TestPlainRefusal(t *testing.T) {
 		retryAfter string
 	}{{nil, 429, "1"}, {ratelimiter.ErrCostTooLarge, 429, ""}, {ratelimiter.ErrStorage, 503, ""}, {ErrAmbiguous, 400, ""}} {
 		w := httptest.NewRecorder()
-		new(Style).Set(w.Header(), &Answer{Err: c.err}, nil, nil)
+		new(Style).Set(w.Header(), nil, &Answer{Err: c.err}, nil)
 		Refuse(w, new(http.Request), &Answer{Err: c.err}, "")
 		assert.Equal(t, c.status, w.Code)
 		assert.Equal(t, c.retryAfter, w.Header().Get("Retry-After"))

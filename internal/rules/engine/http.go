@@ -33,9 +33,8 @@ func (v *Verdict) EachHeader(req *Request, charges []enforce.Charge, add func(na
 
 // SetHeaders is EachHeader for net/http.
 func (v *Verdict) SetHeaders(h http.Header, r *http.Request, charges []enforce.Charge) {
-	if style := &v.set.Headers; v.Err != nil || !style.SetFast(h, &v.Result, nil) {
-		v.RemoteAddr, v.ForwardedFor = r.RemoteAddr, r.Header.Get(web.ForwardedFor)
-		style.Set(h, &v.Answer, charges, nil)
+	if style := &v.set.Headers; v.Err != nil || !style.SetFast(h, &v.Result) {
+		style.Set(h, r, &v.Answer, charges)
 	}
 	v.eachCORSHeader(direct{r}, func(name, value string) {
 		if name == "Vary" || name == "Access-Control-Expose-Headers" { // lists, which other middleware may have begun
