@@ -2,8 +2,6 @@ package grpclimit
 
 import (
 	"context"
-	"log/slog"
-	"sync"
 
 	"google.golang.org/grpc/codes"
 
@@ -29,8 +27,6 @@ type Decision struct {
 	Err error
 }
 
-var warnOfUnknownLimit sync.Once
-
 // SetCost reports, from a handler with its context, what the call really cost under the limit of
 // that name. When the handler returns or panics, the charge is corrected to the last cost
 // given: less is refunded, and more is charged, even into debt. Of a stream, it is the
@@ -39,10 +35,5 @@ var warnOfUnknownLimit sync.Once
 // The limit must have a Name or a Cost. If the call was not charged to it, SetCost
 // does nothing, and logs that the first time.
 func SetCost(ctx context.Context, limit string, actual int) {
-	if err := enforce.SetCost(ctx, limit, actual); err != nil {
-		warnOfUnknownLimit.Do(func() {
-			slog.Warn("grpclimit.SetCost had no effect; unless the call is exempt, check the cost, and that a limit has this Name",
-				"limit", limit, "cost", actual, "error", err)
-		})
-	}
+	enforce.SetCostOrWarn(ctx, limit, actual)
 }

@@ -1,12 +1,11 @@
 package httplimit
 
 import (
-	"log/slog"
 	"net/http"
-	"sync"
 
 	"github.com/ratelimiter/ratelimiter"
 	"github.com/ratelimiter/ratelimiter/internal/enforce"
+	"github.com/ratelimiter/ratelimiter/internal/web"
 )
 
 // A Decision is what a [Middleware] made of one request.
@@ -50,10 +49,7 @@ func (d Decision) ResultOf(limit string) (result ratelimiter.Result, met bool) {
 // Attach returns r as its handler must get it for [SetCost] to work. Call it after
 // [Middleware.Admit] or [Middleware.Check]; [Middleware.Handler] does so itself.
 func (d Decision) Attach(r *http.Request) *http.Request {
-	if d.admission == nil {
-		return r
-	}
-	return r.WithContext(d.admission.Within(r.Context()))
+	return web.Attach(r, d.admission)
 }
 
 // Settle ends a request that [Middleware.Admit] or [Middleware.Check] allowed, given the
@@ -61,13 +57,8 @@ func (d Decision) Attach(r *http.Request) *http.Request {
 // [SetCost], and releases its places in flight. Defer it, or a panic keeps those for ever.
 // [Middleware.Handler] does all that itself.
 func (m *Middleware) Settle(_ *http.Request, d Decision, status int) {
-	if d.admission != nil {
-		d.admission.Answer(status)
-		d.admission.End()
-	}
+	d.admission.Finish(status)
 }
-
-var warnOfUnknownLimit sync.Once
 
 // SetCost reports, from a handler, what its request really cost under the limit of that name.
 // When the handler returns, even from a stream or a panic, the charge is corrected to the
@@ -77,12 +68,7 @@ var warnOfUnknownLimit sync.Once
 // The limit must have a Name or a Cost. It can be a rule of package rules too. If the
 // request was not charged to it, SetCost does nothing, and logs that the first time.
 func SetCost(r *http.Request, limit string, actual int) {
-	if err := enforce.SetCost(r.Context(), limit, actual); err != nil {
-		warnOfUnknownLimit.Do(func() {
-			slog.Warn("httplimit.SetCost had no effect; unless the request is exempt, check the cost, and that a limit has this Name",
-				"limit", limit, "cost", actual, "error", err)
-		})
-	}
+	enforce.SetCostOrWarn(r.Context(), limit, actual)
 }
 
 // A verdict is what a Decision has beside the charges. They are passed apart, since a

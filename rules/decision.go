@@ -24,13 +24,13 @@ type Decision struct {
 	Result ratelimiter.Result
 	Err    error // why there was no result
 
-	checked *checked // nil in a call of OnDecision
+	checked   *checked           // nil in a call of OnDecision
+	admission *enforce.Admission // nil unless Check charged the request
 }
 
 type checked struct {
-	verdict   engine.Verdict
-	charges   []enforce.Charge
-	admission *enforce.Admission // nil if nothing was charged
+	verdict engine.Verdict
+	charges []enforce.Charge
 }
 
 func decisionOfRule(rule *rulefile.Rule, r ratelimiter.Result, err error) Decision {
@@ -47,10 +47,11 @@ func (l *Limiter) Check(r *http.Request) Decision {
 	req, c := l.requestOf(r), new(checked)
 	c.verdict, c.charges = l.engine.Decide(r.Context(), &req, nil)
 	v := &c.verdict
-	if v.Allowed() && len(c.charges) > 0 {
-		c.admission = enforce.Admit(r.Context(), c.charges)
+	d := Decision{Allowed: v.Allowed(), Status: v.Status(), Message: v.Message, Rule: v.Policy, Result: v.Result, Err: v.Err, checked: c}
+	if d.Allowed && len(c.charges) > 0 {
+		d.admission = enforce.Admit(r.Context(), c.charges)
 	}
-	return Decision{Allowed: v.Allowed(), Status: v.Status(), Message: v.Message, Rule: v.Policy, Result: v.Result, Err: v.Err, checked: c}
+	return d
 }
 
 // Admit checks r, sets the limit headers, and writes the refusal if there is one.
@@ -71,18 +72,12 @@ func (l *Limiter) SetHeaders(h http.Header, r *http.Request, d Decision) {
 // Attach returns r as its handler must get it for httplimit.SetCost to work, after
 // [Limiter.Admit] or [Limiter.Check].
 func (d Decision) Attach(r *http.Request) *http.Request {
-	if d.checked == nil || d.checked.admission == nil {
-		return r
-	}
-	return r.WithContext(d.checked.admission.Within(r.Context()))
+	return web.Attach(r, d.admission)
 }
 
 // Settle ends a request that [Limiter.Admit] or [Limiter.Check] allowed, given the status of
 // its response: it makes the refunds of countStatus, charges the costs given to httplimit.SetCost,
 // and releases its places in flight. Defer it, or a panic keeps those for ever.
 func (l *Limiter) Settle(_ *http.Request, d Decision, status int) {
-	if d.checked != nil && d.checked.admission != nil {
-		d.checked.admission.Answer(status)
-		d.checked.admission.End()
-	}
+	d.admission.Finish(status)
 }

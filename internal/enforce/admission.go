@@ -3,6 +3,7 @@ package enforce
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"sync"
 
 	"github.com/ratelimiter/ratelimiter"
@@ -106,6 +107,14 @@ func (a *Admission) End() {
 	}
 }
 
+// Finish is Answer and then End. It does nothing if a is nil.
+func (a *Admission) Finish(status int) {
+	if a != nil {
+		a.Answer(status)
+		a.End()
+	}
+}
+
 // The errors of these two are the storage's, which the limiter reports to its OnError.
 
 func (a *Admission) settleLocked(c *openCharge) {
@@ -121,8 +130,7 @@ func (a *Admission) blockIfDueLocked(c *openCharge) {
 	}
 }
 
-// ErrNotCharged is a [SetCost] for a limit that the request did not meet.
-var ErrNotCharged = errors.New("the request was not charged to a limit of that name")
+var errNotCharged = errors.New("the request was not charged to a limit of that name")
 
 // SetCost sets what the request of ctx costs under a named limit, in whichever of its
 // admissions have one. It is settled when that admission ends, or at once if it has.
@@ -130,7 +138,7 @@ func SetCost(ctx context.Context, limit string, actual int) error {
 	if actual < 0 {
 		return ratelimiter.ErrInvalidCost
 	}
-	err := ErrNotCharged
+	err := errNotCharged
 	for {
 		c, ok := ctx.Value(contextKey{}).(*admissionContext)
 		if !ok {
@@ -140,6 +148,18 @@ func SetCost(ctx context.Context, limit string, actual int) error {
 			err = nil
 		}
 		ctx = c.Context
+	}
+}
+
+var warnOfUnknownLimit sync.Once
+
+// SetCostOrWarn is [SetCost] for a user's handler. It logs the first call that has no effect.
+func SetCostOrWarn(ctx context.Context, limit string, actual int) {
+	if err := SetCost(ctx, limit, actual); err != nil {
+		warnOfUnknownLimit.Do(func() {
+			slog.Warn("rate limiter: SetCost had no effect; unless the request is exempt, check the cost, and that a limit has this Name",
+				"limit", limit, "cost", actual, "error", err)
+		})
 	}
 }
 

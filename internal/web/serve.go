@@ -27,6 +27,14 @@ func Serve(next http.Handler, w http.ResponseWriter, r *http.Request, admission 
 	}
 }
 
+// Attach returns r with a context that leads to admission, unless that is nil.
+func Attach(r *http.Request, admission *enforce.Admission) *http.Request {
+	if admission == nil {
+		return r
+	}
+	return r.WithContext(admission.Within(r.Context()))
+}
+
 // handBack shows outer what was noted on its copy: the pattern, which logs and traces
 // read, and the form, whose files the server deletes.
 func handBack(outer, inner *http.Request) {
