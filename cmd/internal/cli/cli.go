@@ -1,4 +1,4 @@
-// Package cli is what the commands have in common at a terminal: flags, errors in their use, and safe output.
+// Package cli is what the commands have in common at a terminal: flags, errors in their use, the version, and safe output.
 package cli
 
 import (

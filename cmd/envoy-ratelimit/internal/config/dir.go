@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/ratelimiter/ratelimiter/cmd/internal/daemon"
 )
 
 // A File is one of a directory's, as it was when that was listed.
@@ -18,9 +20,7 @@ type File struct {
 
 // Unchanged reports whether two listings show no change.
 func Unchanged(a, b []File) bool {
-	return slices.EqualFunc(a, b, func(a, b File) bool {
-		return a.Path == b.Path && os.SameFile(a.info, b.info) && a.info.ModTime().Equal(b.info.ModTime()) && a.info.Size() == b.info.Size()
-	})
+	return slices.EqualFunc(a, b, func(a, b File) bool { return a.Path == b.Path && daemon.Unchanged(a.info, b.info) })
 }
 
 // maxFolderDepth ends a loop of links.

@@ -5,11 +5,11 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"log/slog"
 	"os"
 
 	"github.com/ratelimiter/ratelimiter/cmd/envoy-ratelimit/internal/config"
-	"github.com/ratelimiter/ratelimiter/cmd/internal/version"
+	"github.com/ratelimiter/ratelimiter/cmd/internal/cli"
+	"github.com/ratelimiter/ratelimiter/cmd/internal/daemon"
 )
 
 // A Command is the program, with what it needs of its process.
@@ -40,7 +40,7 @@ func (c Command) Run(ctx context.Context, args []string) int {
 	case len(args) == 2 && args[0] == "check":
 		err = c.check(args[1], env)
 	case args[0] == "-version" || args[0] == "--version":
-		fmt.Fprintln(c.Stdout, "envoy-ratelimit", version.Describe(c.Version))
+		fmt.Fprintln(c.Stdout, "envoy-ratelimit", cli.Version(c.Version))
 	case args[0] == "-h" || args[0] == "-help" || args[0] == "--help":
 		fmt.Fprint(c.Stdout, usage)
 	default:
@@ -80,11 +80,7 @@ func (c Command) serve(ctx context.Context, env *environment) error {
 	if err := env.err(); err != nil {
 		return err
 	}
-	logOptions := &slog.HandlerOptions{Level: s.logLevel}
-	s.log = slog.New(slog.NewTextHandler(c.Stderr, logOptions))
-	if s.logJSON {
-		s.log = slog.New(slog.NewJSONHandler(c.Stderr, logOptions))
-	}
+	s.log = daemon.NewLogger(c.Stderr, s.logLevel, s.logJSON)
 	if ignored := env.ignored(); len(ignored) > 0 {
 		s.log.Warn("these variables have no effect here, and change no decision", "names", ignored)
 	}

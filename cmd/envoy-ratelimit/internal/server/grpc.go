@@ -11,6 +11,7 @@ import (
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 
 	"github.com/ratelimiter/ratelimiter/cmd/envoy-ratelimit/internal/decide"
+	"github.com/ratelimiter/ratelimiter/cmd/internal/daemon"
 )
 
 const (
@@ -24,7 +25,7 @@ const (
 	flowControlWindow = 1 << 20
 )
 
-func (s *server) grpcListener() listener {
+func (s *server) grpcServer() daemon.Server {
 	opts := []grpc.ServerOption{
 		grpc.KeepaliveParams(s.connectionAge), grpc.MaxRecvMsgSize(maxRequestSize), grpc.NumStreamWorkers(streamWorkers),
 		grpc.StaticConnWindowSize(flowControlWindow), grpc.StaticStreamWindowSize(flowControlWindow),
@@ -35,10 +36,12 @@ func (s *server) grpcListener() listener {
 	g := grpc.NewServer(opts...)
 	rls.RegisterRateLimitServiceServer(g, s)
 	healthpb.RegisterHealthServer(g, s.health)
-	return listener{name: "gRPC", network: s.grpcNetwork, address: s.grpcAddress, serve: g.Serve, shutDown: func(ctx context.Context) {
+	shutdown := func(ctx context.Context) error {
 		defer context.AfterFunc(ctx, g.Stop)()
 		g.GracefulStop()
-	}}
+		return nil
+	}
+	return daemon.Server{Name: "gRPC", Network: s.grpcNetwork, Address: s.grpcAddress, Serve: g.Serve, Shutdown: shutdown}
 }
 
 // ShouldRateLimit implements Envoy's RateLimitService. Its errors have the code Unknown, as the original's do.

@@ -3,11 +3,20 @@ package server
 import (
 	"io"
 	"net/http"
+	"time"
 
 	rls "github.com/envoyproxy/go-control-plane/envoy/service/ratelimit/v3"
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/protobuf/encoding/protojson"
+
+	"github.com/ratelimiter/ratelimiter/cmd/internal/daemon"
 )
+
+func (s *server) httpServer(name, address string, handler http.Handler) daemon.Server {
+	h := daemon.NewHTTP(handler, s.log)
+	h.ReadTimeout, h.WriteTimeout = daemon.ReadTimeout, time.Minute
+	return daemon.Server{Name: name, Network: "tcp", Address: address, Serve: h.Serve, Shutdown: h.Shutdown}
+}
 
 func (s *server) mainHandler() http.Handler {
 	mux := http.NewServeMux()

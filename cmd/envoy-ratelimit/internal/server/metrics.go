@@ -4,9 +4,10 @@ import (
 	"net/http"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/ratelimiter/ratelimiter/cmd/internal/daemon"
 )
 
 // metrics are those of the service as a whole, under the original's names. The decider has those of each limit.
@@ -18,8 +19,7 @@ type metrics struct {
 }
 
 func newMetrics() *metrics {
-	registry := prometheus.NewRegistry()
-	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	registry := daemon.NewRegistry()
 	add := promauto.With(prometheus.WrapRegistererWithPrefix("ratelimit_service_", registry))
 	type counter = prometheus.CounterOpts
 

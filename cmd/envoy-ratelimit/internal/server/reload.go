@@ -3,13 +3,10 @@ package server
 import (
 	"context"
 	"fmt"
-	"time"
 
 	"github.com/ratelimiter/ratelimiter/cmd/envoy-ratelimit/internal/config"
+	"github.com/ratelimiter/ratelimiter/cmd/internal/daemon"
 )
-
-// The folder is polled by its path, which sees a swapped link as well as a write, on any file system.
-const pollInterval = 250 * time.Millisecond
 
 // load lists the files before it reads them, so that a write in between is seen later.
 func (s *server) load() (err error) {
@@ -33,22 +30,12 @@ func (s *server) load() (err error) {
 }
 
 func (s *server) watchFiles(ctx context.Context) {
-	ticks := time.Tick(pollInterval)
-	for {
-		s.updateHealth() // which also picks up what watchStorage has found
-		select {
-		case <-ctx.Done():
-			return
-		case <-s.Reload:
-		case <-ticks:
-			if !s.changed() {
-				continue
-			}
-		}
+	daemon.Watch(ctx, s.Reload, s.changed, func() {
 		if err := s.load(); err != nil {
 			s.log.Error("keeping the old limits", "error", err)
 		}
-	}
+		s.updateHealth()
+	})
 }
 
 // changed waits for two polls that agree. A file that is being written or replaced is

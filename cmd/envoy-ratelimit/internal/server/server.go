@@ -3,8 +3,8 @@ package server
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -14,6 +14,7 @@ import (
 	"github.com/ratelimiter/ratelimiter"
 	"github.com/ratelimiter/ratelimiter/cmd/envoy-ratelimit/internal/config"
 	"github.com/ratelimiter/ratelimiter/cmd/envoy-ratelimit/internal/decide"
+	"github.com/ratelimiter/ratelimiter/cmd/internal/daemon"
 	"github.com/ratelimiter/ratelimiter/cmd/internal/store"
 	"github.com/ratelimiter/ratelimiter/internal/backend"
 )
@@ -56,31 +57,34 @@ func (s *server) run(ctx context.Context) (err error) {
 		s.log.Error("every call fails until the files are fixed", "error", err)
 	}
 	s.updateHealth()
-	listeners, err := s.listen()
-	if err != nil {
+	servers := []daemon.Server{
+		s.grpcServer(), s.httpServer("HTTP", s.httpAddress, s.mainHandler()), s.httpServer("debug", s.debugAddress, s.debugHandler()),
+	}
+	if s.metricsAddress != "" {
+		servers = append(servers, s.httpServer("Prometheus", s.metricsAddress, s.metrics.handler(s.metricsPath)))
+	}
+	if err := daemon.Listen(servers, s.log); err != nil {
+		return fmt.Errorf("the listener for %w", err)
+	}
+	for _, server := range servers {
+		s.log.Info("listening", "for", server.Name, "address", server.Listener.Addr().String(), "storage", opened.Kind)
+	}
+	tasks := []func(context.Context){s.watchFiles}
+	if s.healthNeedsStorage {
+		tasks = append(tasks, func(ctx context.Context) { s.watchStorage(ctx, opened.Storage) })
+	}
+	return daemon.Run(ctx, servers, func() error { return s.shutdown(servers) }, tasks...)
+}
+
+// shutdown gives the calls under way some time. To run out of it is no failure, since a health Watch never ends by itself.
+func (s *server) shutdown(servers []daemon.Server) error {
+	s.health.Shutdown()
+	ctx, stop := context.WithTimeout(context.Background(), 5*time.Second)
+	defer stop()
+	if err := daemon.Shutdown(ctx, servers); ctx.Err() == nil {
 		return err
 	}
-	failed := make(chan error, len(listeners))
-	for _, l := range listeners {
-		go func() { failed <- l.serve(l.Listener) }()
-		s.log.Info("listening", "for", l.name, "address", l.Addr().String(), "storage", opened.Kind)
-	}
-
-	var background sync.WaitGroup
-	defer background.Wait()
-	ctx, stop := context.WithCancel(ctx)
-	defer stop()
-	background.Go(func() { s.watchFiles(ctx) })
-	if s.healthNeedsStorage {
-		background.Go(func() { s.watchStorage(ctx, opened.Storage) })
-	}
-	select {
-	case err = <-failed:
-	case <-ctx.Done():
-	}
-	s.health.Shutdown()
-	shutDown(listeners)
-	return err
+	return nil
 }
 
 // healthName is the original's. The empty name is serving until the shutdown.
@@ -99,6 +103,7 @@ func (s *server) watchStorage(ctx context.Context, storage ratelimiter.Storage) 
 	for ticks := time.Tick(interval); ; {
 		checking, stop := context.WithTimeout(ctx, interval)
 		s.storageDown.Store(backend.Check(checking, storage) != nil)
+		s.updateHealth()
 		stop()
 		select {
 		case <-ctx.Done():

@@ -11,7 +11,6 @@ import (
 	"os"
 
 	"github.com/ratelimiter/ratelimiter/cmd/internal/cli"
-	"github.com/ratelimiter/ratelimiter/cmd/internal/version"
 	"github.com/ratelimiter/ratelimiter/cmd/ratelimiter/internal/replay"
 	"github.com/ratelimiter/ratelimiter/cmd/ratelimiter/internal/service"
 	"github.com/ratelimiter/ratelimiter/internal/rules/rulefile"
@@ -71,7 +70,7 @@ func (c Command) run(ctx context.Context, args []string) error {
 	case err != nil:
 		return err
 	case *printVersion:
-		fmt.Fprintln(c.Stdout, "ratelimiter", version.Describe(c.Version))
+		fmt.Fprintln(c.Stdout, "ratelimiter", cli.Version(c.Version))
 		return nil
 	case checking && flags.NArg() == 0:
 		return c.check(cmp.Or(cfg.File, service.DefaultFile))

@@ -14,6 +14,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"github.com/valyala/fasthttp"
+
+	"github.com/ratelimiter/ratelimiter/cmd/internal/daemon"
 )
 
 // pipes is a listener whose connections obey synctest's clock.
@@ -38,16 +40,16 @@ func TestSlowAndIdleConnectionsAreClosed(t *testing.T) {
 		then     string // is sent, and nothing more
 		closed   time.Duration
 	}{
-		"silent":         {0, "", readTimeout},
-		"idle":           {50, "", idleTimeout},
-		"half a request": {2, "GET / HT", readTimeout},
+		"silent":         {0, "", daemon.ReadTimeout},
+		"idle":           {50, "", daemon.IdleTimeout},
+		"half a request": {2, "GET / HT", daemon.ReadTimeout},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			server, err := s.mainServer()
 			require.NoError(t, err)
 			listener := make(pipes)
 			var wg sync.WaitGroup
-			wg.Go(func() { assert.ErrorIs(t, server.serve(listener), net.ErrClosed) })
+			wg.Go(func() { assert.ErrorIs(t, server.Serve(listener), net.ErrClosed) })
 			client, accepted := net.Pipe()
 			listener <- accepted
 

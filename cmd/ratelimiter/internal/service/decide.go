@@ -28,9 +28,9 @@ func (s *service) limit(next http.Handler) http.Handler {
 
 // decide is the engine's, timed and logged.
 func (s *service) decide(ctx context.Context, req *engine.Request, buffer []enforce.Charge) (engine.Verdict, []enforce.Charge) {
-	began := time.Since(started) // half the cost of time.Now, which reads two clocks
+	began := time.Now()
 	verdict, charges := s.engine.Decide(ctx, req, buffer)
-	took := time.Since(started) - began
+	took := time.Since(began)
 	s.metrics.latency.Observe(took.Seconds())
 	if s.logDecisions {
 		// Neither the key nor the path is logged: both may hold secrets.
@@ -38,8 +38,6 @@ func (s *service) decide(ctx context.Context, req *engine.Request, buffer []enfo
 	}
 	return verdict, charges
 }
-
-var started = time.Now()
 
 // observe is an engine.Observer.
 func (s *service) observe(rule *rulefile.Rule) engine.Hooks {

@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"github.com/valyala/fasthttp"
+
+	"github.com/ratelimiter/ratelimiter/cmd/internal/daemon"
 )
 
 // idleGrace is how long into a shutdown a connection may still begin a request.
@@ -72,7 +74,7 @@ func (s *fastServer) serveConn(conn *lazyConn) {
 	in := newRequestReader(conn)
 	hangUp := newHangUpWatcher(conn, in)
 	defer hangUp.cancel()
-	conn.read.wanted = time.Now().Add(readTimeout)
+	conn.read.wanted = time.Now().Add(daemon.ReadTimeout)
 	for in.await() && idle.Swap(false) && s.serveRequest(conn, in, hangUp) {
 		idle.Store(true)
 		if s.stopping.Err() != nil { // the shutdown may have looked too early
@@ -103,7 +105,7 @@ func (s *fastServer) serveRequest(conn *lazyConn, in *requestReader, hangUp *han
 	e.Response.Header.SetNoDefaultContentType(true)
 	request, response := &e.Request, &e.Response
 
-	conn.read.wanted = e.Time().Add(readTimeout)
+	conn.read.wanted = e.Time().Add(daemon.ReadTimeout)
 	conn.write.wanted = conn.read.wanted // for a 100 Continue
 	err := in.read(request)
 	if err == nil {
@@ -122,7 +124,7 @@ func (s *fastServer) serveRequest(conn *lazyConn, in *requestReader, hangUp *han
 	response.SkipBody = request.Header.IsHead()
 
 	now := time.Now()
-	conn.write.wanted, conn.read.wanted = now.Add(writeTimeout), now.Add(idleTimeout)
+	conn.write.wanted, conn.read.wanted = now.Add(writeTimeout), now.Add(daemon.IdleTimeout)
 	e.out.Reset(conn)
 	return response.Write(e.out) == nil && e.out.Flush() == nil && keepAlive
 }

@@ -2,9 +2,9 @@ package service
 
 import (
 	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
+	"github.com/ratelimiter/ratelimiter/cmd/internal/daemon"
 	"github.com/ratelimiter/ratelimiter/internal/limitmetrics"
 	"github.com/ratelimiter/ratelimiter/storage/memory"
 )
@@ -21,8 +21,7 @@ type metrics struct {
 
 // newMetrics includes the series about keys, unless keys is nil.
 func newMetrics(keys func() memory.Stats) *metrics {
-	registry := prometheus.NewRegistry()
-	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	registry := daemon.NewRegistry()
 	add := promauto.With(prometheus.WrapRegistererWithPrefix("ratelimiter_", registry))
 	type counter = prometheus.CounterOpts
 	type gauge = prometheus.GaugeOpts

@@ -9,17 +9,13 @@ import (
 	"os"
 	"strings"
 	"syscall"
-	"time"
 
+	"github.com/ratelimiter/ratelimiter/cmd/internal/daemon"
 	"github.com/ratelimiter/ratelimiter/internal/rules/rulefile"
 )
 
 //go:embed sample.json
 var sample string
-
-// The file is polled by its path, which sees a rename over it or a swapped
-// symlink as well as a write, on any file system.
-const pollInterval = 250 * time.Millisecond
 
 // firstRules reads the file, or the sample if none was named and the default does not exist.
 func (s *service) firstRules() (file *rulefile.File, sampled bool, err error) {
@@ -69,27 +65,8 @@ func (s *service) stat() fs.FileInfo {
 }
 
 func (s *service) watch(ctx context.Context) {
-	ticker := time.NewTicker(pollInterval)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-s.Reload:
-			s.reload()
-		case <-ticker.C:
-			if !unchanged(s.seen, s.stat()) {
-				s.reload()
-			}
-		}
-	}
-}
-
-func unchanged(a, b fs.FileInfo) bool {
-	if a == nil || b == nil {
-		return a == b
-	}
-	return os.SameFile(a, b) && a.ModTime().Equal(b.ModTime()) && a.Size() == b.Size() && a.Mode() == b.Mode()
+	changed := func() bool { return !daemon.Unchanged(s.seen, s.stat()) }
+	daemon.Watch(ctx, s.Reload, changed, s.reload)
 }
 
 func (s *service) reload() {

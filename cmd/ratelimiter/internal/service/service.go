@@ -12,13 +12,13 @@ import (
 	"net"
 	"os"
 	"strings"
-	"sync"
 	"sync/atomic"
 
 	"golang.org/x/time/rate"
 
 	"github.com/ratelimiter/ratelimiter"
 	"github.com/ratelimiter/ratelimiter/cmd/internal/cli"
+	"github.com/ratelimiter/ratelimiter/cmd/internal/daemon"
 	"github.com/ratelimiter/ratelimiter/cmd/internal/store"
 	"github.com/ratelimiter/ratelimiter/cmd/ratelimiter/internal/top"
 	"github.com/ratelimiter/ratelimiter/internal/rules/engine"
@@ -56,11 +56,7 @@ func Run(ctx context.Context, cfg Config, p Process) error {
 	if err := cfg.validate(); err != nil {
 		return cli.Usage(err)
 	}
-	var handler slog.Handler = slog.NewTextHandler(p.Stderr, nil)
-	if cfg.logJSON {
-		handler = slog.NewJSONHandler(p.Stderr, nil)
-	}
-	s := &service{Process: p, Config: cfg, log: slog.New(handler)}
+	s := &service{Process: p, Config: cfg, log: daemon.NewLogger(p.Stderr, slog.LevelInfo, cfg.logJSON)}
 	slog.SetDefault(s.log) // for the warnings of the packages below
 	return s.run(ctx)
 }
@@ -99,22 +95,9 @@ func (s *service) run(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	failed := make(chan error, len(servers))
-	for _, server := range servers {
-		go func() { failed <- server.serve(server.listener) }()
-	}
 	s.announce(servers, opened.Kind, len(file.Rules), sampled)
-
-	var background sync.WaitGroup
-	defer background.Wait()
-	ctx, stop := context.WithCancel(ctx)
-	defer stop()
-	background.Go(func() { s.watch(ctx) })
-	select {
-	case err = <-failed:
-	case <-ctx.Done():
-	}
-	return errors.Join(err, s.shutdown(servers, errors.Is(context.Cause(ctx), ErrTerminated)))
+	shutdown := func() error { return s.shutdown(servers, errors.Is(context.Cause(ctx), daemon.ErrTerminated)) }
+	return daemon.Run(ctx, servers, shutdown, s.watch)
 }
 
 // closeStore fails only for a file, since no other storage has anything waiting to be written.
@@ -126,11 +109,11 @@ func (s *service) closeStore(store store.Store) error {
 	return nil
 }
 
-func (s *service) announce(servers []server, storage string, rules int, sampled bool) {
-	address := servers[0].listener.Addr().(*net.TCPAddr)
+func (s *service) announce(servers []daemon.Server, storage string, rules int, sampled bool) {
+	address := servers[0].Listener.Addr().(*net.TCPAddr)
 	attrs := []slog.Attr{slog.String("address", address.String()), slog.String("storage", storage), slog.Int("rules", rules)}
 	for _, server := range servers[1:] {
-		attrs = append(attrs, slog.String(server.flag, server.listener.Addr().String()))
+		attrs = append(attrs, slog.String(strings.TrimPrefix(server.Name, "-"), server.Listener.Addr().String()))
 	}
 	if sampled {
 		fmt.Fprintf(s.Stdout, "There is no %s, so sample rules apply; -f names a file of your own.\n", DefaultFile)

@@ -4,14 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 	"time"
-)
 
-// ErrTerminated is the cause with which to cancel the context of [Run]
-// on SIGTERM. The service then observes -shutdown-delay and waits for WebSockets,
-// neither of which a person who presses Ctrl-C wants.
-var ErrTerminated = errors.New("terminated")
+	"github.com/ratelimiter/ratelimiter/cmd/internal/daemon"
+)
 
 const (
 	maxShutdownDelay = 20 * time.Second
@@ -19,8 +15,9 @@ const (
 	shutdownTimeout  = 25 * time.Second // for the delay and the drain; Kubernetes allows 30, and the storage needs some
 )
 
-// shutdown stops the servers, and waits for the requests under way.
-func (s *service) shutdown(servers []server, terminated bool) error {
+// shutdown stops the servers, and waits for the requests under way. After SIGTERM it also observes
+// -shutdown-delay and waits for WebSockets, neither of which a person who presses Ctrl-C wants.
+func (s *service) shutdown(servers []daemon.Server, terminated bool) error {
 	s.stopping.Store(true)
 	timeout := drainTimeout
 	if terminated && s.shutdownDelay > 0 {
@@ -31,20 +28,12 @@ func (s *service) shutdown(servers []server, terminated bool) error {
 	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
 	s.log.Info("draining")
-	var wg sync.WaitGroup
-	errs := make([]error, len(servers))
-	for i, server := range servers {
-		wg.Go(func() {
-			errs[i] = server.shutdown(ctx)
-			server.listener.Close() // in case serve has yet to begin
-		})
-	}
-	wg.Wait()
+	err := daemon.Shutdown(ctx, servers)
 	if terminated {
-		errs = append(errs, s.proxied.wait(ctx))
+		err = errors.Join(err, s.proxied.wait(ctx))
 	}
 	if ctx.Err() != nil {
 		return fmt.Errorf("some requests were still under way after %v", timeout)
 	}
-	return errors.Join(errs...)
+	return err
 }

@@ -1,9 +1,11 @@
-package service
+package daemon
 
 import (
 	"errors"
+	"io/fs"
 	"log/slog"
 	"net"
+	"os"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -19,8 +21,11 @@ type retryListener struct {
 	oncePerSecond rate.Sometimes
 }
 
-func listen(address string, log *slog.Logger) (net.Listener, error) {
-	l, err := net.Listen("tcp", address)
+func listen(network, address string, log *slog.Logger) (net.Listener, error) {
+	if network == "unix" {
+		removeStaleSocket(address)
+	}
+	l, err := net.Listen(network, address)
 	if err != nil {
 		return nil, err
 	}
@@ -35,5 +40,17 @@ func (l *retryListener) Accept() (net.Conn, error) {
 		}
 		l.oncePerSecond.Do(func() { l.log.Warn("new connections have to wait", "error", err) })
 		time.Sleep(acceptRetryDelay)
+	}
+}
+
+// removeStaleSocket removes one that a killed process has left.
+func removeStaleSocket(path string) {
+	if info, err := os.Lstat(path); err != nil || info.Mode().Type() != fs.ModeSocket {
+		return
+	}
+	if conn, err := net.Dial("unix", path); err == nil {
+		conn.Close()
+	} else {
+		_ = os.Remove(path) // if it stays, listening fails and says so
 	}
 }

@@ -1,5 +1,4 @@
-// Package version is what the commands print for -version.
-package version
+package cli
 
 import (
 	"fmt"
@@ -7,8 +6,8 @@ import (
 	"runtime/debug"
 )
 
-// Describe takes the version that a release has linked in, or else the module's.
-func Describe(linked string) string {
+// Version is what a command prints for -version. It takes the version that a release has linked in, or else the module's.
+func Version(linked string) string {
 	if info, ok := debug.ReadBuildInfo(); ok && linked == "" {
 		linked = info.Main.Version
 	}
