@@ -19,22 +19,6 @@ type serverClock struct {
 	at     time.Time // by our clock
 
 	sawStale bool // so the clock is worth keeping, to recognise the next stale response
-
-	// Most responses have the same Date as the one before, which is then not parsed again.
-	lastText string
-	lastDate time.Time
-}
-
-// parse returns the zero time if text is not a date.
-func (c *serverClock) parse(text string) time.Time {
-	if text == c.lastText {
-		return c.lastDate
-	}
-	date := parseDate(text)
-	if !date.IsZero() {
-		c.lastText, c.lastDate = text, date
-	}
-	return date
 }
 
 // estimate returns what the server's clock shows at a time of ours.

@@ -149,9 +149,9 @@ func (r *limitHeaders) readHeader(name string, values []string) {
 	value := strings.TrimSpace(values[0])
 	switch name {
 	case "Ratelimit":
-		r.readIETFState(values)
+		eachMember(values, r.readIETFState)
 	case "Ratelimit-Policy":
-		r.readIETFPolicy(values)
+		eachMember(values, r.readIETFPolicy)
 	case "X-Shopify-Shop-Api-Call-Limit":
 		r.readShopify(value)
 	case "X-Ratelimit-Resource":

@@ -21,6 +21,17 @@ func cut(text string, separator byte) (before, after string) {
 	return strings.TrimSpace(text), ""
 }
 
+// eachMember calls f with the name and the parameters of each member of a list.
+func eachMember(lines []string, f func(name, parameters string)) {
+	for _, line := range lines {
+		for line != "" {
+			var member string
+			member, line = cut(line, ',')
+			f(cut(member, ';'))
+		}
+	}
+}
+
 // parameter returns the value of the last parameter with this key, or "".
 func parameter(parameters, key string) (value string) {
 	for parameters != "" {
@@ -38,20 +49,13 @@ func (r *limitHeaders) policy(name string) *report {
 	return r.report(hash("policy", strings.ToLower(strings.Trim(name, `"`))))
 }
 
-// readIETFState reads "limit=100, remaining=50, reset=5" (draft 7), `"name";r=50;t=30` (8 to 11)
-// and `"name";a=50;w=30` (12).
-func (r *limitHeaders) readIETFState(lines []string) {
-	for _, line := range lines {
-		for line != "" {
-			var member string
-			member, line = cut(line, ',')
-			name, parameters := cut(member, ';')
-			if key, value, found := strings.Cut(name, "="); found && !strings.HasPrefix(name, `"`) {
-				r.readDraft7(key, value)
-			} else if name != "" {
-				r.readState(name, parameters)
-			}
-		}
+// readIETFState reads a member of "limit=100, remaining=50, reset=5" (draft 7), `"name";r=50;t=30` (8 to 11)
+// or `"name";a=50;w=30` (12).
+func (r *limitHeaders) readIETFState(name, parameters string) {
+	if key, value, found := strings.Cut(name, "="); found && !strings.HasPrefix(name, `"`) {
+		r.readDraft7(key, value)
+	} else if name != "" {
+		r.readState(name, parameters)
 	}
 }
 
@@ -81,28 +85,21 @@ func (r *limitHeaders) readState(name, parameters string) {
 }
 
 // readIETFPolicy reads `"name";q=100;w=60`. The older "100;w=60" adds nothing to the limit that is sent beside it.
-func (r *limitHeaders) readIETFPolicy(lines []string) {
-	for _, line := range lines {
-		for line != "" {
-			var member string
-			member, line = cut(line, ',')
-			name, parameters := cut(member, ';')
-			quota := parseCount(parameter(parameters, "q"))
-			if quota == unknown {
-				continue
-			}
-			p := r.policy(name)
-			if p == nil {
-				continue
-			}
-			p.limit, p.window = quota, seconds(parseCount(parameter(parameters, "w")))
-			switch strings.Trim(parameter(parameters, "qu"), `"`) {
-			case "", "requests":
-			case "concurrent-requests":
-				p.unit = parallel
-			default:
-				p.unit = otherUnit
-			}
-		}
+func (r *limitHeaders) readIETFPolicy(name, parameters string) {
+	quota := parseCount(parameter(parameters, "q"))
+	if quota == unknown {
+		return
+	}
+	p := r.policy(name)
+	if p == nil {
+		return
+	}
+	p.limit, p.window = quota, seconds(parseCount(parameter(parameters, "w")))
+	switch strings.Trim(parameter(parameters, "qu"), `"`) {
+	case "", "requests":
+	case "concurrent-requests":
+		p.unit = parallel
+	default:
+		p.unit = otherUnit
 	}
 }

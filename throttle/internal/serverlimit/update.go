@@ -10,7 +10,7 @@ import (
 func (h *host) update(req *Request, status int, r *limitHeaders, now time.Time) {
 	h.seq++
 	refused := r.refuses(status)
-	date := h.clock.parse(r.date)
+	date := parseDate(r.date)
 	if stale := h.clock.isStale(date, req.sent); !refused && (stale || r.cached) {
 		h.clock.sawStale = h.clock.sawStale || stale && r.n > 0
 		*r, date = limitHeaders{cached: true}, time.Time{}
