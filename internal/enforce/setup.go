@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/ratelimiter/ratelimiter"
+	"github.com/ratelimiter/ratelimiter/algorithms"
 	"github.com/ratelimiter/ratelimiter/internal/backend"
 	"github.com/ratelimiter/ratelimiter/internal/waitqueue"
 )
@@ -52,6 +53,16 @@ func NewLimits(o Options) (limits []*Limit, settles bool, err error) {
 		settles = settles || limit.InFlight || l.Counts != nil || l.HasCost || l.Name != ""
 	}
 	return limits, settles, nil
+}
+
+// NewQuotaLimiter returns a limiter for rules that each bring their own quota, with WithQuota.
+func NewQuotaLimiter(algorithm algorithms.Algorithm, opts ratelimiter.Options) (*ratelimiter.BucketLimiter, error) {
+	// No key is held to this quota, but its Per is part of every stored key.
+	template, err := algorithms.New(algorithm, algorithms.Quota{Limit: 1, Per: time.Second})
+	if err != nil {
+		return nil, err
+	}
+	return ratelimiter.New(template, opts)
 }
 
 func (o *Options) validate() error {

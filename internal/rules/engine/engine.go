@@ -189,14 +189,9 @@ func (e *Engine) limiterLocked(id limiterID) (*ratelimiter.BucketLimiter, error)
 	if l := e.limiters[id]; l != nil {
 		return l, nil
 	}
-	// No key is held to this quota, but its Per is part of every stored key.
-	template, err := algorithms.New(id.algorithm, algorithms.Quota{Limit: 1, Per: time.Second})
-	if err != nil {
-		return nil, err
-	}
 	opts := e.opts
 	opts.OnFailure = id.onFailure
-	l, err := ratelimiter.New(template, opts)
+	l, err := enforce.NewQuotaLimiter(id.algorithm, opts)
 	if err == nil {
 		e.limiters[id] = l
 	}

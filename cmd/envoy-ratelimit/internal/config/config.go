@@ -120,7 +120,7 @@ func (l *Limit) extras() (text string) {
 		text += fmt.Sprint(", unit_multiplier: ", m.GetValue())
 	}
 	if l.Algorithm != nil {
-		text += ", algorithm: " + algorithmNames[slices.Index(algorithmChoices, l.Algorithm)]
+		text += ", algorithm: " + algorithmNames[slices.Index(Algorithms, l.Algorithm)]
 	}
 	if l.Quota.Burst > 0 {
 		text += fmt.Sprint(", burst: ", l.Quota.Burst)

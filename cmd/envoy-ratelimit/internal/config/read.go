@@ -139,10 +139,11 @@ func (r *reader) readLimit(v value) *Limit {
 	return l
 }
 
-// algorithmChoices is in the order of algorithmNames. The first is the default.
+// Algorithms are those that a limit can have, in the order of algorithmNames. The first is the default.
+var Algorithms = []algorithms.Algorithm{nil, algorithms.TokenBucket{}, algorithms.SlidingWindowLog{}, algorithms.SlidingWindowCounter{}}
+
 var (
-	algorithmChoices = []algorithms.Algorithm{nil, algorithms.TokenBucket{}, algorithms.SlidingWindowLog{}, algorithms.SlidingWindowCounter{}}
-	algorithmNames   = []string{"fixed_window", "token_bucket", "sliding_window_log", "sliding_window_counter"}
+	algorithmNames = []string{"fixed_window", "token_bucket", "sliding_window_log", "sliding_window_counter"}
 
 	separators = strings.NewReplacer("_", "", "-", "", " ", "")
 )
@@ -154,7 +155,7 @@ func (l *Limit) readAlgorithm(f *fields) {
 		if i < 0 {
 			algorithm.fail("unknown algorithm %.40q; use one of %s", algorithm.text(), strings.Join(algorithmNames, ", "))
 		}
-		l.Algorithm = algorithmChoices[max(i, 0)]
+		l.Algorithm = Algorithms[max(i, 0)]
 	}
 	if burst := f.get("burst"); burst.present() {
 		l.Quota.Burst = int(min(uint64(burst.count()), maxLimit))

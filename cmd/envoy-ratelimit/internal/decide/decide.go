@@ -2,6 +2,7 @@
 package decide
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,6 +20,7 @@ import (
 	"github.com/ratelimiter/ratelimiter/algorithms"
 	"github.com/ratelimiter/ratelimiter/cmd/envoy-ratelimit/internal/config"
 	"github.com/ratelimiter/ratelimiter/internal/backend"
+	"github.com/ratelimiter/ratelimiter/internal/enforce"
 	"github.com/ratelimiter/ratelimiter/internal/web"
 )
 
@@ -47,20 +49,12 @@ func New(limiter ratelimiter.Options, opts Options) (*Decider, error) {
 	d := &Decider{Metrics: newMetrics(opts.NearLimit), opts: opts, limiters: map[algorithms.Algorithm]*ratelimiter.BucketLimiter{}}
 	limiter.Name = "envoy-" + limiter.Name
 	limiter.Storage = backend.Configured{Storage: limiter.Storage, GroupPrefix: groupLength}
-	for named, algorithm := range map[algorithms.Algorithm]algorithms.Algorithm{
-		nil:                               algorithms.CalendarWindow{},
-		algorithms.TokenBucket{}:          algorithms.TokenBucket{},
-		algorithms.SlidingWindowLog{}:     algorithms.SlidingWindowLog{},
-		algorithms.SlidingWindowCounter{}: algorithms.SlidingWindowCounter{},
-	} {
-		// No key is held to this quota, but its Per is part of every stored key.
-		template, err := algorithms.New(algorithm, algorithms.Quota{Limit: 1, Per: time.Second})
-		if err == nil {
-			d.limiters[named], err = ratelimiter.New(template, limiter)
-		}
+	for _, algorithm := range config.Algorithms {
+		l, err := enforce.NewQuotaLimiter(cmp.Or[algorithms.Algorithm](algorithm, algorithms.CalendarWindow{}), limiter)
 		if err != nil {
 			return nil, err
 		}
+		d.limiters[algorithm] = l
 	}
 	return d, nil
 }
