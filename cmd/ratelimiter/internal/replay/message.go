@@ -8,11 +8,6 @@ import (
 	"github.com/ratelimiter/ratelimiter/internal/web"
 )
 
-// describe fills in what the engine reads of every request.
-func describe(logged *accesslog.Request, req *engine.Request) {
-	req.Method, req.Host, req.Path, req.Query = web.Method(logged.Method), logged.Host, logged.Path, logged.Query
-}
-
 // A message is a line of a log as an engine.Message.
 type message struct {
 	logged *accesslog.Request

@@ -15,6 +15,7 @@ import (
 	"github.com/ratelimiter/ratelimiter/internal/enforce"
 	"github.com/ratelimiter/ratelimiter/internal/rules/engine"
 	"github.com/ratelimiter/ratelimiter/internal/rules/rulefile"
+	"github.com/ratelimiter/ratelimiter/internal/web"
 	"github.com/ratelimiter/ratelimiter/storage/memory"
 )
 
@@ -114,7 +115,7 @@ func (r *replay) arrive(logged *accesslog.Request) {
 	c := r.newCall()
 	c.logged, c.matches = *logged, c.matches[:0]
 	c.message = message{logged: &c.logged, facts: &r.log}
-	describe(logged, &c.request)
+	c.request.Method, c.request.Host, c.request.Path, c.request.Query = web.Method(logged.Method), logged.Host, logged.Path, logged.Query
 	if r.holds {
 		r.scheduler.start(c.decide)
 	} else {

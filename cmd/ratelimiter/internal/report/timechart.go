@@ -5,6 +5,8 @@ import (
 	"time"
 
 	g "maragu.dev/gomponents"
+
+	"github.com/ratelimiter/ratelimiter/internal/rules/rulefile"
 )
 
 const day = 24 * 60 * 60
@@ -15,7 +17,8 @@ func (t Timeline) figure() g.Node {
 	if len(t.Allowed) == 0 || t.StepSeconds <= 0 {
 		return nil
 	}
-	f := figure{title: "Requests over time", caption: "Each bar is " + t.step() + ". Times are in UTC.", plot: t.plot}
+	step := rulefile.FormatDuration(time.Duration(t.StepSeconds) * time.Second)
+	f := figure{title: "Requests over time", caption: "Each bar is " + step + ". Times are in UTC.", plot: t.plot}
 	if t.mostRefused() > 0 {
 		f.legend = []string{"Allowed", "Refused"}
 		f.caption += " Refused requests point down, on a scale of their own."
@@ -24,19 +27,6 @@ func (t Timeline) figure() g.Node {
 }
 
 func (t Timeline) mostRefused() int { return slices.Max(append([]int{0}, t.Refused...)) }
-
-func (t Timeline) step() string {
-	switch seconds := int(t.StepSeconds); {
-	case seconds%day == 0:
-		return count(seconds/day, "day")
-	case seconds%3600 == 0:
-		return count(seconds/3600, "hour")
-	case seconds%60 == 0:
-		return count(seconds/60, "minute")
-	default:
-		return count(seconds, "second")
-	}
-}
 
 func (t Timeline) plot(width int) plot {
 	p := plot{x: t.timeAxis(width)}

@@ -6,16 +6,12 @@ import (
 	"time"
 
 	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
 )
 
 func number(n int) string { return humanize.Comma(int64(n)) }
 
-func count(n int, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return number(n) + " " + noun
-}
+func count(n int, noun string) string { return english.Plural(n, noun, "") }
 
 // share never rounds a few to none, or nearly all to all.
 func share(part, whole int) string {
