@@ -88,16 +88,16 @@ func Unmapped(p netip.Prefix) netip.Prefix {
 	return p
 }
 
-// CheckExempt is [CheckRanges] for the clients that are not limited.
+// CheckExempt is checkRanges for the clients that are not limited.
 func CheckExempt(ranges []netip.Prefix) error {
 	if slices.ContainsFunc(ranges, func(p netip.Prefix) bool { return p.Bits() == 0 }) {
 		return errors.New("an Exempt range of /0 would switch limiting off; to refuse nobody, set Shadow")
 	}
-	return CheckRanges("Exempt", ranges)
+	return checkRanges("Exempt", ranges)
 }
 
-// CheckRanges says which of the ranges in a named setting is not valid, if any.
-func CheckRanges(setting string, ranges []netip.Prefix) error {
+// checkRanges says which of the ranges in a named setting is not valid, if any.
+func checkRanges(setting string, ranges []netip.Prefix) error {
 	for i, p := range ranges {
 		if !p.IsValid() {
 			return fmt.Errorf("%s[%d] is not a valid address range", setting, i)

@@ -58,7 +58,7 @@ func NewClients(opts ClientOptions) (*Clients, error) {
 	if opts.Header != ForwardedFor {
 		opts.Position = cmp.Or(opts.Position, 1)
 	}
-	return &Clients{opts: opts}, CheckRanges("Trusted", opts.Trusted)
+	return &Clients{opts: opts}, checkRanges("Trusted", opts.Trusted)
 }
 
 // Of is [Clients.Behind] for net/http.

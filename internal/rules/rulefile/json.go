@@ -185,7 +185,7 @@ func lookUp(name string, known []string) int {
 		return i
 	}
 	name = separators.Replace(name)
-	return slices.IndexFunc(known, func(k string) bool { return strings.EqualFold(k, name) })
+	return slices.IndexFunc(known, func(k string) bool { return strings.EqualFold(separators.Replace(k), name) })
 }
 
 // list returns the elements of an array. Anything else is a list of one.

@@ -87,7 +87,7 @@ const maxParts = 8
 
 func (v value) part() Part {
 	text, name, named := strings.Cut(v.text(), ":")
-	i := lookUp(text, []string{"ip", "global", "basicAuth", "bearer", "header", "path", "query", "cookie"})
+	i := lookUp(text, sourceNames)
 	part := Part{Source: IP + Source(i), Name: strings.TrimSpace(name)}
 	if i < 0 || named != (part.Source >= Header) || named && part.Name == "" {
 		v.fail(`unknown key %.40q; use "ip", "global", "basic-auth", "bearer", "header:NAME", "path:NAME", "query:NAME" or "cookie:NAME"`, v.text())
