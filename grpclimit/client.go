@@ -61,7 +61,7 @@ func (c *clients) key(ctx context.Context) string {
 }
 
 func (c *clients) address(ctx context.Context) web.Address {
-	return c.finder.Behind(peerAddress(ctx), func(name string) []string { return metadata.ValueFromIncomingContext(ctx, name) })
+	return c.finder.FromHeaders(peerAddress(ctx), func(name string) []string { return metadata.ValueFromIncomingContext(ctx, name) })
 }
 
 func peerAddress(ctx context.Context) web.Address {

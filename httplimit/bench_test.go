@@ -67,7 +67,7 @@ func TestAtMostThreeAllocations(t *testing.T) {
 	}
 }
 
-func BenchmarkBills(b *testing.B) {
+func BenchmarkSeveralLimits(b *testing.B) {
 	for name, opts := range map[string]httplimit.Options{
 		"two limits": {Also: []httplimit.Limit{{Limiter: perMinute(b, 1e9), Key: httplimit.Global}}},
 		"refunded":   {Count: failedLogin},

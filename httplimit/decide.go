@@ -76,7 +76,7 @@ func (l *limit) appendCharge(charges []enforce.Charge, key string, r *http.Reque
 	c := &charges[len(charges)-1]
 	c.Limit, c.Key, c.Cost = l.policy, key, 1
 	if r.Method == http.MethodOptions && r.ContentLength == 0 && web.IsPreflight(r.Header.Values, r.URL.RawQuery) {
-		c.Limit, c.Key = l.policy.Plain(), web.Preflight(key)
+		c.Limit, c.Key = l.policy.ForPreflight(), web.Preflight(key)
 	} else if l.Cost != nil {
 		c.Cost = l.Cost(r)
 	}

@@ -17,17 +17,17 @@ const (
 
 	// A stream that has moved so much pays ahead, or a call for each buffer would set its speed.
 	// It starts sooner if the storage is a round trip away.
-	bulkBytes         = 4 << 20
-	distantBulkBytes  = 32 << 10
-	shortestRoundTrip = 20 * time.Microsecond
+	bulkBytes       = 4 << 20
+	remoteBulkBytes = 32 << 10
+	minRoundTrip    = 20 * time.Microsecond
 
 	// A stream that has waited so often asks for a whole quantum, however small its buffer.
 	// Waiters take turns, so they share evenly only if their turns are of one size.
 	waitsUntilQuantum = 2
-	shortestWait      = 50 * time.Microsecond
+	minWait           = 50 * time.Microsecond
 
 	// What was paid ahead is refunded after so long, since a stream has no Close.
-	creditLife = 50 * time.Millisecond
+	creditTTL = 50 * time.Millisecond
 )
 
 var errCannotCountBytes = fmt.Errorf("throttle: %w: an in-flight limit or a Cloner cannot count bytes; use a token bucket", errors.ErrUnsupported)
@@ -72,8 +72,8 @@ func (m *meter) ready() error {
 	if err != nil {
 		return err
 	}
-	if m.untilBulk = bulkBytes; time.Since(start) >= shortestRoundTrip {
-		m.untilBulk = distantBulkBytes
+	if m.untilBulk = bulkBytes; time.Since(start) >= minRoundTrip {
+		m.untilBulk = remoteBulkBytes
 	}
 	// Most of the burst is left to fill while the stream is busy or late, so that no rate is lost.
 	share := min(float64(quantumTime)/float64(r.Per), 0.25)
@@ -105,7 +105,7 @@ func (m *meter) pay(want int) (paid int, err error) {
 	m.taken, m.used, m.credit = taken, 0, taken.Cost
 	if taken.Cost > want {
 		p := &prepayment{taken: taken}
-		p.timer = time.AfterFunc(creditLife, func() { m.expire(p) })
+		p.timer = time.AfterFunc(creditTTL, func() { m.expire(p) })
 		m.ahead = p
 	}
 	return min(want, taken.Cost), nil
@@ -131,7 +131,7 @@ func (m *meter) take(want int) (taken ratelimiter.Result, err error) {
 	}
 	taken, err = m.bucket.WaitN(m.ctx, cost)
 	m.remaining, taken.Cost = taken.Remaining, cost
-	if time.Since(start) >= shortestWait {
+	if time.Since(start) >= minWait {
 		m.waits = min(m.waits+1, waitsUntilQuantum)
 	}
 	return taken, err

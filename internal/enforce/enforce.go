@@ -43,8 +43,8 @@ type Limit struct {
 	OnBlock func(key string, d time.Duration, manual bool)
 }
 
-// Plain returns l for requests that should neither be blocked nor refunded.
-func (l Limit) Plain() *Limit {
+// ForPreflight returns l for a CORS preflight, which should neither be blocked nor refunded.
+func (l Limit) ForPreflight() *Limit {
 	l.Block, l.Counts = 0, nil
 	return &l
 }
@@ -109,7 +109,7 @@ func (c *Charge) takeAlone(ctx context.Context) {
 	c.begin()
 	c.Result, c.Err = c.Bucket.Take(ctx, c.Cost)
 	if l := c.Limit; l.Block > 0 || l.Observe != nil {
-		c.conclude(ctx, c.Allowed())
+		c.blockAndObserve(ctx, c.Allowed())
 	}
 }
 
@@ -148,7 +148,7 @@ func takeTogether(ctx context.Context, charges []Charge, enforced []int, onWait 
 		if !c.Result.Allowed && (waitEnded || c.Result.RetryAfter == 0) {
 			c.Err = err
 		}
-		c.conclude(ctx, charged)
+		c.blockAndObserve(ctx, charged)
 		if !charged {
 			results[i] = c.Result // a block lengthens the wait
 		}
@@ -202,8 +202,8 @@ func boundsOfRefusal(charges []Charge, enforced []int, results ratelimiter.Resul
 	return longest
 }
 
-// conclude blocks a key that has gone over, and reports a limit that was charged or that refused.
-func (c *Charge) conclude(ctx context.Context, charged bool) {
+// blockAndObserve blocks a key that has gone over, and reports a limit that was charged or that refused.
+func (c *Charge) blockAndObserve(ctx context.Context, charged bool) {
 	r := &c.Result
 	if !charged && c.Limit.Block > 0 && c.shouldBlock(c.Err == nil && r.RetryAfter > 0 && !r.Blocked) {
 		if block := c.Limit.Block; c.block(ctx) {

@@ -61,19 +61,19 @@ func NewClients(opts ClientOptions) (*Clients, error) {
 	return &Clients{opts: opts}, checkRanges("Trusted", opts.Trusted)
 }
 
-// Of is [Clients.Behind] for net/http.
+// Of is [Clients.FromHeaders] for net/http.
 func (c *Clients) Of(r *http.Request) Address {
-	return c.Behind(ParseAddress(r.RemoteAddr), func(name string) []string { return r.Header[name] })
+	return c.FromHeaders(ParseAddress(r.RemoteAddr), func(name string) []string { return r.Header[name] })
 }
 
-// Behind is [Find] for a request of which any header can be read.
-func (c *Clients) Behind(peer Address, header Lines) Address {
+// FromHeaders is [Find] for a request of which any header can be read.
+func (c *Clients) FromHeaders(peer Address, header Lines) Address {
 	if lines := header(c.opts.Header); len(lines) > 0 {
 		return Find(c, peer, lines)
 	}
 	// A proxy that names the client in another header than ours is still a proxy.
 	if (peer.internal() || c.Trusts(peer)) && len(header(ForwardedFor))+len(header("X-Real-Ip"))+len(header("Forwarded")) > 0 {
-		return c.standIn(peer)
+		return c.fallBackToPeer(peer)
 	}
 	return peer
 }
@@ -99,7 +99,7 @@ func Find[T string | []byte](c *Clients, peer Address, lines []T) Address {
 	case c.Trusts(peer):
 		return forwarded(c, peer, lines)
 	case peer.internal():
-		return c.standIn(peer)
+		return c.fallBackToPeer(peer)
 	}
 	return peer
 }
@@ -116,8 +116,8 @@ func (a Address) internal() bool {
 	return a.ip.IsPrivate() || a.ip.IsLoopback() || !a.ip.IsValid()
 }
 
-// standIn returns a proxy in place of a client that it does not credibly name.
-func (c *Clients) standIn(peer Address) Address {
+// fallBackToPeer returns a proxy in place of a client that it does not credibly name.
+func (c *Clients) fallBackToPeer(peer Address) Address {
 	if len(c.opts.Trusted) == 0 && !c.warned.Load() && !c.warned.Swap(true) {
 		slog.Warn("rate limiter: forwarded requests arrive from a private address but no proxy is trusted, " +
 			"so all clients behind it share one limit; list it among the trusted proxies")
@@ -128,7 +128,7 @@ func (c *Clients) standIn(peer Address) Address {
 
 // forwarded reads from the right, since a client can write anything on the left.
 func forwarded[T string | []byte](c *Clients, last Address, lines []T) Address {
-	entries, position := backwards[T]{lines: lines}, 0
+	entries, position := reverseScanner[T]{lines: lines}, 0
 	for range maxHops {
 		entry, ok := entries.next()
 		if !ok {
@@ -157,15 +157,15 @@ func forwarded[T string | []byte](c *Clients, last Address, lines []T) Address {
 	return last
 }
 
-// backwards yields the comma-separated entries of a header, last first.
-type backwards[T string | []byte] struct {
+// reverseScanner yields the comma-separated entries of a header, last first.
+type reverseScanner[T string | []byte] struct {
 	lines []T
 	line  T // what is left of the current one
 }
 
 // next fails at the start of the header, and at an entry that is too long,
 // which it leaves in line.
-func (b *backwards[T]) next() (entry string, ok bool) {
+func (b *reverseScanner[T]) next() (entry string, ok bool) {
 	if len(b.line) == 0 {
 		if len(b.lines) == 0 {
 			return "", false

@@ -12,9 +12,9 @@ const (
 	bodyGrace    = 10 * time.Millisecond
 	maxSmallBody = 256 << 10
 
-	// Linger is how long the rest of a body is read after the answer. To close on a
+	// LingerTimeout is how long the rest of a body is read after the answer. To close on a
 	// client that is still sending resets the connection, which can lose the answer.
-	Linger = 2 * time.Second
+	LingerTimeout = 2 * time.Second
 )
 
 // DiscardBody lets a refusal go out at once. To keep an HTTP/1 connection, net/http would
@@ -31,5 +31,5 @@ func DiscardBody(w http.ResponseWriter, r *http.Request) {
 		}
 	}
 	w.Header().Set("Connection", "close")
-	_ = control.SetReadDeadline(time.Now().Add(Linger)) // without one, the server's own timeouts apply
+	_ = control.SetReadDeadline(time.Now().Add(LingerTimeout)) // without one, the server's own timeouts apply
 }

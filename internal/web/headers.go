@@ -109,7 +109,7 @@ func (s *Style) name(f field) string {
 func (s *Style) Set(h http.Header, r *http.Request, a *Answer, all []enforce.Charge) {
 	l := layout{families: s.Families, request: r}
 	if len(h) > 0 {
-		l.families = s.displace(h, a)
+		l.families = s.replaceLooser(h, a)
 	}
 	text := string(l.render(make([]byte, 0, 128), a, all))
 	values, start := make([]string, l.n), 0

@@ -70,33 +70,33 @@ func JoinEach(keys, values []string) (joined []string) {
 }
 
 // A client that can choose its key must not be able to spend the allowance of a
-// keyless address. So a keyless request's key begins with exactly one mark, and
+// keyless address. So a keyless request's key begins with exactly one marker, and
 // no other does.
-const mark = "~"
+const marker = "~"
 
 // Keyed returns the limiter's key for a request that has one: nearly always key itself.
 func Keyed(key string) string {
-	if strings.HasPrefix(key, mark) {
-		return mark + key
+	if strings.HasPrefix(key, marker) {
+		return marker + key
 	}
 	return key
 }
 
 // Keyless returns the limiter's key for a request that has only its
 // [Clients.Key]. It is never one that [Keyed] returns.
-func Keyless(client string) string { return mark + client }
+func Keyless(client string) string { return marker + client }
 
 // Unmark undoes [Keyed] or [Keyless], and says which.
 func Unmark(limiterKey string) (key string, keyless bool) {
-	key, marked := strings.CutPrefix(limiterKey, mark)
-	return key, marked && !strings.HasPrefix(key, mark)
+	key, marked := strings.CutPrefix(limiterKey, marker)
+	return key, marked && !strings.HasPrefix(key, marker)
 }
 
-const preflightMark = mark + "preflight "
+const preflightPrefix = marker + "preflight "
 
 // CutPreflight undoes [Preflight], and reports whether there was anything to undo.
-func CutPreflight(key string) (string, bool) { return strings.CutPrefix(key, preflightMark) }
+func CutPreflight(key string) (string, bool) { return strings.CutPrefix(key, preflightPrefix) }
 
 // Preflight returns the key under which the preflights of a limiter's key are counted.
 // It is never one that [Keyed] or [Keyless] returns.
-func Preflight(key string) string { return preflightMark + key }
+func Preflight(key string) string { return preflightPrefix + key }

@@ -21,25 +21,25 @@ var families = [...]struct {
 	{own, ownRemaining, fieldCount},
 }
 
-// displace settles each family between a and an earlier limit that has set its
-// headers in h. It deletes those that a wins, and returns them.
-func (s *Style) displace(h http.Header, a *Answer) (won Families) {
-	won = s.Families
+// replaceLooser compares a, family by family, with an earlier limit that has set its headers
+// in h. It deletes the families in which a is to be shown instead, and returns them.
+func (s *Style) replaceLooser(h http.Header, a *Answer) (replaced Families) {
+	replaced = s.Families
 	for _, family := range families {
-		if won&family.bit == 0 {
+		if replaced&family.bit == 0 {
 			continue
 		}
 		switch earlier := h[s.name(family.first)]; {
 		case len(earlier) == 0:
 		case !a.hasLimit() || a.Allowed() && remaining(earlier) < uint64(a.Result.Remaining):
-			won &^= family.bit
+			replaced &^= family.bit
 		default:
 			for f := family.first; f < family.end; f++ {
 				delete(h, s.name(f))
 			}
 		}
 	}
-	return won
+	return replaced
 }
 
 // ExtractLimits moves the limit headers out of h. It returns nil if there are none.

@@ -14,7 +14,7 @@ func Serve(next http.Handler, w http.ResponseWriter, r *http.Request, admission 
 	inner := r.WithContext(admission.Context())
 	defer func() {
 		admission.End()
-		handBack(r, inner)
+		copyBack(r, inner)
 	}()
 	if !admission.WantsStatus() {
 		next.ServeHTTP(w, inner)
@@ -35,9 +35,9 @@ func Attach(r *http.Request, admission *enforce.Admission) *http.Request {
 	return r.WithContext(admission.Within(r.Context()))
 }
 
-// handBack shows outer what was noted on its copy: the pattern, which logs and traces
+// copyBack shows outer what was noted on its copy: the pattern, which logs and traces
 // read, and the form, whose files the server deletes.
-func handBack(outer, inner *http.Request) {
+func copyBack(outer, inner *http.Request) {
 	if inner.Pattern != outer.Pattern {
 		outer.Pattern = inner.Pattern
 	}

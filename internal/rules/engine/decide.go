@@ -76,7 +76,7 @@ func (s *ruleSet) appendCharges(charges []enforce.Charge, req *Request) ([]enfor
 	q.preflight = req.Method == http.MethodOptions && !req.HasBody && web.IsPreflight(req.Message.Lines, req.Query)
 	for _, i := range q.match(make([]int, 0, 2*enforce.UsualCharges)) {
 		r := &s.rules[i]
-		if req.Section != "" && req.Section != r.Section || !q.hasMethodOf(r) || r.Except != nil && route.Cover(r.Except, &q.path) {
+		if req.Section != "" && req.Section != r.Section || !q.hasMethodOf(r) || r.Except != nil && route.AlwaysMatches(r.Except, &q.path) {
 			continue
 		}
 		keys := q.appendKeys(make([]string, 0, 2), r)
@@ -100,7 +100,7 @@ func (q *reader) match(buffer []int) []int {
 		return nil
 	}
 	host := q.Host
-	if q.AnyHostArrives && !q.set.index.Names(host) {
+	if q.AnyHostArrives && !q.set.index.HasHost(host) {
 		host = ""
 	}
 	return q.set.index.Match(buffer, host, &q.path)
@@ -136,7 +136,7 @@ func (q *reader) charge(c *enforce.Charge, r *rule, key string) {
 	}
 	c.Limit, c.Cost = &r.limit, q.cost(r)
 	if q.preflight {
-		stored, c.Limit, c.Cost = web.Preflight(stored), r.limit.Plain(), min(c.Cost, 1)
+		stored, c.Limit, c.Cost = web.Preflight(stored), r.limit.ForPreflight(), min(c.Cost, 1)
 		quota = q.preflightQuota(r, quota, key, overridden)
 	}
 	c.Key = r.prefix + stored
@@ -189,7 +189,7 @@ func (q *reader) cost(r *rule) (highest int) {
 		methods = r.costMethods
 	}
 	for _, method := range methods {
-		highest = max(highest, r.costs.Highest(&q.path, r.Cost, func(i int) (int, bool) {
+		highest = max(highest, r.costs.HighestCost(&q.path, r.Cost, func(i int) (int, bool) {
 			c := &r.Costs[i]
 			return c.Cost, c.Method == "" || c.Method == method
 		}))

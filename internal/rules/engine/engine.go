@@ -155,8 +155,8 @@ func (r *rule) prepare(observer Observer) {
 			hooks.OnDecision(key, result, err)
 		}
 	}
-	r.largestPlan = fastest(r.Quota, r.Plans)
-	r.largestQuota = fastest(r.largestPlan, r.Overrides)
+	r.largestPlan = highestRate(r.Quota, r.Plans)
+	r.largestQuota = highestRate(r.largestPlan, r.Overrides)
 	if r.Costs != nil {
 		r.costs, r.costMethods = new(route.Index), []string{""}
 	}
@@ -168,7 +168,7 @@ func (r *rule) prepare(observer Observer) {
 	}
 }
 
-func fastest(q algorithms.Quota, others map[string]algorithms.Quota) algorithms.Quota {
+func highestRate(q algorithms.Quota, others map[string]algorithms.Quota) algorithms.Quota {
 	rate := func(q algorithms.Quota) float64 { return float64(q.Limit) / float64(q.Per) }
 	for _, other := range others {
 		if cmp.Or(cmp.Compare(rate(other), rate(q)), cmp.Compare(other.Per, q.Per), cmp.Compare(other.Burst, q.Burst), other.Anchor.Compare(q.Anchor)) > 0 {

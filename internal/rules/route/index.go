@@ -16,10 +16,10 @@ type Index struct {
 
 // A node is the patterns that begin with the same segments.
 type node struct {
-	literal map[string]*node
-	wild    *node
-	exact   []entry // end here
-	rest    []entry // end here with *
+	literal  map[string]*node
+	wildcard *node
+	exact    []entry // end here
+	rest     []entry // end here with *
 
 	// dotted have one more segment, which ends in ".*". They are filed under its stem,
 	// or under "" if that is a parameter.
@@ -64,19 +64,19 @@ func child(children *map[string]*node, name string) *node {
 func (n *node) add(e entry) {
 	for i, s := range e.segments {
 		switch dotted := e.extension && i == len(e.segments)-1; {
-		case dotted && s.wild:
+		case dotted && s.wildcard:
 			appendAt(&n.dotted, "", e)
 			return
 		case dotted:
 			appendAt(&n.dotted, stem(s.text), e)
 			return
-		case !s.wild:
+		case !s.wildcard:
 			n = child(&n.literal, s.text)
-		case n.wild == nil:
-			n.wild = new(node)
+		case n.wildcard == nil:
+			n.wildcard = new(node)
 			fallthrough
 		default:
-			n = n.wild
+			n = n.wildcard
 		}
 	}
 	if e.rest {
@@ -86,8 +86,8 @@ func (n *node) add(e entry) {
 	}
 }
 
-// Names reports whether some pattern is confined to this host, and not to another port.
-func (x *Index) Names(hostport string) bool {
+// HasHost reports whether some pattern is confined to this host, and not to another port.
+func (x *Index) HasHost(hostport string) bool {
 	if x.ports == nil {
 		return false
 	}
@@ -121,23 +121,23 @@ func (x *Index) Match(buffer []int, host string, path *Path) []int {
 	return ids
 }
 
-// Highest returns the highest price of path under any reading, the strictest router's
-// included. Under each, the price is that of the lowest id that matches, and otherwise if
-// none does. price reports false for an id that does not apply. It is for patterns without hosts.
-func (x *Index) Highest(path *Path, otherwise int, price func(id int) (int, bool)) int {
-	priceUnder := func(s search) int {
+// HighestCost returns the highest cost of path under any reading, the strictest router's
+// included. Under each, the cost is that of the lowest id that matches, or fallback if
+// none does. cost reports false for an id that does not apply. It is for patterns without hosts.
+func (x *Index) HighestCost(path *Path, fallback int, cost func(id int) (int, bool)) int {
+	costUnder := func(s search) int {
 		ids := x.anyHost.match(make([]int, 0, 8), &s, strings.ToLower(s.decoded))
 		slices.Sort(ids)
 		for _, id := range ids {
-			if n, applies := price(id); applies {
+			if n, applies := cost(id); applies {
 				return n
 			}
 		}
-		return otherwise
+		return fallback
 	}
 	highest := 0
 	for reading := range path.readings {
-		highest = max(highest, priceUnder(search{reading: reading}), priceUnder(search{reading: reading, strict: true}))
+		highest = max(highest, costUnder(search{reading: reading}), costUnder(search{reading: reading, strict: true}))
 	}
 	return highest
 }
@@ -162,7 +162,7 @@ func (n *node) match(ids []int, s *search, left string) []int {
 	if left == "" && n.dotted != nil {
 		ids = s.appendIDs(s.appendIDs(ids, n.dotted[""]), n.dotted[stem(segment)])
 	}
-	return n.wild.match(n.literal[segment].match(ids, s, left), s, left)
+	return n.wildcard.match(n.literal[segment].match(ids, s, left), s, left)
 }
 
 func (s *search) appendIDs(ids []int, entries []entry) []int {

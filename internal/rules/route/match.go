@@ -19,9 +19,9 @@ func (p *Pattern) match(left, parameter string) (value string, ok bool) {
 		s := &p.segments[i]
 		text, left = nextSegment(left)
 		switch dotted := p.extension && i == len(p.segments)-1; {
-		case s.wild && dotted:
+		case s.wildcard && dotted:
 			text, _, ok = strings.Cut(text, ".")
-		case s.wild:
+		case s.wildcard:
 			ok = true
 		case dotted:
 			ok = strings.HasPrefix(strings.ToLower(text), s.text+".")
@@ -31,7 +31,7 @@ func (p *Pattern) match(left, parameter string) (value string, ok bool) {
 		if !ok {
 			return "", false
 		}
-		if s.wild && s.text == parameter {
+		if s.wildcard && s.text == parameter {
 			value = text
 		}
 	}
@@ -66,15 +66,15 @@ func (p *Pattern) matchesStrictly(r reading) bool {
 			return text == spelling || p.extension && i == len(p.segments)-1 && strings.HasPrefix(text, spelling+".")
 		}
 		// What must be escaped to be sent can be either way.
-		if plain := web.Unescape(s.typed); !s.wild && !is(s.typed) && !is(plain) && !is((&url.URL{Path: plain}).EscapedPath()) {
+		if plain := web.Unescape(s.typed); !s.wildcard && !is(s.typed) && !is(plain) && !is((&url.URL{Path: plain}).EscapedPath()) {
 			return false
 		}
 	}
 	return true
 }
 
-// Cover reports whether path is within patterns however it is read.
-func Cover(patterns []Pattern, path *Path) bool {
+// AlwaysMatches reports whether path is within patterns however it is read.
+func AlwaysMatches(patterns []Pattern, path *Path) bool {
 	for reading := range path.readings {
 		if !slices.ContainsFunc(patterns, func(p Pattern) bool { return p.matchesStrictly(reading) }) {
 			return false
@@ -85,7 +85,7 @@ func Cover(patterns []Pattern, path *Path) bool {
 
 // HasParameter reports whether p has a segment {name}.
 func (p *Pattern) HasParameter(name string) bool {
-	return slices.ContainsFunc(p.segments, func(s segment) bool { return s.wild && s.text == name })
+	return slices.ContainsFunc(p.segments, func(s segment) bool { return s.wildcard && s.text == name })
 }
 
 // Overlaps reports whether some path may match both p and q.
@@ -96,7 +96,7 @@ func (p *Pattern) Overlaps(q *Pattern) bool {
 	for i, a := range p.segments {
 		b := q.segments[i]
 		dotted := p.extension && i == len(p.segments)-1 || q.extension && i == len(q.segments)-1
-		if !a.wild && !b.wild && a.text != b.text && (!dotted || stem(a.text) != stem(b.text)) {
+		if !a.wildcard && !b.wildcard && a.text != b.text && (!dotted || stem(a.text) != stem(b.text)) {
 			return false
 		}
 	}
@@ -113,24 +113,24 @@ func stem(segment string) string {
 // differ, plain text comes before {name}, and that before *.
 func Compare(p, q *Pattern) int {
 	for i := 0; ; i++ {
-		if order := cmp.Compare(p.breadth(i), q.breadth(i)); order != 0 || i >= len(p.segments) {
+		if order := cmp.Compare(p.generality(i), q.generality(i)); order != 0 || i >= len(p.segments) {
 			return order
 		}
 	}
 }
 
-// breadth ranks how much p accepts as its segment i.
-func (p *Pattern) breadth(i int) int {
-	const text, textWithExtension, wildWithExtension, wild, end, rest = 0, 1, 2, 3, 4, 5
+// generality ranks how much p accepts as its segment i.
+func (p *Pattern) generality(i int) int {
+	const text, textWithExtension, wildcardWithExtension, wildcard, end, rest = 0, 1, 2, 3, 4, 5
 	switch dotted := p.extension && i == len(p.segments)-1; {
 	case i >= len(p.segments) && p.rest:
 		return rest
 	case i >= len(p.segments):
 		return end
-	case p.segments[i].wild && dotted:
-		return wildWithExtension
-	case p.segments[i].wild:
-		return wild
+	case p.segments[i].wildcard && dotted:
+		return wildcardWithExtension
+	case p.segments[i].wildcard:
+		return wildcard
 	case dotted:
 		return textWithExtension
 	}

@@ -24,9 +24,9 @@ type Pattern struct {
 }
 
 type segment struct {
-	wild  bool
-	text  string // decoded and in lower case; a parameter's name
-	typed string
+	wildcard bool
+	text     string // decoded and in lower case; a parameter's name
+	typed    string
 }
 
 // Everything matches every request.
@@ -67,7 +67,7 @@ func Parse(route string) (p Pattern, err error) {
 			typed, p.extension = strings.CutSuffix(typed, ".*")
 		}
 		if typed[0] == '{' && parameter.MatchString(typed) {
-			p.segments = append(p.segments, segment{wild: true, text: strings.Trim(typed, "{}")})
+			p.segments = append(p.segments, segment{wildcard: true, text: strings.Trim(typed, "{}")})
 			continue
 		}
 		switch literal := literals(typed); {
@@ -137,7 +137,7 @@ func (p Pattern) prefix() string {
 	}
 	parts := []string{text}
 	for _, s := range p.segments {
-		if s.wild {
+		if s.wildcard {
 			parts = append(parts, "{}")
 		} else {
 			parts = append(parts, strings.ReplaceAll(url.PathEscape(s.text), ":", "%3A"))

@@ -96,12 +96,12 @@ func TestAPathIsCoveredOnlyIfEveryReadingIs(t *testing.T) {
 		patterns = append(patterns, p)
 	}
 	for target := range strings.FieldsSeq("/healthz /Ready/ /assets /assets/ /assets/a%20b.png /assets/a/../b /assets/a;v=1 /caf%C3%A9 /robots.txt") {
-		assert.True(t, route.Cover(patterns, read(target)), target)
+		assert.True(t, route.AlwaysMatches(patterns, read(target)), target)
 	}
 	for target := range strings.FieldsSeq(`/ /HEALTHZ /healthz/ //healthz /%68ealthz /healthz;a /healthz#/../x /x/../healthz /Ready /ready/ /Robots.txt
 		/assets/../login /assets/..%2Flogin /assets/%2e%2e/login /assets/..;/login /assets/..\login /assets/%252e%252e/login /assets%2Fa /assets/../Assets/a
 		/assets/../%68ealthz /assets/../healthz/.`) {
-		assert.False(t, route.Cover(patterns, read(target)), target)
+		assert.False(t, route.AlwaysMatches(patterns, read(target)), target)
 	}
 }
 

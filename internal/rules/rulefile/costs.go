@@ -50,7 +50,7 @@ func (r *Rule) readCosts(f fields) {
 
 // readRequests reads "POST /export", "/export" or "POST".
 func (r *Rule) readRequests(text string, at value) Cost {
-	at.check(legible(text))
+	at.check(checkVisible(text))
 	c, path := Cost{Route: route.Everything}, text
 	if !strings.HasPrefix(text, "/") && text != "*" {
 		var method string

@@ -76,7 +76,7 @@ func (r *Rule) describe(out *strings.Builder) {
 	}
 	keys := map[string]int64{}
 	for _, q := range r.Overrides {
-		if len(r.Overrides) > mostDates && q.Anchor != r.Quota.Anchor { // the zone counts too
+		if len(r.Overrides) > maxAnchorsShown && q.Anchor != r.Quota.Anchor { // the zone counts too
 			q.Anchor = time.Time{}
 			keys[r.describeQuota(q)+", from a date of its own,"]++
 		} else {
@@ -132,8 +132,8 @@ func describeStatuses(sorted []int) string {
 	return strings.Join(runs, " or ")
 }
 
-// mostDates is how many overrides a rule can have before their anchors are too many to print.
-const mostDates = 20
+// maxAnchorsShown is how many overrides a rule can have before their anchors are too many to print.
+const maxAnchorsShown = 20
 
 func (r *Rule) describeQuota(q algorithms.Quota) string {
 	if q.Limit == 0 {

@@ -60,13 +60,13 @@ func ParseDuration(text string) (time.Duration, error) {
 		rest = rest[len(m[0]):]
 	}
 	nanoseconds, _ := total.Float64()
-	if nanoseconds < float64(time.Millisecond) || nanoseconds > float64(longest) {
+	if nanoseconds < float64(time.Millisecond) || nanoseconds > float64(maxDuration) {
 		return 0, fmt.Errorf("%.40q is out of range; use a length of time from 1ms to 36500d", text)
 	}
 	return time.Duration(new(big.Int).Quo(total.Num(), total.Denom()).Int64()), nil
 }
 
-const longest = 36500 * 24 * time.Hour
+const maxDuration = 36500 * 24 * time.Hour
 
 // FormatDuration writes d in the largest unit that divides it.
 func FormatDuration(d time.Duration) string {

@@ -207,8 +207,8 @@ func (v value) list() (elements []value) {
 	return elements
 }
 
-// someOf is list for a field that makes no sense when it is empty.
-func (v value) someOf() []value {
+// nonEmptyList is list for a field that makes no sense when it is empty.
+func (v value) nonEmptyList() []value {
 	elements := v.list()
 	if v.present() && elements == nil {
 		v.fail("%s is empty; list some, or leave it out", v.field)
@@ -234,12 +234,12 @@ func (v value) text() string {
 		v.fail("%s is longer than %d bytes; shorten it", v.field, maxText)
 		return ""
 	}
-	v.check(legible(text))
+	v.check(checkVisible(text))
 	return text
 }
 
-// legible refuses text that is not what it looks like, and so would never match.
-func legible(text string) error {
+// checkVisible refuses text that is not what it looks like, and so would never match.
+func checkVisible(text string) error {
 	for _, c := range text {
 		switch {
 		case c == unicode.ReplacementChar:

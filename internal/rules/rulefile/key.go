@@ -59,7 +59,7 @@ func (p Part) String() string {
 }
 
 func (v value) key(ignoreCase value) (k Key) {
-	for _, element := range v.someOf() {
+	for _, element := range v.nonEmptyList() {
 		part := element.part()
 		switch {
 		case slices.Contains(k.Parts, part):

@@ -55,7 +55,7 @@ func (r *Rule) readOtherQuota(v value, rule fields) algorithms.Quota {
 func (r *Rule) readPlans(f fields) {
 	f("plans").members(func(name string, member value) {
 		member.field, name = "a plan", strings.TrimSpace(name)
-		member.check(legible(name))
+		member.check(checkVisible(name))
 		switch _, repeated := r.Plans[name]; {
 		case name == "":
 			member.fail("a plan has an empty name; fill it in, since a request with no plan gets the rule's own limit")
@@ -79,7 +79,7 @@ func (r *Rule) readOverrides(f fields, clients *web.Clients) {
 	spellings, startOver := map[string]string{}, false // of the keys that were not written in their normal form
 	f("overrides").members(func(written string, member value) {
 		member.field, written = "an override", strings.TrimSpace(written)
-		member.check(legible(written))
+		member.check(checkVisible(written))
 		if r.Key.Is(Global) {
 			member.fail("a global rule has only one key, so no overrides; remove them, or change the key")
 		}

@@ -94,7 +94,7 @@ func join[T route.Pattern | Part | netip.Prefix](elements []T, text func(T) stri
 }
 
 func (r *Rule) readPaths(f fields) {
-	for _, element := range f("route").required(`"/api/*"`).someOf() {
+	for _, element := range f("route").required(`"/api/*"`).nonEmptyList() {
 		pattern := element.pattern(element.text())
 		if f("host").present() {
 			f("host").check(pattern.SetHost(f("host").text()))
@@ -127,7 +127,7 @@ func (r *Rule) covers(pattern *route.Pattern) bool {
 
 // statuses reads numbers, and classes such as "4xx".
 func (v value) statuses() (statuses []int) {
-	for _, element := range v.someOf() {
+	for _, element := range v.nonEmptyList() {
 		text, width := strings.ToLower(element.text()), 1
 		if class, ok := strings.CutSuffix(text, "xx"); ok {
 			text, width = class+"00", 100

@@ -139,7 +139,7 @@ func Read(name string, r io.Reader) (*File, error) {
 	if slices.ContainsFunc(file.Exempt, func(p netip.Prefix) bool { return p.Bits() == 0 }) {
 		top("exempt").fail(`exempt: a range of /0 would switch limiting off; to refuse nobody, give the rules "shadow": true`)
 	}
-	file.Rules = distinguish(append(file.readRoutes(top), readLimits(top)...))
+	file.Rules = assignNames(append(file.readRoutes(top), readLimits(top)...))
 	message := top("message").text()
 	for i := range file.Rules {
 		file.Rules[i].Message = cmp.Or(file.Rules[i].Message, message)
@@ -165,8 +165,8 @@ func (v value) planHeader() string {
 // policies is in the order of the ratelimiter.FailurePolicy constants.
 var policies = []string{"local", "open", "closed"}
 
-// distinguish gives each rule its identity, and a name that no other has.
-func distinguish(drafts []draft) []Rule {
+// assignNames gives each rule its identity, and a name that no other has.
+func assignNames(drafts []draft) []Rule {
 	uses := map[string]int{}
 	for i := range drafts {
 		uses[drafts[i].Name]++

@@ -274,7 +274,7 @@ func tollboothRate(limit string, duration float64) float64 {
 	if _, decimals, found := strings.Cut(limit, "."); found {
 		n -= math.Pow10(-len(decimals)) / 2
 	}
-	return max(min(n/duration, largestNumber), 0)
+	return max(min(n/duration, maxNumber), 0)
 }
 
 // complete works out what the headers imply.

@@ -11,11 +11,11 @@ const (
 	// spacingMargin allows for requests that arrive closer together than they left.
 	spacingMargin = 1.02
 
-	// shortestPause is what a refusal costs at least, so that a server is never hammered.
-	shortestPause = time.Second
+	// minPause is what a refusal costs at least, so that a server is never hammered.
+	minPause = time.Second
 
-	// shortestSharedPause is the least hold that is worth a write to the limiter's storage.
-	shortestSharedPause = 100 * time.Millisecond
+	// minSharedPause is the least hold that is worth a write to the limiter's storage.
+	minSharedPause = 100 * time.Millisecond
 )
 
 // A host is what one server has said to one key, and the requests on their way to it. Tracker.mu guards it.

@@ -13,8 +13,8 @@ const (
 	firstUnixMillis  = 1e11
 	lastUnixMillis   = 1e14
 
-	// longestDelay keeps sums of times from overflowing.
-	longestDelay = firstUnixSeconds * time.Second
+	// maxDelay keeps sums of times from overflowing.
+	maxDelay = firstUnixSeconds * time.Second
 )
 
 // A serverTime is a time as a server wrote it. The zero serverTime is none.
@@ -43,7 +43,7 @@ func parseServerTime(text string) serverTime {
 		case n < lastUnixMillis:
 			return serverTime{date: time.UnixMicro(int64(n * 1e3)), precision: time.Millisecond, unix: true}
 		}
-		return serverTime{delay: longestDelay, precision: precision}
+		return serverTime{delay: maxDelay, precision: precision}
 	}
 	if text == "" {
 		return serverTime{}
@@ -53,7 +53,7 @@ func parseServerTime(text string) serverTime {
 			return serverTime{date: date, precision: precision}
 		}
 	} else if d, err := time.ParseDuration(text); err == nil && d >= 0 {
-		return serverTime{delay: min(d, longestDelay), precision: time.Millisecond}
+		return serverTime{delay: min(d, maxDelay), precision: time.Millisecond}
 	}
 	return serverTime{}
 }
@@ -80,7 +80,7 @@ func parseNumber(text string) (n float64, ok bool) {
 	for _, c := range []byte(text) {
 		switch {
 		case isDigit(c):
-			n = min(n*10+float64(c-'0'), largestNumber)
+			n = min(n*10+float64(c-'0'), maxNumber)
 			digits++
 		case c == '.':
 			points++
@@ -94,11 +94,11 @@ func parseNumber(text string) (n float64, ok bool) {
 	if points == 1 {
 		n, _ = strconv.ParseFloat(text, 64) // too many digits give infinity
 	}
-	return min(n, largestNumber), true
+	return min(n, maxNumber), true
 }
 
-// largestNumber is one whose neighbours a float64 still tells apart.
-const largestNumber = 1e15
+// maxNumber is one whose neighbours a float64 still tells apart.
+const maxNumber = 1e15
 
 func isDigit(c byte) bool { return '0' <= c && c <= '9' }
 
@@ -125,5 +125,5 @@ func (m serverTime) after(serverNow time.Time) time.Duration {
 	if m.date.IsZero() {
 		return m.delay
 	}
-	return max(min(m.date.Sub(serverNow), longestDelay), -longestDelay)
+	return max(min(m.date.Sub(serverNow), maxDelay), -maxDelay)
 }

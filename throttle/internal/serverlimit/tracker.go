@@ -116,7 +116,7 @@ func (req *Request) End(resp *http.Response, onlyRefusals bool) {
 func (req *Request) sharePauseLocked(now time.Time) {
 	h := req.host
 	until := h.closedUntil(req, now)
-	if !until.After(h.sharedUntil) || until.Sub(now) < shortestSharedPause {
+	if !until.After(h.sharedUntil) || until.Sub(now) < minSharedPause {
 		return
 	}
 	h.sharedUntil = until

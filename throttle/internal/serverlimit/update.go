@@ -153,12 +153,12 @@ func (h *host) pause(req *Request, r *limitHeaders, serverNow, now time.Time) {
 	if r.retryAfter.given() {
 		d = r.retryAfter.after(serverNow)
 		if r.retryAfter.unix && d < -24*time.Hour { // a number such as 999999999 is meant as a delay
-			d = longestDelay
+			d = maxDelay
 		}
 	} else {
 		d = r.impliedPause(serverNow)
 	}
-	until := now.Add(max(min(d, req.maxBlock), shortestPause))
+	until := now.Add(max(min(d, req.maxBlock), minPause))
 	h.pausedUntil = later(h.pausedUntil, until)
 	for i := range h.budgets {
 		if b := &h.budgets[i]; r.retryAfter.given() && b.updatedSeq == h.seq && b.window.remaining < b.amount(load{1, req.cost}) {

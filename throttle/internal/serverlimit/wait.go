@@ -77,7 +77,7 @@ func (req *Request) waitInLimiterLocked(ctx context.Context) error {
 		return err
 	}
 	h.blockedUntil = time.Time{}
-	if !result.Degraded && time.Until(until) >= shortestSharedPause && h.sharedUntil.Equal(until) {
+	if !result.Degraded && time.Until(until) >= minSharedPause && h.sharedUntil.Equal(until) {
 		h.budgets, h.pausedUntil, h.sharedUntil = nil, time.Time{}, time.Time{}
 		h.wake()
 	}

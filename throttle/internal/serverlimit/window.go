@@ -63,7 +63,7 @@ func (w *window) update(b *budget, o *observation) (charged float64) {
 
 func (w *window) open(o *observation, remaining float64) {
 	w.opened = earlier(w.ends, o.sent)
-	w.least, w.leastSeq, w.since = remaining, o.seq, largestNumber
+	w.least, w.leastSeq, w.since = remaining, o.seq, maxNumber
 	w.remaining, w.promised, w.unspent = remaining, remaining, remaining
 	w.resetMin, w.ends, w.latest, w.date = o.resetMin, o.resetMax, o.resetMax, o.reset.date
 }
@@ -87,7 +87,7 @@ func (w *window) record(b *budget, o *observation, amount float64) {
 		w.shared = later(w.shared, o.received.Add(2*w.longest))
 	}
 	if o.refused && o.sentSeq > w.firstSeq { // what was known did not prevent it
-		w.shared = later(w.shared, o.received.Add(min(w.longest, longestDelay/100)*100))
+		w.shared = later(w.shared, o.received.Add(min(w.longest, maxDelay/100)*100))
 	}
 }
 
@@ -110,7 +110,7 @@ func (w *window) merge(o *observation, amount float64, inOrder bool) {
 		w.remaining = max(w.remaining-amount, 0)
 	}
 	if w.since = min(w.since, o.remaining); o.remaining <= w.least {
-		w.least, w.leastSeq, w.since = o.remaining, o.seq, largestNumber
+		w.least, w.leastSeq, w.since = o.remaining, o.seq, maxNumber
 	}
 	w.remaining = min(w.remaining, o.remaining)
 	w.resetMin, w.latest = later(w.resetMin, o.resetMin), later(w.latest, o.resetMax)

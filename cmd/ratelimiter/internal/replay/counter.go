@@ -71,7 +71,7 @@ func (c *counter) count(batch []match) {
 	var hasOutcome bool // a request with several keys counts once
 	for i := range batch {
 		m := &batch[i]
-		c.axis.reach(m.at, c.tallies)
+		c.axis.extendTo(m.at, c.tallies)
 		step, t := c.axis.step(m.at), &c.tallies[m.rule]
 		if c.suggesting {
 			for j := range c.tallies {

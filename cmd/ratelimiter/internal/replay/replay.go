@@ -56,7 +56,7 @@ type replay struct {
 	log        logFacts
 	refused    int
 
-	spare []*call
+	free []*call
 }
 
 func newReplay(opts Options) (r *replay, err error) {
@@ -88,9 +88,9 @@ type call struct {
 }
 
 func (r *replay) newCall() *call {
-	if n := len(r.spare); n > 0 {
-		c := r.spare[n-1]
-		r.spare = r.spare[:n-1]
+	if n := len(r.free); n > 0 {
+		c := r.free[n-1]
+		r.free = r.free[:n-1]
 		return c
 	}
 	c := new(call)
@@ -141,7 +141,7 @@ func (r *replay) decide(c *call) {
 	if r.onDecision != nil {
 		r.onDecision(&c.logged, verdict.Allowed(), now)
 	}
-	r.spare = append(r.spare, c)
+	r.free = append(r.free, c)
 }
 
 func needsResponse(charges []enforce.Charge) bool {

@@ -46,7 +46,7 @@ func timeOf(at int64) time.Time {
 }
 
 func (r *replay) report(stats *accesslog.Stats) *report.Report {
-	r.counter.axis.reach(r.log.to, r.counter.tallies)
+	r.counter.axis.extendTo(r.log.to, r.counter.tallies)
 	out := &report.Report{
 		Lines: stats.Lines, Skipped: stats.Skipped, FirstSkipped: withoutSecrets(stats.FirstSkipped),
 		From: timeOf(r.log.from), To: timeOf(r.log.to), Refused: r.refused,

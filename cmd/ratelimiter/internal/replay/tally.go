@@ -23,7 +23,7 @@ type tally struct {
 
 	active  []*key // those that have a history
 	sweepAt int
-	spare   []*history
+	free    []*history
 }
 
 // A key is kept to the end of the replay, so it is small.
@@ -98,8 +98,8 @@ func (t *tally) find(name string, now int64) *key {
 	if len(t.active) >= t.sweepAt {
 		t.sweep(now)
 	}
-	if n := len(t.spare); n > 0 {
-		k.history, t.spare = t.spare[n-1], t.spare[:n-1]
+	if n := len(t.free); n > 0 {
+		k.history, t.free = t.free[n-1], t.free[:n-1]
 	} else if k.history = new(history); t.compares {
 		k.history.trials = new([len(compared)]trial)
 	}
@@ -113,7 +113,7 @@ func (t *tally) sweep(now int64) {
 		if k.history.endsAt > now {
 			return false
 		}
-		t.spare, k.history = append(t.spare, k.history), nil // it needs no clearing, since it is as good as new
+		t.free, k.history = append(t.free, k.history), nil // it needs no clearing, since it is as good as new
 		return true
 	})
 	t.sweepAt = 2*len(t.active) + 256

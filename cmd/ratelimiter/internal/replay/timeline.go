@@ -17,8 +17,8 @@ type axis struct {
 
 func (a *axis) step(at int64) int { return int((at/int64(time.Second) - a.from) / a.seconds) }
 
-// reach makes room for a time, which is never before the first.
-func (a *axis) reach(at int64, tallies []tally) {
+// extendTo makes room for a time, which is never before the first.
+func (a *axis) extendTo(at int64, tallies []tally) {
 	if at < a.end {
 		return
 	}

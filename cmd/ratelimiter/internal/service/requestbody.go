@@ -127,7 +127,7 @@ func (w *earlyWriter) finish() {
 	// If the server found a read under way, it would end that and clear the deadline.
 	w.readFor(-time.Second)
 	w.body.abandon()
-	w.readFor(web.Linger)
+	w.readFor(web.LingerTimeout)
 }
 
 func (w *earlyWriter) readFor(d time.Duration) {

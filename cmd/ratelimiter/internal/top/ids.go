@@ -10,9 +10,9 @@ import (
 	"time"
 )
 
-// idLife is the least time for which an id works after it was last shown, unless keys of more
+// idTTL is the least time for which an id works after it was last shown, unless keys of more
 // than budgetBytes are shown meanwhile.
-const idLife = 15 * time.Minute
+const idTTL = 15 * time.Minute
 
 // ids remembers the keys that reports have shown. It is apart from the lists, so that a flood
 // which pushes a key out of those does not void the id in an operator's hands.
@@ -64,10 +64,10 @@ func (s *ids) keyOf(id string, now time.Time) (key string) {
 
 func (g *generations) expire(now time.Time) {
 	age := now.Sub(g.since)
-	if age >= 2*idLife {
+	if age >= 2*idTTL {
 		g.current = nil
 	}
-	if age >= idLife {
+	if age >= idTTL {
 		g.rotate(now)
 	}
 }

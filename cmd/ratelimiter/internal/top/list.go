@@ -11,7 +11,7 @@ import (
 // An entry is one key under one rule.
 type entry struct {
 	hash  uint64
-	count float64 // its refusals, faded
+	count float64 // its refusals, decayed
 	key   string
 
 	// source is the rule's as of the refusal. Labelled by that of a later file, a secret could pass for a name.
@@ -20,13 +20,13 @@ type entry struct {
 	// The rest is only for a block.
 	until     time.Time
 	estimated bool // until comes from a refusal's RetryAfter, so the block may end sooner
-	byHand    bool
+	manual    bool
 }
 
 // outranks keeps an operator's blocks in sight when a flood has started thousands of others.
 func (e *entry) outranks(other *entry) bool {
-	if e.byHand != other.byHand {
-		return e.byHand
+	if e.manual != other.manual {
+		return e.manual
 	}
 	return e.count > other.count
 }
@@ -72,7 +72,7 @@ func (l list) lowest() *entry {
 	return lowest
 }
 
-func (l list) fade(factor float64) {
+func (l list) decay(factor float64) {
 	for i := range l {
 		l[i].count *= factor
 	}

@@ -42,16 +42,16 @@ type Reset struct {
 }
 
 const (
-	longestLabel = 100 // bytes
+	maxLabel = 100 // bytes
 
-	// confirmWithin bounds the time that a report spends on asking the storage about blocks.
-	confirmWithin = 2 * time.Second
+	// confirmTimeout bounds the time that a report spends on asking the storage about blocks.
+	confirmTimeout = 2 * time.Second
 )
 
 // Report returns the lists of the rules in force. It confirms each block with the storage, since
 // another instance may have lifted or lengthened it.
 func (t *Tracker) Report(ctx context.Context, rules *engine.Engine) Report {
-	ctx, cancel := context.WithTimeout(ctx, confirmWithin)
+	ctx, cancel := context.WithTimeout(ctx, confirmTimeout)
 	defer cancel()
 	report, now := Report{Rules: []Rule{}}, time.Now()
 	all := t.copyLists(now)
@@ -86,7 +86,7 @@ func (t *Tracker) Report(ctx context.Context, rules *engine.Engine) Report {
 func (t *Tracker) copyLists(now time.Time) map[string]lists {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.fadeLocked(now)
+	t.decayLocked(now)
 	all := make(map[string]lists, len(t.rules))
 	for name, l := range t.rules {
 		all[name] = lists{slices.Clone(l.refused), slices.Clone(l.blocked), l.unlistedUntil}
@@ -123,8 +123,8 @@ func (t *Tracker) correctBlock(rule string, copied *entry, left time.Duration) {
 
 func (t *Tracker) describe(rule string, e *entry, now time.Time) Key {
 	label := e.source.Label(engine.KeyOf(e.key))
-	if len(label) > longestLabel {
-		label = strings.ToValidUTF8(label[:longestLabel], "") + "..."
+	if len(label) > maxLabel {
+		label = strings.ToValidUTF8(label[:maxLabel], "") + "..."
 	}
 	return Key{
 		Key: label, Refusals: int64(math.Round(e.count)), Until: e.until.Round(time.Second).UTC(), Estimated: e.estimated,

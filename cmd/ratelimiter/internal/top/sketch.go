@@ -5,7 +5,7 @@ package top
 // one of any other key takes 1 away. So a count is never too high, and a key gains ground as long
 // as it has more than one in sketchCells of the refusals.
 //
-// Space-Saving, in which each newcomer takes the lowest place, would need one in mostRefused.
+// Space-Saving, in which each newcomer takes the lowest place, would need one in maxRefused.
 type sketch struct {
 	cells *[sketchCells]cell // made at the first refusal
 }
@@ -51,13 +51,13 @@ func (s *sketch) remove(hash uint64) {
 	}
 }
 
-func (s *sketch) fade(factor float64) {
+func (s *sketch) decay(factor float64) {
 	if s.cells == nil {
 		return
 	}
 	for i := range s.cells {
 		c := &s.cells[i]
-		if c.count *= float32(factor); c.count < faintest {
+		if c.count *= float32(factor); c.count < minCount {
 			*c = cell{}
 		}
 	}

@@ -16,12 +16,12 @@ import (
 )
 
 const (
-	mostRefused = 20 // keys of one rule
-	mostBlocked = 100
+	maxRefused = 20 // keys of one rule
+	maxBlocked = 100
 
-	halfLife  = 5 * time.Minute  // of a count
-	fadeEvery = 10 * time.Second // fading visits every key, so it is not done for each refusal
-	faintest  = 0.5              // a lower count would be shown as 0
+	halfLife   = 5 * time.Minute  // of a count
+	decayEvery = 10 * time.Second // decay visits every key, so it is not done for each refusal
+	minCount   = 0.5              // a lower count would be shown as 0
 )
 
 // A Tracker is safe for concurrent use.
@@ -33,7 +33,7 @@ type Tracker struct {
 	rules    map[string]*lists // by name; only those that have something listed
 	unlisted sketch
 	used     budget
-	faded    time.Time
+	decayed  time.Time
 }
 
 // lists are those of one rule. A key can be in both.
@@ -44,7 +44,7 @@ type lists struct {
 
 // NewTracker returns an empty Tracker.
 func NewTracker() *Tracker {
-	return &Tracker{seed: maphash.MakeSeed(), ids: newIDs(), rules: map[string]*lists{}, faded: time.Now()}
+	return &Tracker{seed: maphash.MakeSeed(), ids: newIDs(), rules: map[string]*lists{}, decayed: time.Now()}
 }
 
 // Refused counts a refusal, and notes the block if that was its cause.
@@ -52,7 +52,7 @@ func (t *Tracker) Refused(rule *rulefile.Rule, key string, r *ratelimiter.Result
 	e, now := t.entryOf(rule, key), time.Now()
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.fadeLocked(now)
+	t.decayLocked(now)
 
 	l := t.rules[rule.Name]
 	if listed := l.findRefused(e.hash); listed != nil {
@@ -60,7 +60,7 @@ func (t *Tracker) Refused(rule *rulefile.Rule, key string, r *ratelimiter.Result
 		e.count = listed.count
 	} else if e.count = t.unlisted.add(e.hash); t.used.admits(&e) {
 		l = t.listsLocked(rule.Name)
-		if added, dropped := l.refused.offer(&e, mostRefused, &t.used); added {
+		if added, dropped := l.refused.offer(&e, maxRefused, &t.used); added {
 			t.unlisted.remove(e.hash)
 			t.unlisted.restore(dropped.hash, dropped.count)
 		}
@@ -69,7 +69,7 @@ func (t *Tracker) Refused(rule *rulefile.Rule, key string, r *ratelimiter.Result
 	if listed := l.findBlocked(e.hash); listed != nil {
 		listed.count = max(listed.count+1, e.count)
 		if r.Blocked && !listed.until.After(now) { // another instance has blocked it again
-			listed.until, listed.estimated, listed.byHand = now.Add(r.RetryAfter), true, false
+			listed.until, listed.estimated, listed.manual = now.Add(r.RetryAfter), true, false
 		}
 	} else if r.Blocked {
 		e.until, e.estimated = now.Add(r.RetryAfter), true
@@ -78,16 +78,16 @@ func (t *Tracker) Refused(rule *rulefile.Rule, key string, r *ratelimiter.Result
 }
 
 // Blocked notes a block that this instance has started.
-func (t *Tracker) Blocked(rule *rulefile.Rule, key string, d time.Duration, byHand bool) {
+func (t *Tracker) Blocked(rule *rulefile.Rule, key string, d time.Duration, manual bool) {
 	e, now := t.entryOf(rule, key), time.Now()
-	e.until, e.byHand = now.Add(d), byHand
+	e.until, e.manual = now.Add(d), manual
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.fadeLocked(now)
+	t.decayLocked(now)
 
 	l := t.rules[rule.Name]
 	if listed := l.findBlocked(e.hash); listed != nil {
-		if listed.byHand = listed.byHand || byHand; e.until.After(listed.until) { // no block shortens another
+		if listed.manual = listed.manual || manual; e.until.After(listed.until) { // no block shortens another
 			listed.until, listed.estimated = e.until, false
 		}
 		return
@@ -115,7 +115,7 @@ func (t *Tracker) listBlockLocked(rule string, e *entry) {
 	l, unlistedUntil := t.rules[rule], e.until
 	if t.used.admits(e) {
 		l = t.listsLocked(rule)
-		if added, dropped := l.blocked.offer(e, mostBlocked, &t.used); added {
+		if added, dropped := l.blocked.offer(e, maxBlocked, &t.used); added {
 			unlistedUntil = dropped.until
 		}
 	}
@@ -138,19 +138,19 @@ func (l *lists) findBlocked(hash uint64) *entry {
 	return l.blocked.find(hash)
 }
 
-// fadeLocked lowers every count, and drops the keys that have faded away and the blocks that have ended.
-func (t *Tracker) fadeLocked(now time.Time) {
-	elapsed := now.Sub(t.faded)
-	if elapsed < fadeEvery {
+// decayLocked lowers every count, and drops the keys that have decayed to nothing and the blocks that have ended.
+func (t *Tracker) decayLocked(now time.Time) {
+	elapsed := now.Sub(t.decayed)
+	if elapsed < decayEvery {
 		return
 	}
-	t.faded = now
+	t.decayed = now
 	factor := math.Exp2(-float64(elapsed) / float64(halfLife))
-	t.unlisted.fade(factor)
+	t.unlisted.decay(factor)
 	for rule, l := range t.rules {
-		l.refused.fade(factor)
-		l.blocked.fade(factor)
-		l.refused.remove(func(e *entry) bool { return e.count < faintest }, &t.used)
+		l.refused.decay(factor)
+		l.blocked.decay(factor)
+		l.refused.remove(func(e *entry) bool { return e.count < minCount }, &t.used)
 		l.blocked.remove(func(e *entry) bool { return !e.until.After(now) }, &t.used)
 		if len(l.refused)+len(l.blocked) == 0 {
 			delete(t.rules, rule)

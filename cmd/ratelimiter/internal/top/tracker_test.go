@@ -39,7 +39,7 @@ func newRig(t testing.TB, fields string) *rig {
 					r.Refused(rule, key, &result)
 				}
 			},
-			OnBlock: func(key string, d time.Duration, byHand bool) { r.Blocked(rule, key, d, byHand) },
+			OnBlock: func(key string, d time.Duration, manual bool) { r.Blocked(rule, key, d, manual) },
 		}
 	})
 	require.NoError(t, err)
@@ -84,7 +84,7 @@ func TestAnOffenderShowsInAFloodThatBeganBeforeIt(t *testing.T) {
 			}
 		}
 		refused := r.shown().Refused
-		require.Len(t, refused, mostRefused)
+		require.Len(t, refused, maxRefused)
 		assert.Equal(t, "mallory", refused[0].Key)
 		assert.InDelta(t, 97, refused[0].Refusals, 3, "of 100")
 		assert.EqualValues(t, 1, refused[1].Refusals)
@@ -149,14 +149,14 @@ func TestABlockThatTheStorageCannotConfirm(t *testing.T) {
 func TestAFloodOfBlocksHidesNeitherAnOperatorsNorAnOffenders(t *testing.T) {
 	r := newRig(t, daily+`, "block": "1h"`)
 	require.NoError(t, r.charge("first").BlockManually(t.Context(), time.Minute))
-	for i := range 10 * mostBlocked {
+	for i := range 10 * maxBlocked {
 		r.take(strconv.Itoa(i), 3)
 	}
 	r.take("mallory", 10)
 	require.NoError(t, r.charge("last").BlockManually(t.Context(), time.Minute))
 
 	shown := r.shown()
-	require.Len(t, shown.Blocked, mostBlocked)
+	require.Len(t, shown.Blocked, maxBlocked)
 	assert.True(t, shown.MoreBlocked)
 	assert.ElementsMatch(t, []string{"first", "last", "mallory"}, []string{shown.Blocked[0].Key, shown.Blocked[1].Key, shown.Blocked[2].Key})
 }
@@ -173,7 +173,7 @@ func TestAnIDOutlivesItsPlaceInTheList(t *testing.T) {
 		}
 		assert.NotContains(t, fmt.Sprint(r.shown()), "alice")
 		assert.Equal(t, r.prefix+"alice", r.KeyOf(id))
-		time.Sleep(2 * idLife)
+		time.Sleep(2 * idTTL)
 		assert.Empty(t, r.KeyOf(id))
 	})
 }
@@ -199,7 +199,7 @@ func TestMemoryIsBounded(t *testing.T) {
 	r.refuse(long, 5)
 	refused := r.shown().Refused
 	require.Len(t, refused, 2, "there is still room for keys that are refused more than the flood's")
-	assert.ElementsMatch(t, []string{"mallory", long[:longestLabel] + "..."}, []string{refused[0].Key, refused[1].Key})
+	assert.ElementsMatch(t, []string{"mallory", long[:maxLabel] + "..."}, []string{refused[0].Key, refused[1].Key})
 
 	for i := range 100_000 { // which fills the rest
 		r.Blocked(&rulefile.Rule{Name: "by hand " + strconv.Itoa(i)}, long[:i%2*len(long)], time.Hour, true)
