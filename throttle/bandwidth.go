@@ -53,7 +53,8 @@ func (r *reader) Read(p []byte) (int, error) {
 
 func (r *reader) readHeld(p []byte) (int, error) {
 	paid, err := r.meter.pay(min(len(p), len(r.held)))
-	if r.held = r.held[copy(p, r.held[:paid]):]; len(r.held) == 0 {
+	r.held = r.held[copy(p, r.held[:paid]):]
+	if len(r.held) == 0 {
 		r.held, err = nil, r.heldErr
 	}
 	r.meter.end(paid, err != nil)
@@ -82,11 +83,13 @@ func (w *writer) Write(p []byte) (written int, err error) {
 			return written, err
 		}
 		n, err := w.target.Write(p[written : written+paid])
-		if n = min(max(n, 0), paid); n < paid && err == nil {
+		n = min(max(n, 0), paid)
+		if n < paid && err == nil {
 			err = io.ErrShortWrite
 		}
 		w.meter.end(n, err != nil)
-		if written += n; err != nil || written == len(p) {
+		written += n
+		if err != nil || written == len(p) {
 			return written, err
 		}
 	}

@@ -72,7 +72,8 @@ func (m *meter) ready() error {
 	if err != nil {
 		return err
 	}
-	if m.untilBulk = bulkBytes; time.Since(start) >= minRoundTrip {
+	m.untilBulk = bulkBytes
+	if time.Since(start) >= minRoundTrip {
 		m.untilBulk = remoteBulkBytes
 	}
 	// Most of the burst is left to fill while the stream is busy or late, so that no rate is lost.
@@ -120,7 +121,8 @@ func (m *meter) take(want int) (taken ratelimiter.Result, err error) {
 			cost = max(cost, m.bulkCost())
 		}
 		taken, err = m.bucket.Take(m.ctx, cost)
-		if m.remaining = taken.Remaining; taken.Allowed || err != nil {
+		m.remaining = taken.Remaining
+		if taken.Allowed || err != nil {
 			taken.Cost = cost // FailOpen gives no receipt
 			return taken, err
 		}

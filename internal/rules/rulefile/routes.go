@@ -65,10 +65,13 @@ func readRoute(v value, r Rule, clients *web.Clients) draft {
 	r.Shadow, r.Message = f("shadow").boolean(), f("message").text()
 	r.readPaths(f)
 	f("limit").required("10")
-	if !r.InFlight() {
+	switch {
+	case !r.InFlight():
 		f("interval").required(`"1m"`)
-	} else if r.Quota.Per = lease; r.CountStatus != nil {
+	case r.CountStatus != nil:
 		f("countStatus").fail("an InFlight rule holds a place for every request, so it has no countStatus; remove that")
+	default:
+		r.Quota.Per = lease
 	}
 	r.Quota = r.readQuota(f, f)
 	r.readPlans(f)

@@ -84,7 +84,8 @@ func (req *Request) End(resp *http.Response, onlyRefusals bool) {
 		if !onlyRefusals {
 			r.read(resp.Header)
 		}
-		if status = resp.StatusCode; status >= http.StatusBadRequest {
+		status = resp.StatusCode
+		if status >= http.StatusBadRequest {
 			r.readRetryAfter(resp.Header)
 		}
 	}
@@ -146,7 +147,8 @@ func (tr *Tracker) acquireLocked(n name) *host {
 		if tr.byKey == nil {
 			tr.byKey = map[name]*host{}
 		}
-		if h, tr.spare = tr.spare, nil; h == nil {
+		h, tr.spare = tr.spare, nil
+		if h == nil {
 			h = new(host)
 		}
 		h.name, tr.byKey[n] = n, h
@@ -177,7 +179,8 @@ func (tr *Tracker) releaseLocked(h *host, now time.Time) {
 // evictLocked loses no pause, since the limiter's storage has those too.
 func (tr *Tracker) evictLocked() {
 	h := tr.idle.Remove(tr.idle.Front()).(*host)
-	if h.idle = nil; h.users == 0 {
+	h.idle = nil
+	if h.users == 0 {
 		tr.forgetLocked(h)
 	}
 }

@@ -141,7 +141,8 @@ func (h *host) setRate(req *Request, rate float64, reported bool, now time.Time)
 		return
 	}
 	first := h.interval == 0
-	if h.interval = min(seconds(spacingMargin/rate), req.maxBlock); first {
+	h.interval = min(seconds(spacingMargin/rate), req.maxBlock)
+	if first {
 		// What went before the rate was known is paid for now.
 		h.nextSend = now.Add(min(seconds((h.sent.count+1)*h.interval.Seconds()), req.maxBlock))
 	}

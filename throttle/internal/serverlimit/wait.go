@@ -42,7 +42,8 @@ func (req *Request) Wait(ctx context.Context) error {
 		}
 		var at time.Time
 		if place.Prev() == nil {
-			if at = h.admit(req); at.IsZero() {
+			at = h.admit(req)
+			if at.IsZero() {
 				return nil
 			}
 		}
@@ -162,7 +163,8 @@ func (h *host) enqueue(queue uint64, w *waiter) *list.Element {
 
 func (h *host) dequeue(queue uint64, place *list.Element) {
 	q := h.queues[queue]
-	if q.Remove(place); q.Len() == 0 {
+	q.Remove(place)
+	if q.Len() == 0 {
 		delete(h.queues, queue)
 	}
 	h.wake()

@@ -109,7 +109,8 @@ func (w *window) merge(o *observation, amount float64, inOrder bool) {
 	if inOrder && o.remaining > w.least { // the same number again is a request that was free, as GitHub's 304s are
 		w.remaining = max(w.remaining-amount, 0)
 	}
-	if w.since = min(w.since, o.remaining); o.remaining <= w.least {
+	w.since = min(w.since, o.remaining)
+	if o.remaining <= w.least {
 		w.least, w.leastSeq, w.since = o.remaining, o.seq, maxNumber
 	}
 	w.remaining = min(w.remaining, o.remaining)

@@ -114,7 +114,8 @@ func (d *Domain) Match(buffer []byte, descriptor *ratelimit.RateLimitDescriptor,
 	}
 	n, nodes, namedByRequest := &d.root, make([]*node, 0, 4), false
 	for _, e := range entries {
-		if n = n.child(e); n == nil {
+		n = n.child(e)
+		if n == nil {
 			return m, nil
 		}
 		nodes = append(nodes, n)

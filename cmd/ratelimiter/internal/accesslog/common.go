@@ -87,7 +87,8 @@ func setClientAndUser(who string, r *Request) bool {
 	if !noIdent {
 		var rest string
 		client, rest, _ = cutByte(who, ' ')
-		if _, user, _ = cutByte(rest, ' '); user == "" || strings.Contains(user, " ") {
+		_, user, _ = cutByte(rest, ' ')
+		if user == "" || strings.Contains(user, " ") {
 			return false
 		}
 	}

@@ -22,7 +22,8 @@ type storedReader struct {
 }
 
 func (s *storedReader) Read(p []byte) (n int, err error) {
-	if s.err = cmp.Or(s.err, s.ctx.Err()); s.err == nil {
+	s.err = cmp.Or(s.err, s.ctx.Err())
+	if s.err == nil {
 		n, s.err = s.reader.Read(p)
 	}
 	s.count += int64(n)

@@ -36,7 +36,8 @@ func cutField(s string) (field, rest string, ok bool) {
 			return "", "", false
 		}
 		end += i
-		if field, rest = s[1:end], s[end+1:]; !endsInEscape(field) && (rest == "" || rest[0] == ' ') {
+		field, rest = s[1:end], s[end+1:]
+		if !endsInEscape(field) && (rest == "" || rest[0] == ' ') {
 			return field, strings.TrimPrefix(rest, " "), true
 		}
 	}

@@ -54,7 +54,8 @@ func (c *counter) add(matches []match) {
 	for i := 1; i < len(matches); i++ {
 		matches[i].sameRequest = matches[i].rule == matches[i-1].rule
 	}
-	if c.batch = append(c.batch, matches...); len(c.batch) >= batchSize {
+	c.batch = append(c.batch, matches...)
+	if len(c.batch) >= batchSize {
 		c.full <- c.batch
 		c.batch = <-c.free
 	}
@@ -90,7 +91,8 @@ func (c *counter) count(batch []match) {
 		if m.refused {
 			k.refuse(m.at)
 		}
-		switch hasOutcome = hasOutcome && m.sameRequest; {
+		hasOutcome = hasOutcome && m.sameRequest
+		switch {
 		case hasOutcome:
 		case m.refused:
 			t.refused.add(step)

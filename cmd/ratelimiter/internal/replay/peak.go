@@ -51,7 +51,8 @@ func (m *peakMeter) measure(a algorithms.Algorithm, q *algorithms.Quota, d *dema
 // request lies on the lower convex hull of them all, and one that the steepest slope has passed
 // will never give a higher peak.
 func (m *peakMeter) measureBucket(q *algorithms.Quota, d *demand) (need int64, refill time.Duration) {
-	if refill = q.Per; q.Burst > 0 {
+	refill = q.Per
+	if q.Burst > 0 {
 		refill = time.Duration(max(arithmetic.Mul(int64(q.Burst), int64(q.Per)).Div(int64(q.Limit)), 1))
 	}
 	hull := m.points
@@ -69,7 +70,8 @@ func (m *peakMeter) measureBucket(q *algorithms.Quota, d *demand) (need int64, r
 	for passed+1 < len(hull) && !steeper(hull[passed], end, hull[passed+1], end) {
 		passed++
 	}
-	if m.points = slices.Delete(hull, 0, passed); d.counts {
+	m.points = slices.Delete(hull, 0, passed)
+	if d.counts {
 		m.total = end.cost
 	}
 	from := m.points[0]

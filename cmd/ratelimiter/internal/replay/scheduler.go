@@ -58,19 +58,22 @@ func (s *scheduler) start(task func()) {
 		c = new(coroutine)
 		c.resume, c.stop = iter.Pull(func(yield func(bool) bool) {
 			c.yield = yield
-			for c.task(); yield(false); {
+			c.task()
+			for yield(false) {
 				c.task()
 			}
 		})
 	}
-	if c.task = task; s.run(c) {
+	c.task = task
+	if s.run(c) {
 		s.asleep = append(s.asleep, c)
 	}
 }
 
 func (s *scheduler) run(c *coroutine) (asleep bool) {
 	s.running = c
-	if asleep, _ = c.resume(); !asleep {
+	asleep, _ = c.resume()
+	if !asleep {
 		s.idle = append(s.idle, c)
 	}
 	return asleep
@@ -89,7 +92,8 @@ func (s *scheduler) advance(to int64) {
 			s.clock.Time = t.at
 			t.task()
 		case i >= 0 && due <= to:
-			if s.clock.Time = due; !s.run(s.asleep[i]) {
+			s.clock.Time = due
+			if !s.run(s.asleep[i]) {
 				s.asleep = slices.Delete(s.asleep, i, i+1)
 			}
 		default:

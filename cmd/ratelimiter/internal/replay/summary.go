@@ -103,7 +103,8 @@ func (t *tally) top(byPeak bool) []report.Key {
 			continue
 		}
 		i, _ := slices.BinarySearchFunc(names, name, before)
-		if names = slices.Insert(names, i, name); len(names) > topKeys {
+		names = slices.Insert(names, i, name)
+		if len(names) > topKeys {
 			names = names[:topKeys]
 			last = *t.keys[names[topKeys-1]]
 		}

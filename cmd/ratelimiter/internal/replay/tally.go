@@ -37,7 +37,8 @@ type key struct {
 }
 
 func (k *key) refuse(at int64) {
-	if k.refused++; k.refused == 1 || at < k.first { // a held request is refused after later ones
+	k.refused++
+	if k.refused == 1 || at < k.first { // a held request is refused after later ones
 		k.first = at
 	}
 	k.last = max(k.last, at)
@@ -57,7 +58,8 @@ func newTally(rule *rulefile.Rule, compares bool) tally {
 // addDemand counts a request that the rule matched, whatever becomes of it.
 func (t *tally) addDemand(m *match, step int) *key {
 	k := t.find(m.key, m.at)
-	if k.matched++; !m.sameRequest {
+	k.matched++
+	if !m.sameRequest {
 		t.matched.add(step)
 	}
 	if _, keyless := web.Unmark(m.key); keyless {
@@ -74,7 +76,8 @@ func (t *tally) addDemand(m *match, step int) *key {
 	k.peak, h.endsAt = max(k.peak, need), max(h.endsAt, backend.SaturatingAdd(d.at, life))
 	for i := 0; t.compares && i < len(compared); i++ {
 		allowed, endsAt := h.trials[i].try(compared[i], t.rule, &m.quota, d)
-		if h.endsAt = max(h.endsAt, endsAt); !allowed {
+		h.endsAt = max(h.endsAt, endsAt)
+		if !allowed {
 			t.refusedBy[i]++
 			k.refusedBy |= 1 << i
 		}
@@ -100,8 +103,11 @@ func (t *tally) find(name string, now int64) *key {
 	}
 	if n := len(t.free); n > 0 {
 		k.history, t.free = t.free[n-1], t.free[:n-1]
-	} else if k.history = new(history); t.compares {
-		k.history.trials = new([len(compared)]trial)
+	} else {
+		k.history = new(history)
+		if t.compares {
+			k.history.trials = new([len(compared)]trial)
+		}
 	}
 	t.active = append(t.active, k)
 	return k

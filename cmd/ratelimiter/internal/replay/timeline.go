@@ -27,7 +27,8 @@ func (a *axis) extendTo(at int64, tallies []tally) {
 	}
 	for a.step(at) >= maxSteps {
 		old := *a
-		if a.widenings++; a.widenings < len(stepLengths) {
+		a.widenings++
+		if a.widenings < len(stepLengths) {
 			a.seconds = stepLengths[a.widenings]
 		} else {
 			a.seconds *= 2

@@ -25,7 +25,8 @@ type logFacts struct {
 
 func (f *logFacts) note(r *accesslog.Request) {
 	f.requests++
-	if f.to = r.Time; f.from == 0 {
+	f.to = r.Time
+	if f.from == 0 {
 		f.from = r.Time
 	}
 	f.wholeSeconds = f.wholeSeconds || r.WholeSeconds

@@ -35,7 +35,8 @@ func (r *Report) summary(matched []*Rule) (t table, note string) {
 	rules, unmatched := slices.Clone(matched), 0
 	for i := range r.Rules {
 		if r.Rules[i].Matched == 0 {
-			if unmatched++; unmatched <= maxUnmatched {
+			unmatched++
+			if unmatched <= maxUnmatched {
 				rules = append(rules, &r.Rules[i])
 			}
 		}

@@ -41,7 +41,8 @@ func (s *ids) issue(key string, now time.Time) string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	g := &s.classes[classOf(key)]
-	if g.expire(now); g.current[id] == "" {
+	g.expire(now)
+	if g.current[id] == "" {
 		if g.bytes+sizeOf(key) > budgetBytes {
 			g.rotate(now)
 		}

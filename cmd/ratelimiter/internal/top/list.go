@@ -50,7 +50,8 @@ func (l *list) offer(e *entry, most int, used *budget) (added bool, dropped entr
 		*l = append(*l, entry{})
 		place = &(*l)[len(*l)-1]
 	} else {
-		if place = l.lowest(); !e.outranks(place) {
+		place = l.lowest()
+		if !e.outranks(place) {
 			return false, entry{}
 		}
 		dropped = *place

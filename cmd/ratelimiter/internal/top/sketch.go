@@ -57,7 +57,8 @@ func (s *sketch) decay(factor float64) {
 	}
 	for i := range s.cells {
 		c := &s.cells[i]
-		if c.count *= float32(factor); c.count < minCount {
+		c.count *= float32(factor)
+		if c.count < minCount {
 			*c = cell{}
 		}
 	}

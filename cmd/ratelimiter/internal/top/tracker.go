@@ -58,12 +58,9 @@ func (t *Tracker) Refused(rule *rulefile.Rule, key string, r *ratelimiter.Result
 	if listed := l.findRefused(e.hash); listed != nil {
 		listed.count++
 		e.count = listed.count
-	} else if e.count = t.unlisted.add(e.hash); t.used.admits(&e) {
-		l = t.listsLocked(rule.Name)
-		if added, dropped := l.refused.offer(&e, maxRefused, &t.used); added {
-			t.unlisted.remove(e.hash)
-			t.unlisted.restore(dropped.hash, dropped.count)
-		}
+	} else {
+		e.count = t.unlisted.add(e.hash)
+		l = t.listRefusalLocked(rule.Name, &e)
 	}
 
 	if listed := l.findBlocked(e.hash); listed != nil {
@@ -87,7 +84,8 @@ func (t *Tracker) Blocked(rule *rulefile.Rule, key string, d time.Duration, manu
 
 	l := t.rules[rule.Name]
 	if listed := l.findBlocked(e.hash); listed != nil {
-		if listed.manual = listed.manual || manual; e.until.After(listed.until) { // no block shortens another
+		listed.manual = listed.manual || manual
+		if e.until.After(listed.until) { // no block shortens another
 			listed.until, listed.estimated = e.until, false
 		}
 		return
@@ -107,6 +105,19 @@ func (t *Tracker) listsLocked(rule string) *lists {
 	if l == nil {
 		l = new(lists)
 		t.rules[rule] = l
+	}
+	return l
+}
+
+// listRefusalLocked returns the rule's lists, which may be nil if there was no room.
+func (t *Tracker) listRefusalLocked(rule string, e *entry) *lists {
+	if !t.used.admits(e) {
+		return t.rules[rule]
+	}
+	l := t.listsLocked(rule)
+	if added, dropped := l.refused.offer(e, maxRefused, &t.used); added {
+		t.unlisted.remove(e.hash)
+		t.unlisted.restore(dropped.hash, dropped.count)
 	}
 	return l
 }
