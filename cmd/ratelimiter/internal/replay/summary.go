@@ -92,30 +92,18 @@ const topKeys = 10
 
 // top returns the keys that were refused most, or else those with the highest peaks.
 func (t *tally) top(byPeak bool) []report.Key {
-	before := func(a, b string) int {
-		x, y := t.keys[a], t.keys[b]
-		return cmp.Or(cmp.Compare(y.refused, x.refused), cmp.Compare(y.peak, x.peak), cmp.Compare(y.matched, x.matched), cmp.Compare(a, b))
+	order := func(a, b report.Key) int {
+		return cmp.Or(cmp.Compare(b.Refused, a.Refused), cmp.Compare(b.Peak, a.Peak), cmp.Compare(b.Matched, a.Matched), cmp.Compare(a.Key, b.Key))
 	}
-	var names []string
-	var last key // of a full list; it spares most keys the search
+	top := []report.Key{}
 	for name, k := range t.keys {
-		if k.refused == 0 && !byPeak || k.refused < last.refused || k.refused == last.refused && k.peak < last.peak {
-			continue
-		}
-		i, _ := slices.BinarySearchFunc(names, name, before)
-		names = slices.Insert(names, i, name)
-		if len(names) > topKeys {
-			names = names[:topKeys]
-			last = *t.keys[names[topKeys-1]]
+		row := report.Key{Key: name, Matched: k.matched, Refused: k.refused, Peak: toInt(k.peak), FirstRefused: timeOf(k.first), LastRefused: timeOf(k.last)}
+		if i, _ := slices.BinarySearchFunc(top, row, order); i < topKeys && (byPeak || k.refused > 0) {
+			top = slices.Insert(top[:min(len(top), topKeys-1)], i, row)
 		}
 	}
-	top := make([]report.Key, len(names))
-	for i, name := range names {
-		k := t.keys[name]
-		top[i] = report.Key{
-			Key: t.rule.Key.Label(name), Matched: k.matched, Refused: k.refused, Peak: toInt(k.peak),
-			FirstRefused: timeOf(k.first), LastRefused: timeOf(k.last),
-		}
+	for i := range top {
+		top[i].Key = t.rule.Key.Label(top[i].Key)
 	}
 	return top
 }

@@ -6,9 +6,7 @@ package top
 // as it has more than one in sketchCells of the refusals.
 //
 // Space-Saving, in which each newcomer takes the lowest place, would need one in maxRefused.
-type sketch struct {
-	cells *[sketchCells]cell // made at the first refusal
-}
+type sketch [sketchCells]cell
 
 const sketchCells = 1 << 16
 
@@ -18,10 +16,7 @@ type cell struct {
 }
 
 func (s *sketch) cellOf(hash uint64) (c *cell, holder uint32) {
-	if s.cells == nil {
-		s.cells = new([sketchCells]cell)
-	}
-	return &s.cells[hash%sketchCells], uint32(hash >> 32)
+	return &s[hash%sketchCells], uint32(hash >> 32)
 }
 
 // add counts a refusal, and returns how many the key is known to have had.
@@ -52,11 +47,8 @@ func (s *sketch) remove(hash uint64) {
 }
 
 func (s *sketch) decay(factor float64) {
-	if s.cells == nil {
-		return
-	}
-	for i := range s.cells {
-		c := &s.cells[i]
+	for i := range s {
+		c := &s[i]
 		c.count *= float32(factor)
 		if c.count < minCount {
 			*c = cell{}

@@ -31,7 +31,7 @@ type Tracker struct {
 
 	mu       sync.Mutex
 	rules    map[string]*lists // by name; only those that have something listed
-	unlisted sketch
+	unlisted *sketch
 	used     budget
 	decayed  time.Time
 }
@@ -44,7 +44,7 @@ type lists struct {
 
 // NewTracker returns an empty Tracker.
 func NewTracker() *Tracker {
-	return &Tracker{seed: maphash.MakeSeed(), ids: newIDs(), rules: map[string]*lists{}, decayed: time.Now()}
+	return &Tracker{seed: maphash.MakeSeed(), ids: newIDs(), rules: map[string]*lists{}, unlisted: new(sketch), decayed: time.Now()}
 }
 
 // Refused counts a refusal, and notes the block if that was its cause.
