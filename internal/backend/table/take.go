@@ -52,15 +52,13 @@ func (v *View) decideInSlot(sl *slot, q *algorithms.Quota, r algorithms.Request)
 // Allow is Take of 1 under the template's quota. Since it describes nothing, a
 // token bucket needs no division.
 func (v *View) Allow(name string) bool {
-	t, hashed := v.t, name
-	if !v.ownSalt {
-		if t.durable != nil {
-			verdict, _, _, err := v.Take(name, nil, 1)
-			return err == nil && verdict.RetryAfter == 0
-		}
-		hashed = backend.Storable(name, new(backend.KeyBuffer))
+	t := v.t
+	var d digest
+	if v.ownSalt {
+		d = digest{maphash.Comparable(t.seeds[0], name), maphash.Comparable(t.seeds[1], name)}.salted(v.salt) // v.digest, inlined
+	} else {
+		d = v.digest(name)
 	}
-	d := digest{maphash.Comparable(t.seeds[0], hashed), maphash.Comparable(t.seeds[1], hashed)}.salted(v.salt) // v.digest, inlined
 	now := backend.Now()
 	if v.plainTokenBucket {
 		if t.denial.hi.Load() == d.hi && t.denial.holds(d, v.rule, now) {
@@ -81,6 +79,7 @@ func (v *View) Allow(name string) bool {
 			b, _, over := arithmetic.Tokens{Used: sl.used, Full: sl.aux}.Spend(int64(q.Limit), int64(q.Per), v.capacity, now, 1, false)
 			if over.IsZero() {
 				sl.at, sl.used, sl.aux = now, b.Used, b.Full
+				t.noteChangeLocked(s, sl)
 			} else {
 				s.denials++
 			}
