@@ -72,9 +72,11 @@ const (
 	begin = `BEGIN ISOLATION LEVEL READ COMMITTED`
 
 	// These end with the transaction. The first timeout frees the rows of a client that is frozen or cut off,
-	// and the second those of one that is itself waiting. The planner would scan a small table for each batch.
+	// and the second those of one that is itself waiting. The planner would scan a small table for each batch,
+	// and would plan a prepared statement again each time that it has only a few keys.
 	configure = `SELECT set_config('idle_in_transaction_session_timeout', '2s', true),
-		set_config('lock_timeout', '5s', true), set_config('enable_seqscan', 'off', true)`
+		set_config('lock_timeout', '5s', true), set_config('enable_seqscan', 'off', true),
+		set_config('plan_cache_mode', 'force_generic_plan', true)`
 
 	readClockAndProcess = `SELECT clock_timestamp(), pg_backend_pid()`
 	commit              = `COMMIT`
