@@ -31,6 +31,7 @@ type Batcher[T any] struct {
 	mu            sync.Mutex
 	queue         []T
 	due           bool // the queue has an item that should go now
+	shared        bool // the last batch had several items
 	starting      int  // workers on their way to the queue
 	workers, idle int
 	running       []*time.Time // when each batch under way began
@@ -108,10 +109,24 @@ func (b *Batcher[T]) armLocked() {
 	b.armed = true
 }
 
+// gatherLocked reports whether a batch is due. It first yields, without the lock, to the callers
+// that are ready to run. A worker is scheduled ahead of them, so it would leave with only the first.
+func (b *Batcher[T]) gatherLocked() bool {
+	if b.due && b.shared {
+		b.starting++ // so that they call no other worker
+		b.mu.Unlock()
+		runtime.Gosched()
+		b.mu.Lock()
+		b.starting--
+	}
+	return b.due
+}
+
 func (b *Batcher[T]) takeLocked() []T {
 	n := min(len(b.queue), maxBatchSize)
 	batch := b.queue[:n:n]
-	if b.queue = b.queue[n:]; len(b.queue) > 0 {
+	b.queue, b.shared = b.queue[n:], n > 1
+	if len(b.queue) > 0 {
 		b.dispatchLocked(false)
 		return batch
 	}
@@ -129,12 +144,14 @@ func (b *Batcher[T]) work() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for began := new(time.Time); ; {
-		for b.starting--; b.due; {
+		b.starting--
+		for b.gatherLocked() {
 			batch := b.takeLocked()
 			*began = time.Now()
 			b.running = append(b.running, began)
 			b.mu.Unlock()
-			if b.flush(batch); len(batch) > 1 {
+			b.flush(batch)
+			if len(batch) > 1 {
 				runtime.Gosched() // lets the callers just answered join the next batch
 			}
 			b.mu.Lock()
