@@ -47,7 +47,8 @@ func (b *Bucket) setQuota(q algorithms.Quota) {
 		own.Burst = backend.Normalize(b.l.ns.Algorithm, q).Burst
 	}
 	ownAnchor := b.l.calendar && backend.HasAnchor(&q)
-	if own.Anchor = template.Anchor; ownAnchor {
+	own.Anchor = template.Anchor
+	if ownAnchor {
 		own.Anchor = q.Anchor
 	} else if own.Per == template.Per && own.Limit == template.Limit && own.Burst == template.Burst {
 		*own = algorithms.Quota{}

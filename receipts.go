@@ -74,7 +74,8 @@ func (s *receipts) add(r backend.Receipt) (bool, error) {
 		return false, nil
 	}
 	*slot, g.upTo = fingerprint(r), max(g.upTo, r.At)
-	if g.used++; g.used == generationSize {
+	g.used++
+	if g.used == generationSize {
 		s.startGenerationLocked()
 	}
 	return true, nil

@@ -59,7 +59,8 @@ func namespaceOf(template Limiter, opts *Options) (*backend.Namespace, error) {
 			return nil, errors.New("ratelimiter: template is an empty algorithms.Limiter; make it with algorithms.New")
 		}
 		ns.Algorithm, identity.Per = t.Algorithm(), t.Quota().Per
-		if quota = backend.Normalize(t.Algorithm(), t.Quota()); backend.IsCalendar(ns.Algorithm) {
+		quota = backend.Normalize(t.Algorithm(), t.Quota())
+		if backend.IsCalendar(ns.Algorithm) {
 			ns.Anchor = quota.Anchor
 		}
 		quota.Anchor = ns.Anchor

@@ -67,7 +67,8 @@ func waitFor(ctx context.Context, charges []Charge, results Results) error {
 	now := b.clock.Now()
 	defer b.release()
 	var cause error
-	if b.try(ctx, charges, now); !backend.AllAllowed(b.out) && !b.failed() {
+	b.try(ctx, charges, now)
+	if !backend.AllAllowed(b.out) && !b.failed() {
 		cause = newWait(ctx, b, charges).run(now)
 	}
 	return b.finish(charges, results, cause)
@@ -176,7 +177,8 @@ func (w *wait) retry(due int64) error {
 		asOf := max(w.waiter.AsOf(), w.clock.Now()-int64(longestLag))
 		w.waiter.DueAt(asOf)
 		w.reserveForOlder()
-		if w.try(w.ctx, w.charges, asOf); backend.AllAllowed(w.out) || w.failed() || asOf >= w.giveUpAt {
+		w.try(w.ctx, w.charges, asOf)
+		if backend.AllAllowed(w.out) || w.failed() || asOf >= w.giveUpAt {
 			return nil
 		}
 		if tooLong, err := w.wouldTakeTooLong(); tooLong {

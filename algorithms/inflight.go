@@ -25,8 +25,11 @@ func (InFlight) Decide(s State, q Quota, r Request) (State, Verdict) {
 	var v Verdict
 	if r.Settles == 0 && r.Cost > int64(q.Limit)-s.Used {
 		v.RetryAfter = max(min(q.Per/4, time.Second), 1)
-	} else if s.Used = add(s.Used, r.Cost); r.Cost > 0 {
-		s.Aux = max(s.Aux, add(r.Now, int64(q.Per)))
+	} else {
+		s.Used = add(s.Used, r.Cost)
+		if r.Cost > 0 {
+			s.Aux = max(s.Aux, add(r.Now, int64(q.Per)))
+		}
 	}
 	v.Remaining, v.ResetAfter = max(int64(q.Limit)-s.Used, 0), time.Duration(s.Aux-r.Now)
 	return s, v

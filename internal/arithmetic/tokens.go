@@ -17,7 +17,8 @@ func (b Tokens) Spend(limit, per, burst, now, cost int64, intoDebt bool) (_ Toke
 		b = Tokens{Full: now}
 	}
 	after := missing.Plus(Mul(cost, per))
-	if over = after.Minus(Mul(burst, per)); !over.IsZero() && !intoDebt {
+	over = after.Minus(Mul(burst, per))
+	if !over.IsZero() && !intoDebt {
 		return b, missing, over
 	}
 	if b.Used > math.MaxInt64-cost {

@@ -83,7 +83,8 @@ func (e *Entry) Apply(a algorithms.Algorithm, op *Op, now int64, out *Outcome) (
 		return e.settleUnder(a, usage.Quota, op, now, out)
 	}
 	quota, decider := op.Quota.Plain(), a
-	if quota.Anchor = op.Anchor; op.Ends != nil {
+	quota.Anchor = op.Anchor
+	if op.Ends != nil {
 		decider = calendarWithEnds{op.Ends}
 	}
 	if op.IntoDebt && !op.Widened { // the real quota is kept, so that a full table sees that the key is exhausted
@@ -91,7 +92,8 @@ func (e *Entry) Apply(a algorithms.Algorithm, op *Op, now int64, out *Outcome) (
 	}
 	state, expiry := algorithms.State{}, algorithms.Never
 	if usage != nil {
-		if state = usage.State; !usage.Quota.sameLimit(op.Quota) {
+		state = usage.State
+		if !usage.Quota.sameLimit(op.Quota) {
 			state, expiry = usage.carryOver(a, op.Quota, now)
 		}
 	}

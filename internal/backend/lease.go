@@ -119,7 +119,8 @@ func (e *Entry) applyToLeases(op *Op, now int64, out *Outcome) (changed bool) {
 	if held > 0 || !fits {
 		out.ResetAfter = max(blocked, guess.RetryAfter)
 	}
-	if out.Allowed = out.RetryAfter == 0; out.Allowed && op.Verb == Take {
+	out.Allowed = out.RetryAfter == 0
+	if out.Allowed && op.Verb == Take {
 		out.Receipt = op.Receipt
 	}
 	if !out.Blocked {

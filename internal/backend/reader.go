@@ -124,7 +124,8 @@ func (r *reader) op(a algorithms.Algorithm) Op {
 	case verb != int64(Settle):
 		op.Receipt.At = 0
 	}
-	switch op.Verb = Verb(verb); verb {
+	op.Verb = Verb(verb)
+	switch verb {
 	case int64(Take):
 		r.require(cost > 0 && (op.Quota.Burst > 0 || cost <= int64(op.Quota.Limit)))
 	case int64(Settle):

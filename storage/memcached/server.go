@@ -105,7 +105,8 @@ func (sv *server) getMany(reads []*read) {
 	var items map[string]*memcache.Item
 	err := sv.read(context.Background(), func() (err error) { items, err = sv.storage.client.GetMulti(keys); return err })
 	for _, r := range reads {
-		if r.item = items[r.key]; r.item == nil {
+		r.item = items[r.key]
+		if r.item == nil {
 			r.err = err
 		}
 		close(r.done)
@@ -165,7 +166,8 @@ func (s *Storage) closeIdleConnections() (again time.Duration) {
 		c.looks.Store(0)
 		opened = 0
 	}
-	if c.opened.Store(opened); opened > 0 {
+	c.opened.Store(opened)
+	if opened > 0 {
 		return lookEvery
 	}
 	return 0

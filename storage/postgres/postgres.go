@@ -89,7 +89,8 @@ func (s *Storage) Load(ctx context.Context, key string) (storage.Record, error) 
 func (s *Storage) Store(ctx context.Context, key string, prev storage.Record, value []byte, ttl time.Duration) (bool, error) {
 	var holdsPrev bool
 	err := s.Update(ctx, []string{key}, func(_ time.Time, values [][]byte) ([]storage.Write, error) {
-		if holdsPrev = bytes.Equal(values[0], prev.Value); !holdsPrev {
+		holdsPrev = bytes.Equal(values[0], prev.Value)
+		if !holdsPrev {
 			return nil, nil
 		}
 		return []storage.Write{{Key: key, Value: value, TTL: ttl}}, nil

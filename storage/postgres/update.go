@@ -86,7 +86,8 @@ func (s *statements) queueCommit(b *batch, keys []string, live []bool, writes []
 		if !found {
 			return errors.New("an Update can write only the keys that it has locked")
 		}
-		if live[i] = len(w.Value) > 0; live[i] {
+		live[i] = len(w.Value) > 0
+		if live[i] {
 			stored = append(stored, w)
 		}
 	}

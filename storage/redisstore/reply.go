@@ -99,13 +99,15 @@ func (k *keyBatch) decide(reply any, stamp string, outs []backend.Outcome) (u up
 		if c.AsOf != 0 {
 			at = c.AsOf - c.AsOf%1000 // as its stamp has it
 		}
-		if e.Apply(algorithm, &c.Op, at, &outs[i]); isWritten(c) {
+		e.Apply(algorithm, &c.Op, at, &outs[i])
+		if isWritten(c) {
 			source.LastStamp = at
 		}
 	}
 	opsBefore := source.Ops
 	source.Ops, source.Size = source.Ops+k.written, source.Size+len(k.frames)
-	if e.Source = source; k.written == 0 {
+	e.Source = source
+	if k.written == 0 {
 		return u, nil
 	}
 

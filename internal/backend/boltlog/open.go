@@ -107,7 +107,8 @@ func open(path string, readOnly bool) (*Log, error) {
 func (l *Log) start(load func(*Log) error) error {
 	var unwritten bool
 	read := func(tx *bolt.Tx) (err error) {
-		if unwritten = tx.ID() == firstTransaction; !unwritten {
+		unwritten = tx.ID() == firstTransaction
+		if !unwritten {
 			l.header, err = readHeader(tx)
 		}
 		return err

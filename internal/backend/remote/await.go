@@ -25,7 +25,8 @@ func (c *Call) recycle() {
 func (r *remote) newCall(ctx context.Context, op *backend.Op) *Call {
 	c := spareCalls.Get().(*Call)
 	c.Op, c.Key, c.Context, c.remote = *op, r.ns.StoredKey(op.Key), ctx, r
-	if c.Server = r.transport.Server(c.Key); r.fixesEnds && op.Quota.Per > 0 {
+	c.Server = r.transport.Server(c.Key)
+	if r.fixesEnds && op.Quota.Per > 0 {
 		c.Op.FixEnds(r.clock.now())
 	}
 	return c

@@ -53,7 +53,8 @@ func (b *Batcher[T]) GiveUp(age time.Duration) {
 	defer b.mu.Unlock()
 	before := len(b.running)
 	b.running = slices.DeleteFunc(b.running, func(began *time.Time) bool { return time.Since(*began) >= age })
-	if b.workers -= before - len(b.running); len(b.queue) > 0 {
+	b.workers -= before - len(b.running)
+	if len(b.queue) > 0 {
 		b.dispatchLocked(false)
 	}
 }
@@ -76,7 +77,8 @@ func (b *Batcher[T]) AddLater(item T) {
 
 // dispatchLocked sees to it that a worker comes for the queue.
 func (b *Batcher[T]) dispatchLocked(overdue bool) {
-	switch b.due = true; {
+	b.due = true
+	switch {
 	case b.starting > 0:
 	case b.idle > 0:
 		b.idle--
@@ -101,7 +103,8 @@ func (b *Batcher[T]) armLocked() {
 		b.overdue = time.AfterFunc(delay, func() {
 			b.mu.Lock()
 			defer b.mu.Unlock()
-			if b.armed = false; len(b.queue) > 0 {
+			b.armed = false
+			if len(b.queue) > 0 {
 				b.dispatchLocked(true)
 			}
 		})

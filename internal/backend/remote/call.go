@@ -170,8 +170,10 @@ func (c *Call) finishLocked(out *backend.Outcome) {
 
 // outcome is that of a call that is over.
 func (c *Call) outcome(out *backend.Outcome) {
-	if *out = c.out; out.At != 0 {
-		if out.Skew = c.remote.clock.skew.Load(); c.remote.held == nil { // a lease was named before it was sent
+	*out = c.out
+	if out.At != 0 {
+		out.Skew = c.remote.clock.skew.Load()
+		if c.remote.held == nil { // a lease was named before it was sent
 			out.ID, out.Owner = rand.Uint32(), c.remote.ns.SharedOwner(c.Op.Key)
 		}
 	}

@@ -91,13 +91,15 @@ func (t *transaction) ask(choose func(i int) backend.Verb) {
 				p.remote.name(&t.ops[i])
 			}
 			c := p.remote.newCall(t.ctx, &t.ops[i])
-			if c.Op.Verb = verb; verb == backend.Take {
+			c.Op.Verb = verb
+			if verb == backend.Take {
 				c.Op.Reserved = 0 // the semaphore has seen to it, and no stored op can hold it
 			}
 			if p.failure == nil {
 				p.failure = p.remote.prepare(t.ctx, c)
 			}
-			if t.out[i] = (backend.Outcome{Err: p.failure}); p.failure == nil {
+			t.out[i] = backend.Outcome{Err: p.failure}
+			if p.failure == nil {
 				calls, indexes = append(calls, c), append(indexes, i)
 			} else {
 				t.conclude(i, c)
@@ -119,7 +121,8 @@ func (t *transaction) ask(choose func(i int) backend.Verb) {
 	}
 	for j, c := range calls {
 		c.outcome(&t.out[indexes[j]])
-		if t.conclude(indexes[j], c); c.out.Err == nil {
+		t.conclude(indexes[j], c)
+		if c.out.Err == nil {
 			c.recycle()
 		}
 	}
@@ -146,7 +149,8 @@ func (t *transaction) conclude(i int, c *Call) {
 	case out.Err != nil && errors.Is(out.Err, backend.ErrStorage):
 		p.failure = out.Err
 		uncertain := out.Uncertain
-		if p.remote.degrade(c, out); !uncertain || !out.Allowed {
+		p.remote.degrade(c, out)
+		if !uncertain || !out.Allowed {
 			c.withdraw()
 		}
 	case out.RetryAfter > 0:

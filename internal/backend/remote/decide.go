@@ -112,7 +112,8 @@ func (d *decisions) try(values [][]byte) (ok bool) {
 			current.broken = err
 			return false
 		}
-		if current.written = u.value; u.value != nil || current.reset {
+		current.written = u.value
+		if u.value != nil || current.reset {
 			d.writes = append(d.writes, storage.Write{Key: d.keys[i], Value: u.value, TTL: backend.TTL(u.life)})
 		}
 	}

@@ -68,7 +68,8 @@ func (k *idleKeys) takeDue(now int64) (due []string, err error) {
 			due = append(due, key)
 			delete(k.expires, key)
 		}
-		if seen++; seen%1024 == 0 { // lets writers in; a map may change while it is ranged over
+		seen++
+		if seen%1024 == 0 { // lets writers in; a map may change while it is ranged over
 			k.mu.Unlock()
 			runtime.Gosched()
 			k.mu.Lock()

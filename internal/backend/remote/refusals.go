@@ -39,7 +39,8 @@ func (f *refusals) add(now int64) {
 // confirm notes a denial by the storage, which was asked at the given time.
 func (f *refusals) confirm(id uint64, asked, now int64) {
 	if f.id != id {
-		if f.count--; f.count > 0 && time.Duration(now-f.since) < time.Second {
+		f.count--
+		if f.count > 0 && time.Duration(now-f.since) < time.Second {
 			return
 		}
 		*f = refusals{id: id, since: now}

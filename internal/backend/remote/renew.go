@@ -70,7 +70,8 @@ func (r *remote) keep(lease *heldLease, storageFailed bool) {
 
 // schedule tries again soon if the storage lacks the lease, so that others learn of it when it is back.
 func (l *heldLease) schedule(storageFailed bool) (wait time.Duration) {
-	if wait = max(l.renewal.Quota.Per/renewalsPerLease, time.Millisecond); storageFailed {
+	wait = max(l.renewal.Quota.Per/renewalsPerLease, time.Millisecond)
+	if storageFailed {
 		wait = min(wait, probeInterval)
 	}
 	l.due = backend.SaturatingAdd(backend.Now(), wait)
@@ -84,7 +85,8 @@ func (r *remote) changeLease(ctx context.Context, op *backend.Op, out *backend.O
 	r.held.mu.Lock()
 	switch lease := r.held.byTake[op.Receipt]; {
 	case op.Verb == backend.Release:
-		if delete(r.held.byTake, op.Receipt); lease == nil || lease.renewing {
+		delete(r.held.byTake, op.Receipt)
+		if lease == nil || lease.renewing {
 			c.Op.Cost = backend.MaybeRenewed
 		}
 	case lease != nil && lease.ends == 0:
@@ -93,7 +95,8 @@ func (r *remote) changeLease(ctx context.Context, op *backend.Op, out *backend.O
 	r.held.mu.Unlock()
 
 	sent := c.Op
-	if *out = r.send(ctx, c); !errors.Is(out.Err, backend.ErrStorage) {
+	*out = r.send(ctx, c)
+	if !errors.Is(out.Err, backend.ErrStorage) {
 		return
 	}
 	if sent.Verb == backend.Release {
@@ -102,7 +105,8 @@ func (r *remote) changeLease(ctx context.Context, op *backend.Op, out *backend.O
 	}
 	if r.ns.OnFailure == backend.FailLocal {
 		var here backend.Outcome
-		if r.decideLocally(op, nil, &here); op.Degraded {
+		r.decideLocally(op, nil, &here)
+		if op.Degraded {
 			*out = here
 		}
 	}
@@ -161,11 +165,13 @@ func (r *remote) renew(calls []*Call) {
 		switch lease := r.held.byTake[c.Op.Receipt]; {
 		case lease == nil || lease.renewal.Verb != c.Op.Verb:
 		case lease.ends != 0:
-			if lease.schedule(true); c.out.Err == nil || backend.Now() >= lease.ends {
+			lease.schedule(true)
+			if c.out.Err == nil || backend.Now() >= lease.ends {
 				delete(r.held.byTake, c.Op.Receipt)
 			}
 		case c.out.Err != nil:
-			if lease.schedule(true); r.ns.OnFailure == backend.FailLocal {
+			lease.schedule(true)
+			if r.ns.OnFailure == backend.FailLocal {
 				r.decideLocally(&c.Op, nil, new(backend.Outcome))
 			}
 		case !c.out.Allowed: // another process has released it

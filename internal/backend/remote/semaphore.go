@@ -45,7 +45,8 @@ func (s *shard) releaseLocked(id uint64, sem *semaphore, cost int64, provisional
 	if provisional {
 		sem.provisional--
 	}
-	if sem.awaited--; sem.released != nil && (sem.awaited <= 0 || sem.holders == 0) {
+	sem.awaited--
+	if sem.released != nil && (sem.awaited <= 0 || sem.holders == 0) {
 		close(sem.released)
 		sem.released = nil
 	}

@@ -142,11 +142,15 @@ func (t *transaction) enter(mayWait bool) (worst prediction, others <-chan struc
 		var predicted prediction
 		if p := &t.parts[i]; p.remote != nil {
 			var released <-chan struct{}
-			if predicted, released = t.predict(i, mayWait, worst == willPass); released != nil {
+			predicted, released = t.predict(i, mayWait, worst == willPass)
+			if released != nil {
 				others = released
 			}
-		} else if t.applyLocal(i, backend.Peek); !t.out[i].Allowed {
-			predicted = willFail
+		} else {
+			t.applyLocal(i, backend.Peek)
+			if !t.out[i].Allowed {
+				predicted = willFail
+			}
 		}
 		worst, hammered = max(worst, predicted), hammered || predicted == isHammered
 	}

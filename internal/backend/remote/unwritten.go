@@ -131,7 +131,8 @@ func (use *unwrittenUsage) add(c charge) {
 		latest.last, latest.cost = max(latest.last, c.last), backend.SaturatingAdd(latest.cost, c.cost)
 		return
 	}
-	if use.charges = append(use.charges, c); len(use.charges) > 2*chargesPerPeriod {
+	use.charges = append(use.charges, c)
+	if len(use.charges) > 2*chargesPerPeriod {
 		use.unconfirmed = backend.SaturatingAdd(use.unconfirmed, use.charges[0].cost)
 		use.charges = slices.Delete(use.charges, 0, 1)
 	}
@@ -220,7 +221,8 @@ func (r *remote) dropIfWrittenLocked(s *shard, key string, u *unwritten) {
 	if u.latest != nil {
 		r.cache.Remember(key, u.latest)
 	}
-	if delete(s.unwritten, key); len(s.unwritten) == 0 {
+	delete(s.unwritten, key)
+	if len(s.unwritten) == 0 {
 		s.unwritten = nil // which gives back the memory of a long outage
 	}
 	r.unwrittenKeys.Add(-1)

@@ -106,7 +106,8 @@ func (b *batch) TimedOut(c *Call) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for len(b.waiting) > 0 && b.waiting[0].over.Load() {
-		if b.waiting = b.waiting[1:]; len(b.waiting) == 0 {
+		b.waiting = b.waiting[1:]
+		if len(b.waiting) == 0 {
 			b.cancel()
 		}
 	}

@@ -81,7 +81,8 @@ func (r *remote) write(s *shard, key string, u *unwritten, b *backlog) {
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if u.failure = nil; errors.Is(err, backend.ErrStorage) || errors.Is(err, backend.ErrContended) {
+	u.failure = nil
+	if errors.Is(err, backend.ErrStorage) || errors.Is(err, backend.ErrContended) {
 		u.failure, u.blocked = err, u.blocked || b.blockedUntil != 0
 		for _, old := range b.periods {
 			use := u.period(old.quota, old.anchor)

@@ -106,7 +106,8 @@ func lockAndApplyAll(keys []key, now int64, ops []backend.Op, out []backend.Outc
 	}
 	for i, op := range ops {
 		op.Reserved = 0 // it included the earlier takes of this key, which have now been made
-		if keys[i].applyLocked(&op, now, &out[i]); out[i].Allowed {
+		keys[i].applyLocked(&op, now, &out[i])
+		if out[i].Allowed {
 			continue
 		}
 		// What each peek allowed can still be too much together, as with a key's last free period.

@@ -169,7 +169,8 @@ func (f *search) consider(s *shard, sl *slot) {
 	}
 	wanted := c.class == floodUnpinned || c.class == ownUnpinned && f.flood == nil
 
-	switch c.status = f.t.status(s, sl, f.now); {
+	c.status = f.t.status(s, sl, f.now)
+	switch {
 	case !c.alive:
 		c.class = recovered
 	case c.class == notEvictable:

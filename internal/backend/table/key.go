@@ -24,7 +24,8 @@ func (k *key) claimPlaceLocked(now int64) bool {
 	if k.t.closed() {
 		return false
 	}
-	if k.lockedOut = now < k.lockedOutUntilLocked() && !k.exempt; k.lockedOut {
+	k.lockedOut = now < k.lockedOutUntilLocked() && !k.exempt
+	if k.lockedOut {
 		return false
 	}
 	k.hasPlace = k.hasPlace || k.t.claimPlace(k.group)

@@ -62,7 +62,8 @@ func (t *Table) loadChange(change []byte, now, offset int64) error {
 	if number >= len(savedAlgorithms) || kind != kindValue && (kind != kindEntry || number == 0) {
 		return errBadChange
 	}
-	if until = shiftedTime(until, offset); until <= now {
+	until = shiftedTime(until, offset)
+	if until <= now {
 		return nil
 	}
 	t.keys.Add(1)
@@ -97,7 +98,8 @@ func (t *Table) loadLockout(b []byte, now, offset int64) error {
 	if index >= classes || classes > math.MaxInt/8 {
 		return errBadChange
 	}
-	if until = shiftedTime(until, offset); until > now {
+	until = shiftedTime(until, offset)
+	if until > now {
 		g := t.group(digest{hi: binary.BigEndian.Uint64(b)})
 		if g.lockouts.Load() == nil {
 			g.lockouts.Store(new(make(lockouts, classes)))

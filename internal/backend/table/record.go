@@ -101,7 +101,8 @@ func (t *Table) Store(ctx context.Context, stored string, prev storage.Record, b
 		}
 		return &record{expiry(backend.SaturatingAdd(now, ttl)), bytes.Clone(b), backend.BuiltIn(stored)}
 	})
-	if wrote = wrote && err == nil; wrote && ttl != algorithms.Never {
+	wrote = wrote && err == nil
+	if wrote && ttl != algorithms.Never {
 		t.sweeper.Schedule(max(ttl, time.Minute))
 	}
 	return wrote, err

@@ -97,7 +97,8 @@ func (d *Durable) appendChangesLocked(b []byte, s *shard) []byte {
 		wasSaved := sl.group&flagSaved != 0
 		sl.group &^= flagChanged | flagSaved
 		var saved bool
-		if b, saved = d.appendKeyLocked(b, s, sl, now, wasSaved); saved {
+		b, saved = d.appendKeyLocked(b, s, sl, now, wasSaved)
+		if saved {
 			sl.group |= flagSaved
 		} else if wasSaved {
 			b = appendDigest(append(b, kindRemoval), key)

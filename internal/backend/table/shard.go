@@ -57,7 +57,8 @@ type shardFields struct {
 func (s *shard) home(hi uint64) int { return int(hi >> 32 * uint64(len(s.slots)) >> 32) }
 
 func (s *shard) next(i int) int {
-	if i++; i == len(s.slots) {
+	i++
+	if i == len(s.slots) {
 		return 0
 	}
 	return i
@@ -86,7 +87,8 @@ func (s *shard) vacancy(hi uint64) *slot {
 
 // insert returns a slot for an absent key. The caller must give it a rule.
 func (s *shard) insert(d digest) *slot {
-	if s.count++; !fits(s.count, len(s.slots)) {
+	s.count++
+	if !fits(s.count, len(s.slots)) {
 		s.resize()
 	}
 	sl := s.vacancy(d.hi)

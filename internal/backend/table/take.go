@@ -68,7 +68,8 @@ func (v *View) Allow(name string) bool {
 		s.mu.Lock()
 		sl := s.find(d)
 		if sl == nil {
-			if sl, _ = v.addLocked(name, d, 1, now); sl == nil {
+			sl, _ = v.addLocked(name, d, 1, now)
+			if sl == nil {
 				s.mu.Unlock()
 				return false
 			}
@@ -128,8 +129,11 @@ func (v *View) take(name string, d digest, custom *algorithms.Quota, cost, now i
 		t.noteChangeLocked(s, sl)
 		receipt = v.receiptLocked(s, name, d, now)
 		s.denials = min(s.denials, math.MaxUint8-1) // or Allow would keep coming here
-	} else if s.denials++; s.denials == 0 && cost == 1 {
-		t.denial.publish(sl, verdict, now)
+	} else {
+		s.denials++
+		if s.denials == 0 && cost == 1 {
+			t.denial.publish(sl, verdict, now)
+		}
 	}
 	s.mu.Unlock()
 	return verdict, receipt, false, nil
@@ -190,7 +194,8 @@ func (v *View) Settle(name string, custom *algorithms.Quota, difference, takenAt
 	s := v.t.shard(d)
 	s.mu.Lock()
 	sl := s.find(d)
-	if done = v.holdsInSlot(sl, custom); done {
+	done = v.holdsInSlot(sl, custom)
+	if done {
 		v.decideInSlot(sl, custom, algorithms.Request{Now: max(now, sl.at), Cost: difference, Settles: takenAt})
 		v.t.invalidateLocked(s, sl)
 	}
@@ -239,7 +244,8 @@ func TakeAll(takes []Charge) (done bool) {
 	shards := make(shardSet, 0, MaxCharges)
 	for i := range takes {
 		t := &takes[i]
-		if t.digest = t.View.digest(t.Key); t.View.t.notice(t.digest) != nil {
+		t.digest = t.View.digest(t.Key)
+		if t.View.t.notice(t.digest) != nil {
 			return false
 		}
 		shards = shards.with(t.View.t.shard(t.digest))

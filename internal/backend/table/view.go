@@ -175,7 +175,8 @@ func (k *key) applyLocked(op *backend.Op, now int64, out *backend.Outcome) (hadR
 		return true
 	}
 	sameQuota := e.Quota == op.Quota && len(e.More) == 0
-	if op.Holder = k.view.holder; op.Holder != 0 && op.Verb == backend.Take {
+	op.Holder = k.view.holder
+	if op.Holder != 0 && op.Verb == backend.Take {
 		op.Receipt = k.view.receiptLocked(s, k.name, k.digest, now)
 	}
 	changed := e.Apply(a, op, now, out)
@@ -186,7 +187,8 @@ func (k *key) applyLocked(op *backend.Op, now int64, out *backend.Outcome) (hadR
 		return true
 	}
 
-	switch k.exempt = op.Verb == backend.Reset || op.Verb == backend.Block; {
+	k.exempt = op.Verb == backend.Reset || op.Verb == backend.Block
+	switch {
 	case op.Verb == backend.Reset:
 		return k.resetLocked(sl, now)
 	case op.Verb == backend.Settle && e.Life(a, now) == 0:
@@ -236,7 +238,8 @@ func (k *key) resetLocked(sl *slot, now int64) (hadRoom bool) {
 func (k *key) storeLocked(sl *slot, e *backend.Entry, now int64) {
 	s, number := k.shard, uint16(spilled)
 	if !e.HasLog() && e.BlockedUntil <= now && len(e.More) == 0 {
-		if number = sl.rule; number < firstNumber || k.t.rules.get(number).quota != e.Quota {
+		number = sl.rule
+		if number < firstNumber || k.t.rules.get(number).quota != e.Quota {
 			number = k.view.ruleNumber(e.Quota)
 		}
 	}

@@ -27,7 +27,8 @@ func (s *service) settleCosts(resp *http.Response) error {
 func (s *service) takeCosts(r *http.Request, h http.Header) {
 	for _, line := range h[costHeader] {
 		for item := range strings.SplitSeq(line, ",") {
-			if item = strings.TrimSpace(item); item != "" && !s.setCost(r, item) {
+			item = strings.TrimSpace(item)
+			if item != "" && !s.setCost(r, item) {
 				s.badCosts.Do(func() {
 					s.log.Warn("ignored a backend's "+costHeader+"; write a rule's name and a whole number, like tokens=1234",
 						"value", fmt.Sprintf("%.80s", item))
