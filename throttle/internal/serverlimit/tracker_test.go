@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -64,6 +65,27 @@ func FuzzNoHeadersHoldLongerThanTheCap(f *testing.F) {
 			assert.GreaterOrEqual(t, b.window.remaining, 0.0)
 			assert.GreaterOrEqual(t, b.refill.level.perSecond, 0.0)
 		}
+	})
+}
+
+func TestRequestsAtAWindowsEdgeStayCountedWhenALowerNumberComes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var tr Tracker
+		answer := func(req Request, remaining string) {
+			req.End(response(http.StatusOK, "X-RateLimit-Limit:4\nX-RateLimit-Reset:1\nX-RateLimit-Remaining:"+remaining), false) //nolint:bodyclose // it has no body
+		}
+		answer(force(&tr, "a", "/"), "0")
+		time.Sleep(time.Second - time.Millisecond)
+		early, alsoEarly := force(&tr, "a", "/"), force(&tr, "a", "/")
+		time.Sleep(time.Millisecond)
+		late, alsoLate := force(&tr, "a", "/"), force(&tr, "a", "/")
+
+		// The server counts all four in its new window, and the late ones first.
+		answer(late, "3")
+		answer(early, "1")
+		answer(alsoEarly, "0")
+		answer(alsoLate, "2")
+		assert.Zero(t, late.host.budgets[0].window.remaining)
 	})
 }
 

@@ -109,6 +109,9 @@ func (w *window) merge(o *observation, amount float64, inOrder bool) {
 	if inOrder && o.remaining > w.least { // the same number again is a request that was free, as GitHub's 304s are
 		w.remaining = max(w.remaining-amount, 0)
 	}
+	if !inOrder && o.remaining < w.least { // requests that may have come after least may have come after this one too
+		w.remaining = max(o.remaining-(w.least-w.remaining), 0)
+	}
 	w.since = min(w.since, o.remaining)
 	if o.remaining <= w.least {
 		w.least, w.leastSeq, w.since = o.remaining, o.seq, maxNumber
