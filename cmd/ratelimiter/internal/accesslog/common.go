@@ -141,6 +141,9 @@ func combinedHeader(extra, name string) []string {
 	case "User-Agent":
 		return []string{unescape(fields[1])}
 	case "X-Forwarded-For":
+		if withoutDash(fields[2]) == "" { // spares most lines the allocation of two errors
+			return nil
+		}
 		// nginx's image logs it here, but other configurations log a host name or a duration.
 		last, _ := parseHost(strings.TrimSpace(fields[2][strings.LastIndexByte(fields[2], ',')+1:]))
 		if _, err := netip.ParseAddr(last); err == nil {
