@@ -14,8 +14,10 @@ const (
 	largestJournal = 512 << 10
 
 	// A shorter value is rewritten with each op, since APPEND doubles its memory. A
-	// longer one is appended to, and only its end is read.
+	// longer one is appended to, and only its end is read. Lua pays for each byte
+	// of that, so a short end is tried first.
 	longValue = 400
+	shortEnd  = 256
 	longEnd   = 2048
 
 	argsPerKey = 5
@@ -53,12 +55,17 @@ local function ttl_after(key, lifetime)
 	return (left == -1 or ttl > %[6]d) and '0' or string.format('%%.0f', ttl)
 end
 
+local function find_in_end(key, from, known)
+	local value = pcall('GETRANGE', key, from, '-1')
+	return value, type(value) == 'string' and find(value, known, 1, true)
+end
+
 for i = 1, count do
 	local key, value, frame, known = keys[i], replies[i], args[5*i-4], args[5*i-3]
 	local at, new, ttl, result
 	if long then
-		value = pcall('GETRANGE', key, '-%[5]d', '-1')
-		at = type(value) == 'string' and find(value, known, 1, true)
+		value, at = find_in_end(key, '-%[8]d', known)
+		if not at then value, at = find_in_end(key, '-%[5]d', known) end
 		if at and find(value, known, at + 1, true) then at = nil end
 		if not at then value = call('MGET', key)[1] end
 		replies[i] = at and {value:sub(at)} or value
@@ -96,7 +103,7 @@ for i = 1, count do
 		replies[#replies+1] = i
 	end
 end
-return replies`, backend.FormatOnePeriod, backend.FormatPeriods, largestJournal, longValue, longEnd, backend.Forever.Milliseconds(), backend.FormatLeases))
+return replies`, backend.FormatOnePeriod, backend.FormatPeriods, largestJournal, longValue, longEnd, backend.Forever.Milliseconds(), backend.FormatLeases, shortEnd))
 
 // compactScript has two arguments for each key: some frames of its value, and a
 // snapshot that comes to the same as all up to their end. It is right whatever has
