@@ -53,7 +53,7 @@ func Run() []measure.Table {
 		ours, suggests, peer := &program{l.Lines, withRules, 0}, &program{l.Lines, suggesting, 0}, &program{l.Lines, goaccess, 0}
 
 		rounds := measure.Rounds
-		measure.Rounds = min(rounds, max(3_000_000/l.Lines, 1)) // GoAccess takes over ten seconds for each million
+		measure.Rounds = min(rounds, max(3_000_000/l.Lines, 1)) // GoAccess takes several seconds for each million
 		figures := measure.Compare(cell, ours.as("ratelimiter"), suggests.as("ratelimiter"), peer.as("GoAccess")).Figures
 		measure.Rounds = rounds
 
