@@ -184,12 +184,12 @@ func TestAnOutageIsWrittenBackToTheKeysOwnWindow(t *testing.T) {
 
 // steppableClock returns a function that sets the system's clock so far ahead of the monotonic one.
 func steppableClock(t *testing.T) (setAhead func(time.Duration)) {
-	original := backend.SystemClock
-	t.Cleanup(func() { backend.SystemClock = original })
-	backend.SystemClock = new(backend.ClockSteps)
+	original := backend.SystemClock()
+	t.Cleanup(func() { backend.SetSystemClock(original) })
+	backend.SetSystemClock(new(backend.ClockSteps))
 	return func(d time.Duration) {
 		time.Sleep(time.Hour)
-		backend.SystemClock.Observe(backend.Now(), backend.Now()+int64(d))
+		backend.SystemClock().Observe(backend.Now(), backend.Now()+int64(d))
 	}
 }
 

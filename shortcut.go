@@ -21,7 +21,7 @@ func (l *BucketLimiter) canTakeDirectly() bool {
 // hasShortcut is false for a calendar window once the system's clock has stepped, since the
 // short cut reads only the monotonic clock.
 func (l *BucketLimiter) hasShortcut() bool {
-	return l.table != nil && (!l.calendar || !backend.SystemClock.HasStepped())
+	return l.table != nil && (!l.calendar || !backend.SystemClock().HasStepped())
 }
 
 // directQuota returns nil for the template's, and no capacity for one that is

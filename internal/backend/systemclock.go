@@ -9,8 +9,15 @@ import (
 	"github.com/ratelimiter/ratelimiter/algorithms"
 )
 
-// SystemClock is this process's. It is a variable so that a test can step a clock of its own.
-var SystemClock = new(ClockSteps)
+var systemClock atomic.Pointer[ClockSteps]
+
+func init() { SetSystemClock(new(ClockSteps)) }
+
+// SystemClock returns this process's.
+func SystemClock() *ClockSteps { return systemClock.Load() }
+
+// SetSystemClock lets a test step a clock of its own, while the janitors of earlier tests may still run.
+func SetSystemClock(c *ClockSteps) { systemClock.Store(c) }
 
 // ClockSteps records how the system's clock has moved away from [Now]. The two part when the
 // system's clock is set, and when the machine is suspended, since Now then stands still.
@@ -87,9 +94,9 @@ func InProcess(a algorithms.Algorithm) algorithms.Algorithm {
 type calendarOnSystemClock struct{ algorithms.CalendarWindow }
 
 func (c calendarOnSystemClock) Decide(s algorithms.State, q algorithms.Quota, r algorithms.Request) (algorithms.State, algorithms.Verdict) {
-	r.Now = SystemClock.At(r.Now)
+	r.Now = SystemClock().At(r.Now)
 	if r.Settles != 0 {
-		r.Settles = SystemClock.At(r.Settles)
+		r.Settles = SystemClock().At(r.Settles)
 	}
 	return c.CalendarWindow.Decide(s, q, r)
 }

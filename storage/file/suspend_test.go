@@ -12,12 +12,12 @@ import (
 )
 
 func TestAFileThatIsOpenedAfterASuspendKeepsItsTimes(t *testing.T) {
-	original := backend.SystemClock
-	t.Cleanup(func() { backend.SystemClock = original })
+	original := backend.SystemClock()
+	t.Cleanup(func() { backend.SetSystemClock(original) })
 	for _, step := range []time.Duration{54 * time.Hour, -54 * time.Hour} { // the second is a clock that was set back
 		synctest.Test(t, func(t *testing.T) {
-			backend.SystemClock = new(backend.ClockSteps)
-			backend.SystemClock.Observe(backend.Now(), backend.Now()+int64(step))
+			backend.SetSystemClock(new(backend.ClockSteps))
+			backend.SystemClock().Observe(backend.Now(), backend.Now()+int64(step))
 			path := newPath(t)
 			s := open(t, path, 0)
 			take(t, daily(t, s, 1).GetOrAdd("key"), 1)

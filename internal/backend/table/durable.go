@@ -54,7 +54,7 @@ func NewDurable(maxKeys int, secret [16]byte, onChange func()) *Durable {
 		Table: New(maxKeys, nil), secret: secret, onChange: onChange,
 		lockouts: map[lockoutClass]struct{}{}, limiters: map[weak.Pointer[backend.Namespace]]struct{}{},
 	}
-	backend.SystemClock.Watch() // keys are saved by it
+	backend.SystemClock().Watch() // keys are saved by it
 	d.Table.durable = d
 	d.Table.lastShard = maxShards - 1 // a slot lacks the bits that chose its shard, so it could never move to another
 	return d

@@ -16,7 +16,7 @@ var errBadChange = errors.New("a saved key cannot be read")
 // a later change may remove a key.
 func (d *Durable) Load(b []byte) (n int, err error) {
 	now := backend.Now()
-	offset := now - backend.SystemClock.At(now) // times are saved by the system's clock
+	offset := now - backend.SystemClock().At(now) // times are saved by the system's clock
 	for n < len(b) && err == nil {
 		change := b[n:]
 		size := sizeOfChange(change)

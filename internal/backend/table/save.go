@@ -170,7 +170,7 @@ func (d *Durable) appendKeyLocked(b []byte, s *shard, sl *slot, now int64, wasSa
 		return b, false
 	}
 
-	offset := backend.SystemClock.At(now) - now
+	offset := backend.SystemClock().At(now) - now
 	if offset != 0 && savedNumber(a) != 0 { // there is no telling which numbers of a user's algorithm are times
 		e = shifted(&e, a, offset)
 	}
@@ -229,7 +229,7 @@ func (c lockoutClass) appendIfLater(b []byte, after int64) []byte {
 		return b
 	}
 	now := backend.Now()
-	until = shiftedTime(until, backend.SystemClock.At(now)-now)
+	until = shiftedTime(until, backend.SystemClock().At(now)-now)
 	b = append(b, kindLockout)
 	for _, n := range [...]uint64{c.group.name.hi, uint64(len(l)), c.index, uint64(until)} {
 		b = binary.BigEndian.AppendUint64(b, n)

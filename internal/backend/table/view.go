@@ -60,7 +60,7 @@ func (v *View) attach() {
 		v.holder = holders.Add(1)
 	}
 	if backend.IsCalendar(v.ns.Algorithm) {
-		backend.SystemClock.Watch()
+		backend.SystemClock().Watch()
 	}
 }
 
