@@ -154,32 +154,38 @@ func takeTogether(ctx context.Context, charges []Charge, enforced []int, onWait 
 		}
 	}
 
-	binding := results.Strictest()
-	i := slices.IndexFunc(results, func(r ratelimiter.Result) bool {
-		return r.Allowed == binding.Allowed && r.RetryAfter == binding.RetryAfter && r.Remaining == binding.Remaining && r.ResetAfter == binding.ResetAfter
-	})
+	i, degraded := indexOfStrictest(results)
 	strictest = &charges[enforced[i]]
 	if charged && strictest.Limit.InFlight {
-		strictest = cmp.Or(tightestRate(charges, enforced), strictest)
+		strictest = cmp.Or(strictestRate(charges, enforced), strictest)
 	}
-	strictest.Result.Degraded = binding.Degraded
+	strictest.Result.Degraded = degraded
 	return strictest
 }
 
-// tightestRate returns the strictest of the limits that are not in flight, or nil. The headers of an
+// indexOfStrictest finds results.Strictest among them, and reports whether any is degraded.
+func indexOfStrictest(results ratelimiter.Results) (i int, degraded bool) {
+	binding := results.Strictest()
+	i = slices.IndexFunc(results, func(r ratelimiter.Result) bool {
+		return r.Allowed == binding.Allowed && r.RetryAfter == binding.RetryAfter && r.Remaining == binding.Remaining && r.ResetAfter == binding.ResetAfter
+	})
+	return i, binding.Degraded
+}
+
+// strictestRate returns the strictest of the limits that are not in flight, or nil. The headers of an
 // allowed request should be a rate's: a client would read 1 of 2 places as one request left.
-func tightestRate(charges []Charge, enforced []int) (tightest *Charge) {
+func strictestRate(charges []Charge, enforced []int) *Charge {
+	rates, results := make([]int, 0, UsualCharges), make(ratelimiter.Results, 0, UsualCharges)
 	for _, i := range enforced {
-		c := &charges[i]
-		if c.Limit.InFlight {
-			continue
-		}
-		if r := &c.Result; tightest == nil || r.Remaining < tightest.Result.Remaining ||
-			r.Remaining == tightest.Result.Remaining && r.ResetAfter > tightest.Result.ResetAfter {
-			tightest = c
+		if !charges[i].Limit.InFlight {
+			rates, results = append(rates, i), append(results, charges[i].Result)
 		}
 	}
-	return tightest
+	if len(rates) == 0 {
+		return nil
+	}
+	i, _ := indexOfStrictest(results)
+	return &charges[rates[i]]
 }
 
 // boundsOfRefusal returns the longest wait among the limits that refused. It is nil
