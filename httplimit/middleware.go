@@ -34,7 +34,6 @@ type limit struct {
 // New returns middleware that charges requests to limiter, which stays the
 // caller's to close. It panics on a bad argument.
 func New(limiter *ratelimiter.BucketLimiter, opts Options) *Middleware {
-
 	style, err := opts.style()
 	check(cmp.Or(opts.validate(), err))
 	opts.Status = cmp.Or(opts.Status, http.StatusTooManyRequests)

@@ -28,8 +28,8 @@ var (
 	ErrClosed    = errors.New("ratelimiter: closed")
 )
 
-// ErrKept is joined to the ErrStorage of a settlement that this process will write back.
-var ErrKept = errors.New("this limiter will write the settlement when the storage is back")
+// ErrSettlementKept is joined to the ErrStorage of a settlement that this process will write back.
+var ErrSettlementKept = errors.New("this limiter will write the settlement when the storage is back")
 
 // A Backend keeps the keys of one [Namespace].
 type Backend interface {

@@ -157,7 +157,7 @@ func (r *remote) change(ctx context.Context, op *backend.Op, out *backend.Outcom
 		var here backend.Outcome
 		r.decideLocally(op, nil, &here)
 		if here.Err == nil {
-			out.Uncertain, out.Err = true, fmt.Errorf("%w; %w", out.Err, backend.ErrKept)
+			out.Uncertain, out.Err = true, fmt.Errorf("%w; %w", out.Err, backend.ErrSettlementKept)
 		}
 	}
 }

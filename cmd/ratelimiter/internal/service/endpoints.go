@@ -122,7 +122,7 @@ func (s *service) settle(ctx context.Context, call settleRequest) (okResponse, e
 		return okResponse{}, badRequest{errors.New("cost is missing; give the actual cost, or 0 for a refund")}
 	}
 	err = c.Bucket.Settle(ctx, taken, *call.Cost)
-	if errors.Is(err, backend.ErrKept) { // after an error the caller would retry, and another instance would apply it too
+	if errors.Is(err, backend.ErrSettlementKept) { // after an error the caller would retry, and another instance would apply it too
 		return okResponse{OK: true, Degraded: true}, nil
 	}
 	return okResponse{OK: true}, err
