@@ -22,18 +22,13 @@ type job struct {
 type roundTrip struct {
 	server      *server
 	keys        []keyBatch
-	byKey       map[keyID]*keyBatch
+	byKey       map[string]*keyBatch // a script reads all its keys first, so none may be in it twice
 	short, long []*keyBatch
 	compactions []*compaction
 	buffer      []byte // holds the arguments; only its unused end is kept
 }
 
-type keyID struct {
-	ns  *backend.Namespace // limiters that share a key each remember it for themselves
-	key string
-}
-
-var roundTrips = sync.Pool{New: func() any { return &roundTrip{byKey: map[keyID]*keyBatch{}} }}
+var roundTrips = sync.Pool{New: func() any { return &roundTrip{byKey: map[string]*keyBatch{}} }}
 
 func (t *roundTrip) release() {
 	clear(t.keys)
@@ -54,12 +49,11 @@ func (sv *server) flush(jobs []job) {
 		case c == nil:
 			t.compactions = append(t.compactions, j.compaction)
 		case c.BeginWrite():
-			id := keyID{c.Op.Namespace, c.Key}
-			k := t.byKey[id]
+			k := t.byKey[c.Key]
 			if k == nil {
 				t.keys = t.keys[:len(t.keys)+1]
 				k = &t.keys[len(t.keys)-1]
-				k.calls, t.byKey[id] = k.first[:0], k
+				k.calls, t.byKey[c.Key] = k.first[:0], k
 			}
 			k.calls = append(k.calls, c)
 		}

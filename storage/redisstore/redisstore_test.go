@@ -336,3 +336,17 @@ func TestErrorsQuoteNoKey(t *testing.T) {
 	require.ErrorContains(t, err, "unknown command")
 	assert.NotContains(t, err.Error(), "secret")
 }
+
+func TestLimitersOfOneNameOnOneStorageShareTheLimit(t *testing.T) {
+	s := redisstore.New(dial(t, testserver.Redis(t)), redisstore.Options{})
+	var limiters [3]*ratelimiter.BucketLimiter
+	for i := range limiters {
+		l, err := ratelimiter.New(algorithms.NewFixedWindow(650, day), ratelimiter.Options{Storage: s, Name: "api", OnFailure: ratelimiter.FailClosed, Timeout: time.Minute})
+		require.NoError(t, err)
+		defer l.Close()
+		limiters[i] = l
+	}
+	for key := range 5 {
+		assert.Equal(t, 650, race(t, 24, 100, func(caller int) ratelimiter.Bucket { return limiters[caller%3].GetOrAdd(strconv.Itoa(key)) }))
+	}
+}
