@@ -32,9 +32,9 @@ func (b *Bucket) change(ctx context.Context, verb backend.Verb, cost int64, take
 	b.address(op)
 	op.Verb, op.Cost = verb, cost
 	if taken != nil {
-		op.Receipt, op.Degraded = taken.receipt(), taken.Degraded
+		op.Receipt = taken.receipt()
 		if taken.Reserved && cost < 0 && backend.IsTokenBucket(b.l.ns.Algorithm) {
-			op.FullAt = backend.SaturatingAdd(taken.At, max(taken.ResetAfter, 0))
+			op.Verb, op.FullAt = backend.Cancel, backend.SaturatingAdd(taken.At, max(taken.ResetAfter, 0))
 		}
 	}
 	op.Namespace.Backend.Apply(ctx, op.Namespace.Clock.Now(), batch.ops, batch.out)
@@ -128,7 +128,7 @@ func (b *batch) try(ctx context.Context, charges []Charge, now int64) {
 		err := b.out[i].Err
 		b.out[i] = backend.Outcome{}
 		if err == nil || errors.Is(err, ErrCostTooLarge) {
-			b.ops[i].Verb = backend.Peek
+			b.ops[i] = b.ops[i].AsPeek()
 			backend.Apply(ctx, now, b.ops[i:i+1], b.out[i:i+1])
 		}
 		if err != nil {
@@ -206,7 +206,7 @@ func (b *batch) failed() bool {
 // finish fills in the results, and tells each limiter that charged or refused.
 // It returns the first error, or else cause: why a wait ended.
 func (b *batch) finish(charges []Charge, results Results, cause error) (err error) {
-	charged := b.verb == backend.Take && backend.AllAllowed(b.out)
+	charged := b.verb.Takes() && backend.AllAllowed(b.out)
 	for i := range charges {
 		c, p, out, r := &charges[i], &b.parts[i], &b.out[i], &results[i]
 		r.Allowed, r.Blocked, r.Degraded = out.Allowed, out.Blocked, out.Degraded
@@ -215,13 +215,14 @@ func (b *batch) finish(charges []Charge, results Results, cause error) (err erro
 		r.Remaining = int(max(int64(r.Remaining)-p.reserved, 0))
 		if charged && out.At != 0 {
 			c.Bucket.setReceipt(r, c.Cost, out.Receipt)
+			c.Bucket.l.leases.Hold(&b.ops[i], out.Receipt)
 		}
 		if out.Err != nil && err == nil {
 			err = out.Err
 		}
 	}
 	for i := range charges {
-		if r := &results[i]; b.verb == backend.Take && (charged || !r.Allowed) {
+		if r := &results[i]; b.verb.Takes() && (charged || !r.Allowed) {
 			own := b.out[i].Err
 			if own == nil {
 				own = cause

@@ -195,7 +195,7 @@ func TestPlacesInAnOutage(t *testing.T) {
 
 		s.down.Store(false)
 		time.Sleep(time.Second)
-		assert.Zero(t, peek(t, other).Remaining, "the storage learns of both")
+		assert.Equal(t, 1, peek(t, other).Remaining, "the storage learns of the new take, and the old one's lease has run out there")
 		b.Release(before)
 		b.Release(during)
 		time.Sleep(time.Second)

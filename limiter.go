@@ -10,9 +10,10 @@ import (
 
 	"github.com/ratelimiter/ratelimiter/algorithms"
 	"github.com/ratelimiter/ratelimiter/internal/backend"
-	"github.com/ratelimiter/ratelimiter/internal/backend/remote"
 	"github.com/ratelimiter/ratelimiter/internal/backend/table"
 	"github.com/ratelimiter/ratelimiter/internal/backend/weaktimer"
+	"github.com/ratelimiter/ratelimiter/internal/core/lease"
+	"github.com/ratelimiter/ratelimiter/internal/core/shared"
 	"github.com/ratelimiter/ratelimiter/internal/waitqueue"
 )
 
@@ -65,6 +66,7 @@ type BucketLimiter struct {
 	closed  atomic.Bool
 	waiters waitqueue.Queues
 	settled *receipts
+	leases  *lease.Renewer // nil unless it is an in-flight limit on a shared storage
 
 	life    context.Context // ends at Close
 	endLife context.CancelFunc
@@ -98,7 +100,7 @@ func New(template Limiter, opts Options) (*BucketLimiter, error) {
 		calendar: backend.IsCalendar(ns.Algorithm), inFlight: backend.IsInFlight(ns.Algorithm), settled: new(receipts),
 	}
 	l.quota.Anchor = ns.Anchor
-	ns.Storage, ns.Report, ns.Unsettled = opts.Storage, opts.OnError, l.settled.remove
+	ns.Storage, ns.Report = opts.Storage, opts.OnError
 	ns.Timeout, ns.OnFailure = cmp.Or(opts.Timeout, 250*time.Millisecond), backend.FailurePolicy(opts.OnFailure)
 	if ns.Storage == nil {
 		ns.Storage = NewInMemoryStorage()
@@ -106,12 +108,15 @@ func New(template Limiter, opts Options) (*BucketLimiter, error) {
 	if ns.Report == nil {
 		ns.Report = backend.LogSparingly(opts.Name)
 	}
-	if err := backend.Open(ns, remote.OpenAny); err != nil {
+	if err := backend.Open(ns, shared.OpenAny); err != nil {
 		return nil, err
 	}
 	l.waiters.Clock = ns.Clock
 	if ns.Cloner == nil && ns.Clock == nil && l.quota != unlimited {
 		l.table, _ = ns.Backend.(*table.View)
+	}
+	if l.inFlight && !ns.Backend.Atomic() {
+		l.leases = lease.NewRenewer(ns)
 	}
 	l.life, l.endLife = context.WithCancel(context.Background())
 	l.startJanitor(cmp.Or(opts.DeleteAfter, time.Minute))
@@ -147,12 +152,13 @@ func (l *BucketLimiter) Algorithm() algorithms.Algorithm { return l.ns.Algorithm
 // closed is still garbage-collected.
 //
 // If the limiter admitted anything during an outage, Close first tries to write that to
-// the storage. The leases of in-flight takes are no longer renewed, but the takes can
-// still be released.
+// the storage, and calls OnError if it cannot. The leases of in-flight takes are no longer
+// renewed, but the takes can still be released.
 func (l *BucketLimiter) Close() error {
 	l.closed.Store(true)
 	l.endLife()
 	l.janitor.Stop()
+	l.leases.Stop()
 	l.ns.Backend.Close()
 	return nil
 }

@@ -22,8 +22,9 @@ func (b Bucket) Release(taken Result) {
 		b.l.table.Release(b.key, &taken.Quota, taken.receipt())
 		b.l.waiters.Wake(b.key)
 	} else if taken.Owner == b.l.ns.Backend.Owner(b.key) {
+		b.l.leases.Drop(taken.receipt())
 		b.setQuota(taken.Quota)
-		_, _ = b.change(context.Background(), backend.Release, backend.Unrenewed, &taken) // the backend reports any error
+		_, _ = b.change(context.Background(), backend.Release, 0, &taken) // the backend reports any error
 	}
 }
 

@@ -32,7 +32,9 @@ func (b Bucket) Reserve(ctx context.Context, n int) (Result, time.Duration, erro
 	defer batch.release()
 	op, out := &batch.ops[0], &batch.out[0]
 	quota, intoDebt := op.Quota, b.mayGoIntoDebt(ctx)
-	op.IntoDebt, batch.queued = intoDebt, intoDebt // a waiter that comes from now on is behind it
+	if intoDebt {
+		batch.verb, batch.queued = backend.Reserve, true // a waiter that comes from now on is behind it
+	}
 	batch.try(ctx, charges, batch.clock.Now())
 
 	wait := out.RetryAfter

@@ -2,6 +2,7 @@ package ratelimiter
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/ratelimiter/ratelimiter/algorithms"
@@ -65,6 +66,9 @@ func (b Bucket) Settle(ctx context.Context, taken Result, actual int) error {
 	uncertain, err := b.change(ctx, backend.Settle, int64(actual-taken.Cost), &taken)
 	if err != nil && !uncertain {
 		b.l.settled.remove(taken.receipt())
+	}
+	if taken.Degraded && uncertain && errors.Is(err, ErrStorage) { // it is settled where it was taken: in this process
+		return nil
 	}
 	return err
 }

@@ -66,3 +66,25 @@ func twoLimits(d dialer) measure.Row {
 		}),
 		l.rate("rueidis counter", func(key string) error { return verdict(counter(c, limit, key, "global")) }))
 }
+
+// inFlightP99 has each client take a place and release it in turn, and times each call.
+func inFlightP99(d dialer) measure.Row {
+	ours := clients(16, d.addr, func(string) decider {
+		l := limiterOn(redisstore.New(d.goRedis(0), redisstore.Options{}), algorithms.InFlight{})
+		var held ratelimiter.Result
+		return func(key string) (err error) {
+			if held.Allowed {
+				l.GetOrAdd(key).Release(held)
+				held = ratelimiter.Result{}
+				return nil
+			}
+			held, err = l.GetOrAdd(key).Take(ctx, 1)
+			return verdict(held.Allowed, err)
+		}
+	})
+	counters := clients(16, d.addr, func(string) decider {
+		c := d.rueidis()
+		return func(key string) error { return verdict(counter(c, limit, key)) }
+	})
+	return measure.Compare("p99 in ms: the same, on an in-flight limit", p99("ratelimiter", ours), p99("rueidis counter", counters))
+}

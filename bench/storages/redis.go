@@ -72,6 +72,23 @@ var redisLimiters = []struct {
 	}},
 }
 
+// clients stand for processes: each has its own connections, and knows nothing of the others.
+func clients(n int, addr string, connect func(addr string) decider) []decider {
+	deciders := make([]decider, n)
+	for i := range deciders {
+		deciders[i] = connect(addr)
+	}
+	return deciders
+}
+
+// p99 gives each client one caller, and all the same key.
+func p99(name string, clients []decider) measure.Contender {
+	return measure.Contender{Name: name, Sample: func() float64 {
+		latencies, _ := load{callers: len(clients), keys: 1}.run(clients...)
+		return measure.Quantile(latencies, 0.99)
+	}}
+}
+
 // Redis compares the limiters on one server. Ours has a default client, and the
 // peers on go-redis a pool as large as their callers.
 func Redis() []measure.Table {
@@ -97,21 +114,18 @@ func Redis() []measure.Table {
 			return l.rate(name, connect(server.Addr))
 		}))
 	}
+	rates.Rows = append(rates.Rows, compare("4 clients of 16 callers, the same 10,000 keys", func(name string, connect func(string) decider) measure.Contender {
+		return manyKeys.rate(name, clients(4, server.Addr, connect)...)
+	}))
 
 	others := measure.Table{Title: "Redis, other traffic, calls a second", Better: measure.Higher, Rows: []measure.Row{allRefused(near), twoLimits(near)}}
 
 	distant := testserver.NewProxy(&servers, server.Addr, 2*time.Millisecond)
 	costs := measure.Table{Title: "Redis, costs", Better: measure.Lower, Rows: []measure.Row{
 		compare("p99 in ms: 16 clients, 1 key, 2 ms away", func(name string, connect func(string) decider) measure.Contender {
-			clients := make([]decider, 16)
-			for i := range clients {
-				clients[i] = connect(distant.Addr)
-			}
-			return measure.Contender{Name: name, Sample: func() float64 {
-				latencies, _ := load{callers: len(clients), keys: 1}.run(clients...)
-				return measure.Quantile(latencies, 0.99)
-			}}
+			return p99(name, clients(16, distant.Addr, connect))
 		}),
+		inFlightP99(dialer{&servers, distant.Addr}),
 		compare("µs of Redis CPU a decision: "+manyKeys.name, func(name string, connect func(string) decider) measure.Contender {
 			d, cpu := connect(server.Addr), func() float64 { return info("CPU", "used_cpu_sys") + info("CPU", "used_cpu_user") }
 			return measure.Contender{Name: name, Sample: func() float64 {

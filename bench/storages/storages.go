@@ -77,10 +77,10 @@ func (l load) run(deciders ...decider) (latencies []float64, took time.Duration)
 	return slices.Concat(each...), time.Since(began)
 }
 
-func (l load) rate(name string, d decider) measure.Contender {
-	l.run(d) // opens the connections
+func (l load) rate(name string, deciders ...decider) measure.Contender {
+	l.run(deciders...) // opens the connections
 	return measure.Contender{Name: name, Sample: func() float64 {
-		latencies, took := l.run(d)
+		latencies, took := l.run(deciders...)
 		return float64(len(latencies)) / took.Seconds()
 	}}
 }

@@ -2,7 +2,7 @@
 // interface, and the one decision that every backend makes, which is an [Op]
 // applied to a key's [Entry]. It also owns the stored forms of keys and entries.
 //
-// Package table is the backend in this process, and package remote holds those
+// Package table is the backend in this process, and package shared is the one
 // for storages that can be slow or fail.
 package backend
 
@@ -10,12 +10,12 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"hash/crc32"
 	"reflect"
 	"time"
 
 	"github.com/ratelimiter/ratelimiter/algorithms"
-	"github.com/ratelimiter/ratelimiter/internal/calendar"
 	"github.com/ratelimiter/ratelimiter/storage"
 )
 
@@ -31,14 +31,17 @@ var (
 // ErrSettlementKept is joined to the ErrStorage of a settlement that this process will write back.
 var ErrSettlementKept = errors.New("this limiter will write the settlement when the storage is back")
 
+// ErrUnwritten is reported when a limiter gives up usage that it admitted in an outage.
+var ErrUnwritten = fmt.Errorf("%w: usage was not written", ErrStorage)
+
 // A Backend keeps the keys of one [Namespace].
 type Backend interface {
 	// Apply carries out ops and writes their outcomes to out. It keeps neither
 	// slice. now is a reading of [Now], perhaps a past one; a backend that
 	// processes share decides by the clock that they share instead.
 	//
-	// Several ops are either all peeks or all takes, and the takes are charged all
-	// or none. In a refusal, each outcome says how that op alone would have fared.
+	// Several ops have one verb. Takes are charged all or none, and in a refusal
+	// each outcome says how that op alone would have fared.
 	Apply(ctx context.Context, now int64, ops []Op, out []Outcome)
 
 	// Atomic reports whether a batch is one step. If so, it may include the ops of
@@ -62,59 +65,53 @@ func Apply(ctx context.Context, now int64, ops []Op, out []Outcome) {
 	leader.Apply(ctx, now, ops, out)
 }
 
-// A Verb is what an [Op] does. The numbers are stored.
+// A Verb is what an [Op] does. The numbers up to Restore are stored.
 type Verb uint8
 
-// Peek is a Take that charges nothing. Release and Renew are for the leases of an in-flight limit.
+// The verbs.
 const (
-	Take Verb = iota + 1
-	Settle
-	Block
-	Peek
-	Reset
-	Release
-	Renew
+	Take    Verb = iota + 1
+	Settle       // Cost is what to add to the take that Receipt names
+	Block        // Cost is in nanoseconds
+	Peek         // a Take that charges nothing
+	Reset        // clears the key
+	Release      // ends the lease of an in-flight limit's take
+	Restore      // gives a take its lease, whether or not that fits
+	Renew        // extends the lease, if the key still has it
+	Reserve      // a Take that may go into debt; it is answered under [Quota.WithRoomForDebt]
+	Cancel       // a Settle that refunds a Reserve
 )
 
-// The Cost of a Release says whether a renewal of the take could still follow it. If
-// so the take is remembered until its lease ends, so that the renewal does not restore it.
-const (
-	Unrenewed    = -1
-	MaybeRenewed = 1
-)
+// Takes reports whether v charges a cost if that fits.
+func (v Verb) Takes() bool { return v == Take || v == Reserve }
 
 // An Op is one request about one key.
 type Op struct {
 	Namespace *Namespace
 	Key       string
+	Verb      Verb
 	Quota     Quota
-	Cost      int64 // for Settle, the difference; for Block, nanoseconds
+	Anchor    time.Time // of the quota
+	Cost      int64
 
 	// Reserved is how much of the allowance a Take or Peek must leave for others.
 	Reserved int64
 
-	// FullAt, unless 0, makes a Settle the refund of a reservation, which left the bucket
-	// to be full again at that time. It is not stored.
+	// Receipt names the take that the op corrects. A take that is given one goes by that name.
+	Receipt Receipt
+
+	// FullAt is, for a Cancel, when the reservation left the bucket to be full again.
 	FullAt int64
+}
 
-	// For a calendar window: its anchor, unless it has Ends.
-	Anchor time.Time
-	Ends   *calendar.Ends
-
-	Receipt Receipt // of the take: for Settle, and for every op on a lease
-
-	// Holder, unless 0, is a limiter whose storage is in its own process. Neither can outlive
-	// the other, so its leases need no renewal: they last until it closes.
-	Holder uint32
-
-	Verb Verb
-
-	// Degraded marks the settlement of a take that the failure policy made.
-	Degraded bool
-
-	// IntoDebt makes a Take a reservation, which is decided and answered under
-	// [Quota.WithRoomForDebt]. Widened says that Quota is that one already.
-	IntoDebt, Widened bool
+// AsPeek returns the op that tells how a take would fare.
+func (op *Op) AsPeek() Op {
+	peek := *op
+	peek.Verb = Peek
+	if op.Verb == Reserve {
+		peek.Quota = op.Quota.WithRoomForDebt()
+	}
+	return peek
 }
 
 // A Receipt tells one take from all others.
@@ -129,12 +126,10 @@ var NoTake = Receipt{At: 1}
 
 // Refund returns the op that gives back a take, which had the given outcome.
 func (op *Op) Refund(taken *Outcome) Op {
-	refund := Op{
-		Namespace: op.Namespace, Key: op.Key, Quota: op.Quota, Anchor: op.Anchor,
-		Verb: Settle, Cost: -op.Cost, Receipt: taken.Receipt, Degraded: taken.Degraded,
-	}
-	if op.IntoDebt {
-		refund.FullAt, refund.Widened = SaturatingAdd(taken.At, taken.ResetAfter), op.Widened
+	refund := *op
+	refund.Verb, refund.Cost, refund.Reserved, refund.Receipt = Settle, -op.Cost, 0, taken.Receipt
+	if op.Verb == Reserve {
+		refund.Verb, refund.FullAt = Cancel, SaturatingAdd(taken.At, taken.ResetAfter)
 	}
 	return refund
 }
@@ -154,7 +149,7 @@ type Outcome struct {
 	Allowed   bool
 	Blocked   bool
 	Degraded  bool // the failure policy decided
-	Uncertain bool // in spite of Err, the op may have been applied
+	Uncertain bool // in spite of Err, the op may have been applied, or will be
 	Uncharged bool // the take fitted, but another in its transaction did not, so nothing was charged
 }
 

@@ -18,13 +18,7 @@ func HasAnchor(q *algorithms.Quota) bool {
 	return q.Anchor.Location() != time.UTC || !q.Anchor.IsZero()
 }
 
-// FixEnds readies the op of a calendar window for a journal, given about when it will be applied.
-// Those who replay it then need neither its anchor nor the same zone data.
-func (op *Op) FixEnds(now int64) {
-	op.Ends = (&calendar.Schedule{Anchor: op.Anchor, Per: op.Quota.Per}).Around(now)
-}
-
-// calendarWithEnds is CalendarWindow for an op that has Ends.
+// calendarWithEnds is CalendarWindow for a [JournalOp].
 type calendarWithEnds struct{ ends *calendar.Ends }
 
 func (calendarWithEnds) Name() string { return algorithms.CalendarWindow{}.Name() }

@@ -20,16 +20,7 @@ type Entry struct {
 	More         []Usage // of the others
 	BlockedUntil int64
 	Leases       *Leases // nil unless it is of an in-flight limit
-
-	// Source says which stored value the entry was read from. Any change clears it.
-	Source Source
-}
-
-// A Source is a value in a shared storage, as of one reading.
-type Source struct {
-	ReadAt    int64 // by the storage's clock
-	LastStamp int64 // of its journal; 0 if that is empty
-	Ops, Size int   // the length of its journal, and its own in bytes
+	Cloned       *Cloned // nil unless it is of a Cloner, which has nothing else
 }
 
 // Clone returns an entry that shares nothing with e.
@@ -51,6 +42,11 @@ type Usage struct {
 // Apply carries out op, and reports whether e changed. A denial never changes it.
 // The outcome is written in place, since copying one would add a third to the time.
 func (e *Entry) Apply(a algorithms.Algorithm, op *Op, now int64, out *Outcome) (changed bool) {
+	return e.apply(a, a, op, now, out)
+}
+
+// apply asks decider about the op itself, and a about what the key held before.
+func (e *Entry) apply(a, decider algorithms.Algorithm, op *Op, now int64, out *Outcome) (changed bool) {
 	*out = Outcome{}
 	now = max(now, e.LastCharged())
 	switch op.Verb {
@@ -59,19 +55,21 @@ func (e *Entry) Apply(a algorithms.Algorithm, op *Op, now int64, out *Outcome) (
 		changed = until > max(e.BlockedUntil, now)
 		e.BlockedUntil = max(e.BlockedUntil, until)
 		e.dropRecovered(a, now)
-		e.Source = Source{}
 		return changed
 	case Reset:
 		*e = Entry{}
 		return true
-	}
-
-	if IsInFlight(a) {
-		return e.applyToLeases(op, now, out)
-	}
-
-	if op.FullAt != 0 {
+	case Cancel:
 		return e.refundReservation(a, op, now, out)
+	}
+
+	switch a := a.(type) {
+	case algorithms.InFlight:
+		return e.applyToLeases(op, 0, now, out)
+	case HeldInProcess:
+		return e.applyToLeases(op, a.Holder, now, out)
+	case marshalledCloner:
+		return a.apply(e, op, now, out)
 	}
 
 	usage := e.Find(op.Quota)
@@ -80,14 +78,11 @@ func (e *Entry) Apply(a algorithms.Algorithm, op *Op, now int64, out *Outcome) (
 		return false
 	}
 	if op.Verb == Settle && usage != nil && usage.Quota != op.Quota && usage.Life(a, now) > 0 {
-		return e.settleUnder(a, usage.Quota, op, now, out)
+		return e.settleUnder(a, decider, usage.Quota, op, now, out)
 	}
-	quota, decider := op.Quota.Plain(), a
+	quota := op.Quota.Plain()
 	quota.Anchor = op.Anchor
-	if op.Ends != nil {
-		decider = calendarWithEnds{op.Ends}
-	}
-	if op.IntoDebt && !op.Widened { // the real quota is kept, so that a full table sees that the key is exhausted
+	if op.Verb == Reserve { // the real quota is kept, so that a full table sees that the key is exhausted
 		quota.Burst = op.Quota.WithRoomForDebt().Burst
 	}
 	state, expiry := algorithms.State{}, algorithms.Never
@@ -98,24 +93,27 @@ func (e *Entry) Apply(a algorithms.Algorithm, op *Op, now int64, out *Outcome) (
 		}
 	}
 	blocked := time.Duration(max(e.BlockedUntil-now, 0))
-	request := algorithms.Request{Now: now, Cost: op.Cost, Settles: op.Receipt.At}
+	request := algorithms.Request{Now: now, Cost: op.Cost}
+	if op.Verb == Settle {
+		request.Settles = op.Receipt.At
+	}
 
 	var v algorithms.Verdict
 	var behindOthers time.Duration
-	if op.Verb == Peek || op.Verb == Take && (blocked > 0 || op.Reserved > 0) {
+	if op.Verb == Peek || op.Verb.Takes() && (blocked > 0 || op.Reserved > 0) {
 		v = peek(decider, state, quota, request)
 		if total := SaturatingAdd(op.Cost, op.Reserved); op.Cost > 0 && op.Reserved > 0 && total > v.Remaining {
 			behindOthers = timeUntilFits(decider, state, quota, now, total, expiry)
 		}
 	}
-	if op.Verb == Settle || op.Verb == Take && blocked == 0 && behindOthers == 0 {
+	if op.Verb == Settle || op.Verb.Takes() && blocked == 0 && behindOthers == 0 {
 		state, v = decider.Decide(state, quota, request)
 		if v.RetryAfter <= 0 && (op.Cost > 0 || op.Cost < 0 && usage != nil) {
 			if usage == nil {
 				usage = e.addPeriod()
 			}
 			usage.State, usage.Quota = state, op.Quota
-			usage.State.At, e.Source = now, Source{}
+			usage.State.At = now
 			if len(e.More) > 0 {
 				e.dropRecovered(a, now)
 			}
@@ -136,14 +134,14 @@ func (e *Entry) Apply(a algorithms.Algorithm, op *Op, now int64, out *Outcome) (
 
 // settleUnder restates a settlement for the quota that its period has had since the take.
 // Going back to the take's own would judge the time in between at the wrong rate.
-func (e *Entry) settleUnder(a algorithms.Algorithm, q Quota, op *Op, now int64, out *Outcome) (changed bool) {
-	restated := Op{Verb: Settle, Quota: q, Cost: op.Cost, Receipt: op.Receipt, Anchor: op.Anchor, Ends: op.Ends}
+func (e *Entry) settleUnder(a, decider algorithms.Algorithm, q Quota, op *Op, now int64, out *Outcome) (changed bool) {
+	restated := Op{Verb: Settle, Quota: q, Cost: op.Cost, Receipt: op.Receipt, Anchor: op.Anchor}
 	if _, refills := a.(converter); refills && op.Cost < 0 {
 		if refill := Refill(a, op.Quota.Plain(), Capacity(a, op.Quota.Plain())); now-op.Receipt.At >= int64(refill) && op.Quota.Limit > 0 {
 			restated.Cost = 0 // under its own quota, the refund is void
 		}
 	}
-	return e.Apply(a, &restated, now, out)
+	return e.apply(a, decider, &restated, now, out)
 }
 
 // peek judges a cost without ever charging it, which for a log would be for good.
@@ -237,6 +235,9 @@ func (e *Entry) dropRecovered(a algorithms.Algorithm, now int64) {
 
 // Life is how long from now e differs from a new key's entry.
 func (e *Entry) Life(a algorithms.Algorithm, now int64) time.Duration {
+	if e.Cloned != nil {
+		return time.Duration(max(e.Cloned.expires-now, 0))
+	}
 	life := time.Duration(max(e.BlockedUntil-now, 0))
 	for u := range e.Usages {
 		life = max(life, u.Life(a, now))

@@ -39,6 +39,9 @@ func (e *Entry) Encode() []byte { return e.AppendEncoded(make([]byte, 0, 64)) }
 
 // AppendEncoded appends what Encode returns.
 func (e *Entry) AppendEncoded(value []byte) []byte {
+	if c := e.Cloned; c != nil {
+		return AppendFrame(append(value, formatClone), append(binary.AppendVarint(nil, c.expires), c.state...))
+	}
 	b := appendQuota(make([]byte, 0, 96), e.Quota)
 	b = binary.AppendVarint(b, e.BlockedUntil)
 	b, _ = e.State.AppendBinary(b) // never fails
@@ -69,41 +72,6 @@ func (l *Leases) appendEncoded(b []byte, at int64) []byte {
 	return b
 }
 
-// These are added to a stored verb to say what follows the op's quota. The first
-// release has neither algorithm, so it never reads a key that has them.
-const (
-	withLease = 16 << iota
-	withEnds
-)
-
-// AppendOp appends op to the ops of a journal's frame.
-func AppendOp(b []byte, op *Op) []byte {
-	verb := int64(op.Verb)
-	if op.Ends != nil {
-		verb += withEnds
-	} else if op.Namespace != nil && IsInFlight(op.Namespace.Algorithm) {
-		verb += withLease
-	}
-	b = binary.AppendVarint(b, verb)
-	b = binary.AppendVarint(b, op.Cost)
-	b = binary.AppendVarint(b, op.Receipt.At)
-	b = appendQuota(b, op.Quota)
-	if verb&withLease != 0 {
-		b = binary.AppendVarint(b, int64(int32(op.Receipt.ID)))
-	}
-	if op.Ends != nil {
-		var zoned int64
-		if op.Ends.Zoned {
-			zoned = 1
-		}
-		at := &op.Ends.At
-		for _, n := range [...]int64{zoned, at[0], at[1] - at[0], at[2] - at[1]} {
-			b = binary.AppendVarint(b, n)
-		}
-	}
-	return b
-}
-
 // AppendFrame appends payload, which is not empty, with its length and checksum.
 func AppendFrame(b, payload []byte) []byte {
 	b = appendPart(b, payload)
@@ -128,72 +96,46 @@ func appendQuota(b []byte, q Quota) []byte {
 	return b
 }
 
-// StampTime reads a stamp as Unix nanoseconds.
-func StampTime(stamp []byte) int64 {
-	return int64(binary.BigEndian.Uint32(stamp))*1e9 + int64(binary.BigEndian.Uint32(stamp[4:]))*1e3
-}
-
-// AppendStamp appends a time, rounded down to a microsecond, as a stamp.
-func AppendStamp(b []byte, at int64) []byte {
-	return binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint32(b, uint32(at/1e9)), uint32(at%1e9/1e3))
-}
-
 // Decode returns the entry that value comes to. An empty value is a new key's.
-func Decode(a algorithms.Algorithm, value []byte) (e Entry, err error) {
-	if len(value) == 0 {
-		return e, nil
+func Decode(a algorithms.Algorithm, value []byte) (Entry, error) {
+	e, journal, err := DecodeSnapshot(a, value)
+	if err == nil {
+		_, err = e.Replay(a, journal)
 	}
-	r := reader{rest: value[1:]}
-	switch snapshot := r.frame(); value[0] {
-	case FormatOnePeriod:
-		if len(snapshot.rest) > 0 {
-			e = snapshot.entry(a)
-		}
-		r.require(!snapshot.bad && len(value) != len(Blank))
-	case FormatPeriods:
-		e = snapshot.entryWithPeriods(a)
-		r.require(!snapshot.bad)
-	case FormatLeases:
-		e = snapshot.entryWithLeases(a)
-		r.require(!snapshot.bad)
-	default:
-		return e, unreadable(value)
-	}
-	e.Source.Size = len(value) - len(r.rest)
-	if r.bad || e.Replay(a, r.rest) != nil {
-		return Entry{}, ErrDamaged
+	if err != nil {
+		return Entry{}, err
 	}
 	return e, nil
 }
 
-// SkipFrame returns a journal without its first stamp and frame.
-func SkipFrame(journal []byte) []byte {
-	r := reader{rest: journal}
-	r.bytes(StampSize)
-	r.frame()
-	return r.rest
-}
-
-// Replay applies the rest of the journal that e was read from.
-func (e *Entry) Replay(a algorithms.Algorithm, journal []byte) error {
-	source, r := e.Source, reader{rest: journal}
-	for !r.bad && len(r.rest) > 0 {
-		stamp, ops := r.bytes(StampSize), r.frame()
-		for r.require(len(ops.rest) > 0); !r.bad && len(ops.rest) > 0; source.Ops++ {
-			op := ops.op(a)
-			r.bad, source.LastStamp = ops.bad, StampTime(stamp)
-			// An older release took Burst for the capacity, whatever the algorithm made of it.
-			if !r.bad && (op.Verb != Take || op.Cost == 1 || op.Cost <= int64(Capacity(a, op.Quota.Plain()))) {
-				e.Apply(a, &op, source.LastStamp, new(Outcome))
-			}
+// DecodeSnapshot reads the start of a value, and returns the journal that follows.
+func DecodeSnapshot(a algorithms.Algorithm, value []byte) (e Entry, journal []byte, err error) {
+	if _, isCloner := a.(marshalledCloner); isCloner {
+		e.Cloned, err = decodeClone(value)
+		return e, nil, err
+	}
+	if len(value) == 0 {
+		return e, nil, nil
+	}
+	r := reader{rest: value[1:]}
+	snapshot := r.frame()
+	switch value[0] {
+	case FormatOnePeriod:
+		if len(snapshot.rest) > 0 {
+			e = snapshot.entry(a)
 		}
+		r.require(len(value) != len(Blank))
+	case FormatPeriods:
+		e = snapshot.entryWithPeriods(a)
+	case FormatLeases:
+		e = snapshot.entryWithLeases(a)
+	default:
+		return e, nil, unreadable(value)
 	}
-	if r.bad {
-		return ErrDamaged
+	if r.bad || snapshot.bad {
+		return Entry{}, nil, ErrDamaged
 	}
-	source.Size += len(journal)
-	e.Source = source
-	return nil
+	return e, r.rest, nil
 }
 
 func unreadable(value []byte) error {
@@ -203,20 +145,16 @@ func unreadable(value []byte) error {
 	return fmt.Errorf("%w: it has format %d and this release reads up to %d; upgrade, or Reset the key", ErrCorrupt, value[0], newestFormat)
 }
 
-// EncodeClone returns the value of a clone, which starts afresh at the given time.
-func EncodeClone(state []byte, expires int64) []byte {
-	return AppendFrame([]byte{formatClone}, append(binary.AppendVarint(nil, expires), state...))
-}
-
-// DecodeClone reads what [EncodeClone] wrote. An empty value expired long ago.
-func DecodeClone(value []byte) (state []byte, expires int64, err error) {
+// decodeClone takes an empty value for that of a clone which expired long ago.
+func decodeClone(value []byte) (*Cloned, error) {
 	if len(value) == 0 {
-		return nil, 0, nil
+		return new(Cloned), nil
 	}
 	if value[0] != formatClone {
-		return nil, 0, unreadable(value)
+		return nil, unreadable(value)
 	}
-	return decodeExpiring(value)
+	state, expires, err := decodeExpiring(value)
+	return &Cloned{state, expires}, err
 }
 
 // Tombstone returns the value of a key that is being deleted. Until it expires,

@@ -55,7 +55,7 @@ func unhex(t require.TestingT, s string) []byte {
 func TestFormat1(t *testing.T) {
 	journal := []byte(Blank)
 	for _, h := range history {
-		journal = AppendFrame(append(journal, 0x6b, 0x49, 0xd2, h.second, 0, 0, 0, 0), AppendOp(nil, &h.op))
+		journal = AppendFrame(append(journal, 0x6b, 0x49, 0xd2, h.second, 0, 0, 0, 0), (&JournalOp{Op: h.op}).Record(nil, algorithms.TokenBucket{}, start))
 	}
 	assert.Equal(t, goldenJournal, hex.EncodeToString(journal))
 
@@ -89,16 +89,14 @@ func TestLaterFormats(t *testing.T) {
 	assert.Equal(t, goldenPeriods, hex.EncodeToString(e.Encode()))
 	decoded, err := Decode(a, unhex(t, goldenPeriods))
 	require.NoError(t, err)
-	decoded.Source = Source{}
 	assert.Equal(t, e, decoded)
 	e.Apply(a, &Op{Verb: Block, Cost: 1}, start+int64(3*time.Hour), new(Outcome))
 	assert.EqualValues(t, FormatOnePeriod, e.Encode()[0], "once only one period counts")
 
-	assert.Equal(t, goldenClone, hex.EncodeToString(EncodeClone([]byte("state"), start)))
-	state, expires, err := DecodeClone(unhex(t, goldenClone))
+	assert.Equal(t, goldenClone, hex.EncodeToString((&Entry{Cloned: &Cloned{[]byte("state"), start}}).Encode()))
+	decoded, err = Decode(marshalledCloner{}, unhex(t, goldenClone))
 	require.NoError(t, err)
-	assert.Equal(t, "state", string(state))
-	assert.Equal(t, int64(start), expires)
+	assert.Equal(t, &Cloned{[]byte("state"), start}, decoded.Cloned)
 
 	assert.Equal(t, goldenTombstone, hex.EncodeToString(Tombstone(start)))
 	_, err = SkipTombstone(unhex(t, goldenTombstone), start-1)
@@ -108,11 +106,30 @@ func TestLaterFormats(t *testing.T) {
 	assert.Empty(t, value)
 }
 
+func storedKey(ns *Namespace, key string) string {
+	stored, _ := ns.AppendStoredKey(nil, key)
+	return string(stored)
+}
+
+func TestATokenIsStoredAsItsDigest(t *testing.T) {
+	const run = "abcXYZ0189-_abcXYZ01"
+	for key, isToken := range map[string]bool{
+		run: true, "rule:" + run: true, run + ".x": true, "a." + run[1:] + "." + run: true,
+		run[1:]: false, run[1:] + ":" + run[1:]: false, "2001:db8:85a3:8d3:1319:8a2e:370:7348": false, "": false,
+	} {
+		stored, wasReadable := (&Namespace{Prefix: "p:"}).AppendStoredKey(nil, key)
+		assert.Equal(t, isToken, wasReadable, key)
+		assert.Equal(t, !isToken, string(stored) == "p:"+key, key)
+	}
+	_, wasReadable := new(Namespace).AppendStoredKey(nil, "Bearer "+run)
+	assert.False(t, wasReadable, "with its space, it has always been a digest")
+}
+
 func TestKeysOfFormat1(t *testing.T) {
 	named := Namespace{Prefix: Prefix("token-bucket", "my api", algorithms.Quota{Per: time.Minute})}
-	assert.Equal(t, "token-bucket.my_api.KtWaTFlTRYlqmqL2:alice", named.StoredKey("alice"))
+	assert.Equal(t, "token-bucket.my_api.KtWaTFlTRYlqmqL2:alice", storedKey(&named, "alice"))
 	unnamed := Namespace{Prefix: Prefix("sliding-log", "", algorithms.Quota{Limit: 10, Per: time.Minute, Burst: 10})}
-	assert.Equal(t, "sliding-log..MJnadQXG9oqyWtvr:#iUQN5dAv1pFFSgc4JPzNdqZYx_mHlUlPjMnrOqM3frA", unnamed.StoredKey("not readable"))
+	assert.Equal(t, "sliding-log..MJnadQXG9oqyWtvr:#iUQN5dAv1pFFSgc4JPzNdqZYx_mHlUlPjMnrOqM3frA", storedKey(&unnamed, "not readable"))
 }
 
 func TestOnlyPrintableKeysAreKept(t *testing.T) {
@@ -157,14 +174,13 @@ func FuzzDecode(f *testing.F) {
 	f.Add(unhex(f, goldenJournal), []byte{})
 	periods := unhex(f, goldenPeriods)
 	f.Add(periods[2:len(periods)-4], []byte{})
-	leases, dated := unhex(f, goldenLeases), Op{Verb: Take, Cost: 1, Quota: quota}
-	dated.FixEnds(start)
-	f.Add(leases[2:len(leases)-4], AppendOp(nil, &Op{Namespace: &Namespace{Algorithm: algorithms.InFlight{}}, Verb: Renew, Cost: 1, Quota: quota}))
-	f.Add([]byte{}, AppendOp(nil, &dated))
+	leases := unhex(f, goldenLeases)
+	f.Add(leases[2:len(leases)-4], (&JournalOp{Op: Op{Verb: Renew, Cost: 1, Quota: quota}}).Record(nil, algorithms.InFlight{}, start))
+	f.Add([]byte{}, (&JournalOp{Op: Op{Verb: Take, Cost: 1, Quota: quota}}).Record(nil, algorithms.CalendarWindow{}, start))
 	for _, snapshot := range goldenSnapshots {
 		value := unhex(f, snapshot)
 		for _, h := range history {
-			f.Add(value[2:len(value)-4], AppendOp(nil, &h.op))
+			f.Add(value[2:len(value)-4], (&JournalOp{Op: h.op}).Record(nil, algorithms.TokenBucket{}, start))
 		}
 	}
 	f.Fuzz(func(t *testing.T, snapshot, ops []byte) {

@@ -11,8 +11,7 @@ import (
 )
 
 // An in-flight limit keeps a lease for each take. A take is named by its receipt, which is
-// chosen before it is sent. So any op on a lease can be repeated, and one whose answer was
-// lost can still be undone.
+// chosen before it is sent. So a take or a release whose answer was lost can be repeated.
 
 // MaxLeases bounds the takes that a key of a shared storage holds at once, and so its value.
 const MaxLeases = 16_384
@@ -30,15 +29,25 @@ type Leases struct {
 type lease struct {
 	at     int64
 	id     uint32
-	holder uint32 // see Op.Holder
-	cost   int64  // 0 for a take that was released, while its holder may still try to renew it
+	holder uint32 // see HeldInProcess
+	cost   int64  // 0 for a take that an older release has released, so that it is not restored
 	ends   int64
+}
+
+// HeldInProcess is the in-flight limit of a limiter whose storage is in its own process.
+// Neither can outlive the other, so its leases need no renewal: they last until it closes.
+type HeldInProcess struct {
+	algorithms.InFlight
+	Holder uint32 // tells the limiter from others; never 0
 }
 
 // IsInFlight reports whether a's entries have leases.
 func IsInFlight(a algorithms.Algorithm) bool {
-	_, is := a.(algorithms.InFlight)
-	return is
+	switch a.(type) {
+	case algorithms.InFlight, HeldInProcess:
+		return true
+	}
+	return false
 }
 
 func (l *Leases) clone() *Leases {
@@ -88,25 +97,25 @@ func (e *Entry) heldAt(now int64) (places int64) {
 }
 
 // applyToLeases is Apply for an in-flight limit, whose quotas all share the key's places.
-func (e *Entry) applyToLeases(op *Op, now int64, out *Outcome) (changed bool) {
+func (e *Entry) applyToLeases(op *Op, holder uint32, now int64, out *Outcome) (changed bool) {
 	blocked, limit := time.Duration(max(e.BlockedUntil-now, 0)), int64(op.Quota.Limit)
 	own, fits := e.Leases.find(op.Receipt, now), true
 	switch op.Verb {
 	case Take, Peek:
 		fits = op.Cost == 0 || own != nil || SaturatingAdd(op.Cost, op.Reserved) <= limit-e.heldAt(now)
 		changed = fits && blocked == 0 && op.Verb == Take && op.Cost > 0 && own == nil
-	case Renew: // which also restores a lease that the storage has lost, as its work goes on
-		fits = own == nil || own.cost > 0
+	case Renew, Restore:
+		fits = own == nil && op.Verb == Restore || own != nil && own.cost > 0
 		changed, blocked = fits, 0
 	default:
-		changed = own != nil && own.cost > 0 && op.Cost != 0
+		changed = own != nil && own.cost > 0 && (op.Verb == Release || op.Cost != 0)
 	}
-	if changed && own == nil && op.Holder == 0 && e.tooManyLeases(now) {
+	if changed && own == nil && holder == 0 && e.tooManyLeases(now) {
 		out.Err = errTooManyLeases
 		return false
 	}
 	if changed {
-		e.changeLease(op, own, now)
+		e.changeLease(op, own, holder, now)
 	}
 
 	_, guess := algorithms.InFlight{}.Decide(algorithms.State{}, algorithms.Quota{Per: op.Quota.Per}, algorithms.Request{Cost: 1})
@@ -143,25 +152,25 @@ func (e *Entry) tooManyLeases(now int64) bool {
 }
 
 // changeLease adds the op's lease if own is nil.
-func (e *Entry) changeLease(op *Op, own *lease, now int64) {
+func (e *Entry) changeLease(op *Op, own *lease, holder uint32, now int64) {
 	if e.Leases == nil {
 		e.Leases, e.State = &Leases{earliest: math.MaxInt64}, algorithms.State{}
 	}
 	l, ends := e.Leases, int64(math.MaxInt64)
-	if op.Holder == 0 {
+	if holder == 0 {
 		ends = SaturatingAdd(now, op.Quota.Per)
 	}
 	switch {
 	case own == nil:
 		i, found := l.search(op.Receipt)
-		added := lease{op.Receipt.At, op.Receipt.ID, op.Holder, op.Cost, ends}
+		added := lease{op.Receipt.At, op.Receipt.ID, holder, op.Cost, ends}
 		if found { // but it has ended
 			l.list[i], l.earliest = added, 0
 		} else {
 			l.list, l.earliest = slices.Insert(l.list, i, added), min(l.earliest, ends)
 		}
 		e.State.Used, e.State.Aux = SaturatingAdd(e.State.Used, op.Cost), max(e.State.Aux, ends)
-	case op.Verb == Renew:
+	case op.Verb == Renew || op.Verb == Restore:
 		own.ends = max(own.ends, ends)
 		e.State.Aux = max(e.State.Aux, ends)
 	case op.Verb == Settle && op.Cost > -own.cost:
@@ -169,7 +178,7 @@ func (e *Entry) changeLease(op *Op, own *lease, now int64) {
 		own.cost, e.State.Used = own.cost+more, e.State.Used+more
 	default:
 		e.State.Used, own.cost = e.State.Used-own.cost, 0
-		if op.Verb == Settle || op.Cost == Unrenewed {
+		if op.Verb == Settle || op.Cost <= 0 {
 			own.ends = 0
 			l.dropped++
 		}
@@ -177,7 +186,10 @@ func (e *Entry) changeLease(op *Op, own *lease, now int64) {
 	if now >= l.earliest || 2*l.dropped > len(l.list) {
 		e.dropEndedLeases(now)
 	}
-	e.Quota, e.State.At, e.Source = op.Quota, now, Source{}
+	if op.Verb != Renew { // which is stored without its limit
+		e.Quota = op.Quota
+	}
+	e.State.At = now
 }
 
 func (e *Entry) dropEndedLeases(now int64) {
@@ -194,7 +206,7 @@ func (e *Entry) dropEndedLeases(now int64) {
 	l.list = kept
 }
 
-// Abandon has the leases of an [Op.Holder] that has closed run out.
+// Abandon has the leases of an [HeldInProcess] limiter that has closed run out.
 func (e *Entry) Abandon(holder uint32, now int64) {
 	for i := range e.Leases.list {
 		if each := &e.Leases.list[i]; each.holder == holder {

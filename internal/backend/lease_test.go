@@ -13,10 +13,10 @@ import (
 )
 
 // journalOf stamps the ops a second apart.
-func journalOf(ops ...Op) []byte {
+func journalOf(a algorithms.Algorithm, ops ...Op) []byte {
 	journal := []byte(Blank)
 	for i := range ops {
-		journal = AppendFrame(AppendStamp(journal, start+int64(i)*1e9), AppendOp(nil, &ops[i]))
+		journal = AppendFrame(AppendStamp(journal, start+int64(i)*1e9), (&JournalOp{Op: ops[i]}).Record(nil, a, start))
 	}
 	return journal
 }
@@ -43,9 +43,13 @@ func TestStoredLeases(t *testing.T) {
 	op := func(verb Verb, cost int64, id uint32) Op {
 		return Op{Namespace: ns, Verb: verb, Cost: cost, Quota: quota, Receipt: Receipt{At: start, ID: id}}
 	}
-	journal := journalOf(op(Take, 4, 1<<31), op(Take, 2, 7), op(Take, 9, 8), op(Take, 1, 9), op(Settle, -1, 1<<31),
-		op(Release, MaybeRenewed, 7), op(Renew, 2, 7), op(Release, Unrenewed, 9), op(Renew, 5, 10))
-	assert.Equal(t, goldenLeaseJournal, hex.EncodeToString(journal))
+	journal := journalOf(ns.Algorithm, op(Take, 4, 1<<31), op(Take, 2, 7), op(Take, 9, 8), op(Take, 1, 9), op(Settle, -1, 1<<31))
+	assert.Equal(t, goldenLeaseJournal[:2*len(journal)], hex.EncodeToString(journal))
+	for verb, held := range map[Verb]int64{Renew: 4, Restore: 9} {
+		e, err := Decode(ns.Algorithm, journalOf(ns.Algorithm, op(Take, 4, 1), op(Take, 2, 2), op(Release, 0, 2), op(verb, 5, 3)))
+		require.NoError(t, err)
+		assert.Equal(t, held, e.heldAt(start+59e9))
+	}
 	for _, value := range []string{goldenLeaseJournal, goldenLeases} {
 		e, err := Decode(ns.Algorithm, unhex(t, value))
 		require.NoError(t, err)
@@ -59,8 +63,7 @@ func TestStoredLeases(t *testing.T) {
 func TestStoredCalendarWindows(t *testing.T) {
 	anchor := time.Unix(0, start+1e9).In(time.FixedZone("", 3600))
 	take := Op{Verb: Take, Cost: 4, Quota: Quota{Limit: 10, Per: algorithms.Month}, Anchor: anchor}
-	take.FixEnds(start)
-	assert.Equal(t, goldenCalendarJournal, hex.EncodeToString(journalOf(take, take, take, take)))
+	assert.Equal(t, goldenCalendarJournal, hex.EncodeToString(journalOf(algorithms.CalendarWindow{}, take, take, take, take)))
 	for _, value := range []string{goldenCalendarJournal, goldenCalendar} {
 		e, err := Decode(algorithms.CalendarWindow{}, unhex(t, value))
 		require.NoError(t, err)
@@ -76,9 +79,9 @@ func TestLeasesAgreeWithAModel(t *testing.T) {
 	var whole, restored Entry
 	for now := int64(start); now < start+5000e9; now += random.Int64N(3e9) {
 		id := random.Uint32N(40)
-		op := Op{Verb: []Verb{Take, Take, Release, Renew}[random.IntN(4)], Cost: 1, Quota: quota, Receipt: Receipt{At: start + int64(id%3), ID: id}}
+		op := Op{Verb: []Verb{Take, Take, Release, Renew, Restore}[random.IntN(5)], Cost: 1, Quota: quota, Receipt: Receipt{At: start + int64(id%3), ID: id}}
 		if op.Verb == Release && random.IntN(2) == 0 {
-			op.Cost = Unrenewed
+			op.Cost = 0
 		}
 		var held int64
 		for id, l := range model {
@@ -90,9 +93,9 @@ func TestLeasesAgreeWithAModel(t *testing.T) {
 		}
 		own, has := model[id]
 		switch {
-		case op.Verb == Take && !has && held < int64(quota.Limit), op.Verb == Renew && (!has || own.cost > 0):
+		case op.Verb == Take && !has && held < int64(quota.Limit), op.Verb == Restore && !has, op.Verb >= Restore && own.cost > 0:
 			model[id] = modelLease{1, now + int64(quota.Per)}
-		case op.Verb == Release && own.cost > 0 && op.Cost == Unrenewed:
+		case op.Verb == Release && own.cost > 0 && op.Cost == 0:
 			delete(model, id)
 		case op.Verb == Release && has:
 			model[id] = modelLease{0, own.ends}

@@ -1,6 +1,7 @@
 package backend
 
 import (
+	"errors"
 	"log/slog"
 	"sync"
 	"time"
@@ -13,7 +14,7 @@ func LogSparingly(name string) func(error) {
 	var skipped int
 	return func(err error) {
 		mu.Lock()
-		if time.Since(last) < time.Second {
+		if time.Since(last) < time.Second && !errors.Is(err, ErrUnwritten) { // which is said only once
 			skipped++
 			mu.Unlock()
 			return

@@ -35,10 +35,6 @@ type Namespace struct {
 	OnFailure FailurePolicy
 	Report    func(error) // is called for trouble with the storage
 
-	// Unsettled is called for a settlement whose outcome was Uncertain, if it later
-	// proves not to have been applied.
-	Unsettled func(Receipt)
-
 	// The rest is set when the backend is opened.
 	Backend Backend
 	ID      uint64 // equal for namespaces that are known to have the same keys
@@ -66,15 +62,6 @@ const (
 	FailOpen
 	FailClosed
 )
-
-// A Cloner makes each key's copy of a hand-written limiter.
-type Cloner struct {
-	Clone func() (Clone, error)
-	Idle  time.Duration // how long a clone outlives its last call
-}
-
-// A Clone is one key's copy of a hand-written limiter.
-type Clone interface{ Allow() bool }
 
 // Configured lets this module's packages set the fields of a [Namespace] that have no public
 // option. It travels in Options.Storage, may be nested, and is unwrapped by [Open].
@@ -121,8 +108,31 @@ func BuiltIn(storedKey string) algorithms.Algorithm {
 	return nil
 }
 
-// StoredKey is what a storage is given for key: at most 200 printable ASCII bytes.
-func (ns *Namespace) StoredKey(key string) string { return ns.Prefix + Storable(key, new(KeyBuffer)) }
+// AppendStoredKey appends what a shared storage is given for key: at most 200 printable ASCII
+// bytes. A key that looks like a token is given as its digest. Earlier releases gave it as it is,
+// after the prefix, and if so wasReadable is true.
+func (ns *Namespace) AppendStoredKey(b []byte, key string) (_ []byte, wasReadable bool) {
+	b = append(b, ns.Prefix...)
+	readable := isReadable(key)
+	if readable && !hasToken(key) {
+		return append(b, key...), false
+	}
+	return append(b, digest(key, new(KeyBuffer))...), readable
+}
+
+// hasToken reports whether key has a run of 20 or more letters, digits, '-' and '_'.
+func hasToken(key string) bool {
+	const shortestToken = 20
+	run := 0
+	for i := 0; run < shortestToken && len(key)-i >= shortestToken-run; i++ {
+		if c := key[i]; 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z' || '0' <= c && c <= '9' || c == '-' || c == '_' {
+			run++
+		} else {
+			run = 0
+		}
+	}
+	return run == shortestToken
+}
 
 // A KeyBuffer is room for the hash of a key.
 type KeyBuffer [44]byte
@@ -130,11 +140,18 @@ type KeyBuffer [44]byte
 // Storable returns key if it is short and readable, or else its SHA-256, which
 // lives in buffer so that nothing is allocated.
 func Storable(key string, buffer *KeyBuffer) string {
-	b := bytesOf(key)
-	if len(b) == 0 || len(b) <= 128 && b[0] != '#' && printable(b) {
+	if isReadable(key) {
 		return key
 	}
-	sum := sha256.Sum256(b)
+	return digest(key, buffer)
+}
+
+func isReadable(key string) bool {
+	return key == "" || len(key) <= 128 && key[0] != '#' && printable(bytesOf(key))
+}
+
+func digest(key string, buffer *KeyBuffer) string {
+	sum := sha256.Sum256(bytesOf(key))
 	buffer[0] = '#'
 	base64.RawURLEncoding.Encode(buffer[1:], sum[:])
 	return unsafe.String(&buffer[0], len(buffer))

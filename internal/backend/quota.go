@@ -84,11 +84,6 @@ func Refill(a algorithms.Algorithm, q algorithms.Quota, capacity int) time.Durat
 	return onNewKey(a, q, algorithms.Request{Cost: int64(capacity)}).ResetAfter
 }
 
-// TimeToRecover is how long a new key takes to recover from spending cost.
-func TimeToRecover(a algorithms.Algorithm, q algorithms.Quota, cost int64) time.Duration {
-	return onNewKey(a, q, algorithms.Request{Cost: cost, Settles: int64(q.Per)}).ResetAfter
-}
-
 // TimeToRegain is how long a key that has spent its capacity takes to have room for cost.
 func TimeToRegain(a algorithms.Algorithm, q algorithms.Quota, cost int64) time.Duration {
 	r := algorithms.Request{Now: int64(q.Per), Cost: int64(Capacity(a, q))}

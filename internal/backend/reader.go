@@ -112,17 +112,16 @@ func (r *reader) entryWithLeases(a algorithms.Algorithm) Entry {
 	return e
 }
 
-func (r *reader) op(a algorithms.Algorithm) Op {
+// op fills in one that is zero.
+func (r *reader) op(a algorithms.Algorithm, op *JournalOp) {
 	verb, cost, at := r.number(), r.number(), r.number()
-	op := Op{Cost: cost, Receipt: Receipt{At: at}, Quota: r.quota(a)}
+	op.Cost, op.Receipt.At, op.Quota = cost, at, r.quota(a)
 	switch {
 	case verb&withLease != 0 && IsInFlight(a):
 		verb, op.Receipt.ID = verb-withLease, uint32(r.number())
 		r.require(at >= 0)
 	case verb&withEnds != 0 && IsCalendar(a):
-		verb, op.Ends = verb-withEnds, r.ends()
-	case verb != int64(Settle):
-		op.Receipt.At = 0
+		verb, op.ends = verb-withEnds, r.ends()
 	}
 	op.Verb = Verb(verb)
 	switch verb {
@@ -134,13 +133,15 @@ func (r *reader) op(a algorithms.Algorithm) Op {
 		r.require(cost > 0)
 	case int64(Release):
 		r.require(IsInFlight(a))
-	case int64(Renew):
+	case int64(Restore):
 		r.require(IsInFlight(a) && cost > 0)
+		if op.Quota.Limit == 0 {
+			op.Verb = Renew
+		}
 	default:
 		r.bad = true
 	}
 	r.require(op.Quota.Per != 0)
-	return op
 }
 
 func (r *reader) ends() *calendar.Ends {

@@ -10,7 +10,7 @@ import (
 
 // A reservation is a take from a token bucket with the same rate and a far larger burst.
 // Quotas of one period share their use, so under the real burst that leaves a debt. And as
-// it is a take, a block refuses it in the same step, and every release can replay it.
+// it is a take, a block refuses it in the same step, and a journal holds it as one.
 
 // IsTokenBucket reports whether a, which may be nil, is the built-in token bucket.
 func IsTokenBucket(a algorithms.Algorithm) bool {
@@ -41,7 +41,7 @@ func (e *Entry) refundReservation(a algorithms.Algorithm, op *Op, now int64, out
 	}
 	life, refill := usage.Life(a, now), Refill(a, q.Plain(), q.Tokens())
 	switch {
-	case life <= refill && !op.Widened:
+	case life <= refill:
 		refund.Cost = op.Cost
 	case usage.Quota.Limit == q.Limit && usage.Quota.Per == q.Per: // at another rate there is no telling what came later
 		behind := max(SaturatingAdd(now, life)-op.FullAt, 0)

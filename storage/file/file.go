@@ -17,8 +17,8 @@ import (
 
 	"github.com/ratelimiter/ratelimiter/internal/backend"
 	"github.com/ratelimiter/ratelimiter/internal/backend/boltlog"
-	"github.com/ratelimiter/ratelimiter/internal/backend/remote"
 	"github.com/ratelimiter/ratelimiter/internal/backend/table"
+	"github.com/ratelimiter/ratelimiter/internal/core/shared"
 	"github.com/ratelimiter/ratelimiter/storage/memory"
 )
 
@@ -68,7 +68,7 @@ func Open(path string, opts Options) (*Storage, error) {
 func (s *Storage) openBackend(ns *backend.Namespace) (backend.Backend, error) {
 	open := s.writer.keys.Open
 	if ns.Cloner != nil { // a live clone cannot be saved, so it is marshalled for each call
-		open = remote.OpenAny
+		open = shared.OpenAny
 	}
 	b, err := open(ns)
 	if err == nil {

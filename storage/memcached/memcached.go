@@ -2,9 +2,8 @@
 // across processes whose clocks agree.
 //
 // A decision is a get and a compare-and-swap. Concurrent callers of one key share
-// both, and those of different keys share the get. memcached evicts items when
-// its memory is full, and an evicted key starts afresh; run it with -M to have
-// an outage instead.
+// both. memcached evicts items when its memory is full, and an evicted key starts
+// afresh; run it with -M to have an outage instead.
 package memcached
 
 import (
@@ -22,8 +21,8 @@ import (
 	"github.com/bradfitz/gomemcache/memcache"
 
 	"github.com/ratelimiter/ratelimiter/internal/backend"
-	"github.com/ratelimiter/ratelimiter/internal/backend/remote"
 	"github.com/ratelimiter/ratelimiter/internal/backend/weaktimer"
+	"github.com/ratelimiter/ratelimiter/internal/core/shared"
 	"github.com/ratelimiter/ratelimiter/storage"
 )
 
@@ -40,9 +39,10 @@ type Storage struct {
 	client *memcache.Client
 	prefix string
 
-	selector memcache.ServerSelector // the client's; nil if it could not be found
-	servers  sync.Map                // from an address to its *server
-	idle     idleConnections
+	selector  memcache.ServerSelector // the client's; nil if it could not be found
+	servers   sync.Map                // from an address to its *server
+	impatient sync.Map                // from a timeout to a client of our own that keeps to it
+	idle      idleConnections
 }
 
 type provider = backend.Provider
@@ -66,9 +66,8 @@ func New(client *memcache.Client, opts Options) *Storage {
 	}
 	s := &Storage{client: client, prefix: cmp.Or(opts.Prefix, "rl:"), selector: selectorOf(client)}
 	s.idle.closer = weaktimer.New(s, (*Storage).closeIdleConnections)
-	s.provider = backend.NewProvider(func(ns *backend.Namespace) (backend.Backend, error) {
-		return remote.OpenSwapping(ns, func(key string) *remote.Server { return &s.serverOf(s.prefix + key).Server })
-	}, s.check)
+	engine := shared.New(func(key string) *shared.Server { return &s.serverOf(s.prefix + key).Server })
+	s.provider = backend.NewProvider(engine.Open, s.check)
 	return s
 }
 
@@ -95,21 +94,23 @@ func (s *Storage) Load(ctx context.Context, key string) (storage.Record, error) 
 	case len(item.Value) == 0:
 		return storage.Record{}, backend.ErrDamaged
 	}
-	// Another reader of the same key may have been given the same item.
-	return storage.Record{Value: bytes.Clone(item.Value), Version: item.CasID}, nil
+	return storage.Record{Value: item.Value, Version: item.CasID}, nil
 }
 
 // Store implements [storage.Storage].
 func (s *Storage) Store(ctx context.Context, key string, prev storage.Record, value []byte, ttl time.Duration) (bool, error) {
 	item := &memcache.Item{Key: s.prefix + key, Value: bytes.Clone(value), CasID: prev.Version, Expiration: expiration(ttl)}
-	err := s.serverOf(item.Key).call(ctx, func() error {
+	err := s.serverOf(item.Key).call(ctx, func(client *memcache.Client) error {
 		if prev.Version == 0 {
-			return s.client.Add(item)
+			return client.Add(item)
 		}
-		return s.client.CompareAndSwap(item)
+		return client.CompareAndSwap(item)
 	})
 	if errors.Is(err, memcache.ErrNotStored) || errors.Is(err, memcache.ErrCASConflict) || errors.Is(err, memcache.ErrCacheMiss) {
 		return false, nil
+	}
+	if err != nil && strings.Contains(err.Error(), "SERVER_ERROR out of memory") { // which has no type
+		return false, shared.Refused(err)
 	}
 	return err == nil, err
 }
@@ -117,7 +118,7 @@ func (s *Storage) Store(ctx context.Context, key string, prev storage.Record, va
 // Delete implements [storage.Storage].
 func (s *Storage) Delete(ctx context.Context, key string) error {
 	key = s.prefix + key
-	if err := s.serverOf(key).call(ctx, func() error { return s.client.Delete(key) }); !errors.Is(err, memcache.ErrCacheMiss) {
+	if err := s.serverOf(key).call(ctx, func(client *memcache.Client) error { return client.Delete(key) }); !errors.Is(err, memcache.ErrCacheMiss) {
 		return err
 	}
 	return nil

@@ -12,21 +12,17 @@ import (
 
 	"github.com/bradfitz/gomemcache/memcache"
 
-	"github.com/ratelimiter/ratelimiter/internal/backend/remote"
 	"github.com/ratelimiter/ratelimiter/internal/backend/weaktimer"
+	"github.com/ratelimiter/ratelimiter/internal/core/shared"
 )
 
 const usualConnections = 64
 
-// A server has its own connections and shared gets, so that one that is frozen holds
-// up no other's keys.
+// A server has its own connections, so that one that is frozen holds up no other's keys.
 type server struct {
-	remote.Server
+	shared.Server
 	storage *Storage
 	busy    chan struct{} // holds a token for each connection in use
-
-	reads   *remote.Batcher[*read]
-	readers atomic.Int32 // one alone has nobody to share a get with
 }
 
 // selectorOf digs out the client's selector, since the client has no way to tell which
@@ -50,15 +46,15 @@ func (s *Storage) serverOf(key string) *server {
 	sv, ok := s.servers.Load(address)
 	if !ok {
 		created := &server{storage: s, busy: make(chan struct{}, max(s.client.MaxIdleConns, usualConnections))}
-		created.reads = remote.NewBatcher(created.getMany, cap(created.busy))
+		created.Storage, created.Inline = s, s.selector != nil
 		sv, _ = s.servers.LoadOrStore(address, created)
 	}
 	return sv.(*server)
 }
 
 // call bounds the connections, which the client does not: a burst would use up the server's.
-func (sv *server) call(ctx context.Context, f func() error) error {
-	return remote.Within(ctx, func() error {
+func (sv *server) call(ctx context.Context, f func(*memcache.Client) error) error {
+	return shared.Within(ctx, func() error {
 		select {
 		case sv.busy <- struct{}{}:
 		case <-ctx.Done():
@@ -66,9 +62,9 @@ func (sv *server) call(ctx context.Context, f func() error) error {
 		}
 		defer func() { <-sv.busy }()
 		sv.storage.idle.noteInUse(len(sv.busy))
-		err := f()
+		err := f(sv.storage.clientFor(ctx))
 		if wasClosed(err) { // then so are the others in the pool, and each would fail a call
-			_ = sv.storage.client.Close() // the client stays usable
+			sv.storage.emptyPools()
 		}
 		return err
 	})
@@ -80,59 +76,47 @@ func wasClosed(err error) bool {
 	return ok && op.Op != "dial" && !op.Timeout() || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)
 }
 
-// read is call for a get, which can be made again: a pooled connection may have been
+// get returns nil for a miss. It can be made again: a pooled connection may have been
 // dead, or the client's own timeout may have passed while this process was paused.
-func (sv *server) read(ctx context.Context, f func() error) error {
-	err := sv.call(ctx, f)
-	if wasClosed(err) || errors.Is(err, os.ErrDeadlineExceeded) {
-		err = sv.call(ctx, f)
-	}
-	return err
-}
-
-type read struct {
-	key  string
-	done chan struct{}
-	item *memcache.Item // nil for a miss
-	err  error
-}
-
-func (sv *server) getMany(reads []*read) {
-	keys := make([]string, len(reads))
-	for i, r := range reads {
-		keys[i] = r.key
-	}
-	var items map[string]*memcache.Item
-	err := sv.read(context.Background(), func() (err error) { items, err = sv.storage.client.GetMulti(keys); return err })
-	for _, r := range reads {
-		r.item = items[r.key]
-		if r.item == nil {
-			r.err = err
-		}
-		close(r.done)
-	}
-}
-
 func (sv *server) get(ctx context.Context, key string) (*memcache.Item, error) {
-	defer sv.readers.Add(-1)
-	if sv.readers.Add(1) > 1 {
-		r := &read{key: key, done: make(chan struct{})}
-		sv.reads.Add(r)
-		select {
-		case <-r.done:
-			return r.item, r.err
-		case <-ctx.Done():
-			return nil, ctx.Err()
-		}
-	}
 	var item *memcache.Item
-	switch err := sv.read(ctx, func() (err error) { item, err = sv.storage.client.Get(key); return err }); {
+	get := func(client *memcache.Client) (err error) {
+		item, err = client.Get(key)
+		return err
+	}
+	err := sv.call(ctx, get)
+	if wasClosed(err) || errors.Is(err, os.ErrDeadlineExceeded) && shared.InlineTimeout(ctx) == 0 {
+		err = sv.call(ctx, get)
+	}
+	switch {
 	case err == nil:
 		return item, nil
 	case errors.Is(err, memcache.ErrCacheMiss):
 		return nil, nil
-	default:
-		return nil, err
+	}
+	return nil, err
+}
+
+// clientFor returns the user's client, unless the call must keep to the limiter's timeout by itself.
+func (s *Storage) clientFor(ctx context.Context) *memcache.Client {
+	timeout := shared.InlineTimeout(ctx)
+	if timeout == 0 || s.selector == nil {
+		return s.client
+	}
+	client, ok := s.impatient.Load(timeout)
+	if !ok {
+		own := memcache.NewFromSelector(s.selector)
+		own.Timeout, own.DialContext = timeout, s.client.DialContext
+		client, _ = s.impatient.LoadOrStore(timeout, own)
+	}
+	return client.(*memcache.Client)
+}
+
+// emptyPools closes the connections that are idle. The clients stay usable.
+func (s *Storage) emptyPools() {
+	_ = s.client.Close()
+	for _, client := range s.impatient.Range {
+		_ = client.(*memcache.Client).Close()
 	}
 }
 
@@ -162,7 +146,7 @@ func (s *Storage) closeIdleConnections() (again time.Duration) {
 	recent := c.recent.Swap(0)
 	opened := max(c.opened.Load(), recent)
 	if c.looks.Add(1) >= looksPerEmpty || opened > 2*recent+memcache.DefaultMaxIdleConns {
-		_ = s.client.Close() // closes only those that are idle
+		s.emptyPools()
 		c.looks.Store(0)
 		opened = 0
 	}

@@ -4,14 +4,20 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/ratelimiter/ratelimiter/internal/core/shared"
 )
 
 // The server's error codes.
 const (
 	featureNotSupported   = "0A000"
+	protocolViolation     = "08P01"
+	lockNotAvailable      = "55P03"
 	uniqueViolation       = "23505"
 	readOnlyTransaction   = "25006"
 	idleInTransaction     = "25P03"
@@ -45,7 +51,7 @@ func (s *Storage) transact(ctx context.Context, queueAll func(*batch)) (rows [][
 func transactOn(ctx context.Context, conn *pgconn.PgConn, queueAll func(*batch)) (rows [][][]byte, err error) {
 	var b batch
 	b.queue(begin)
-	b.queue(configure)
+	b.queueConfigure(shared.LockTimeout(ctx))
 	queueAll(&b)
 	b.queue(commit)
 	results, err := conn.ExecBatch(ctx, &b.Batch).ReadAll()
@@ -66,6 +72,7 @@ func (s *Storage) withConn(ctx context.Context, j job) error {
 		connDied, err := s.attempt(ctx, j)
 		switch code := codeOf(err); {
 		case err == nil:
+			s.hasServed.Store(true)
 			return nil
 		case errors.Is(err, errUnprepared): // which a connection says only once
 		case code == undefinedTable && !created:
@@ -87,11 +94,20 @@ func (s *Storage) withConn(ctx context.Context, j job) error {
 func (s *Storage) attempt(ctx context.Context, j job) (connDied bool, err error) {
 	pooled, err := s.pool.Acquire(ctx)
 	if err != nil {
-		return false, err
+		return false, closedIfSo(err)
 	}
-	defer pooled.Release() // which closes a connection that is still in a transaction
 	conn := pooled.Conn().PgConn()
+	defer func() {
+		if conn.IsClosed() { // the pool would keep its place until the server had seen it close
+			pooled.Hijack()
+		} else {
+			pooled.Release() // which closes a connection that is still in a transaction
+		}
+	}()
 	mayRepeat, err := j(conn)
+	if ctx.Err() != nil && conn.IsClosed() { // the server is silent, and each idle connection would cost a timeout
+		s.pool.Reset()
+	}
 	switch {
 	case conn.IsClosed():
 		return mayRepeat, err
@@ -121,6 +137,9 @@ func (s *Storage) createTable(ctx context.Context) error {
 	return s.explain(err)
 }
 
+// PgBouncer has one code for all its errors, also for those that say that its server is down.
+var poolerMisconfigured = regexp.MustCompile(`(?i)auth\w* failed|no such (database|user)|not allowed|bouncer config error|unsupported startup parameter|login rejected|SSL required`)
+
 // explain marks the errors that no waiting will mend, and adds the remedy. The text of a
 // server's error leaves out its detail, which is where it would quote a row.
 func (s *Storage) explain(err error) error {
@@ -128,6 +147,10 @@ func (s *Storage) explain(err error) error {
 	switch code := codeOf(err); {
 	case err == nil:
 		return nil
+	case s.hasServed.Load() && slices.Contains([]string{invalidAuthorization, invalidPassword, undefinedDatabase, protocolViolation}, code):
+		return fmt.Errorf("postgres: %w", err) // an outage, so that a password can be changed
+	case code == protocolViolation && poolerMisconfigured.MatchString(err.Error()):
+		remedy = "correct the user's name, password and database, and run the pooler in transaction or session mode"
 	case code == invalidAuthorization, code == invalidPassword:
 		remedy = "correct the user's name and password, and see that pg_hba.conf lets that user in"
 	case code == undefinedDatabase:

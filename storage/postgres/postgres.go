@@ -11,11 +11,15 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"runtime"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/ratelimiter/ratelimiter/internal/core/shared"
 	"github.com/ratelimiter/ratelimiter/storage"
 )
 
@@ -30,10 +34,14 @@ type Options struct {
 	Lazy bool
 }
 
-// A Storage can serve any number of limiters, and needs no closing.
+// A Storage can serve any number of limiters. It has up to four connections of its own, so the
+// application can neither starve it nor be starved by it. They close when they have been idle.
 type Storage struct {
 	pool *pgxpool.Pool
 	sql  statements
+
+	hasServed atomic.Bool
+	sampled   atomic.Bool // by sweepSample
 
 	sweeping  sync.Mutex // held for a whole Sweep; guards sweptUpTo
 	sweptUpTo string     // the key after which the next step starts
@@ -45,10 +53,10 @@ var (
 	_ storage.Sweeper = (*Storage)(nil)
 )
 
-// New returns a Storage on the caller's pool. It creates the table if that is missing,
-// which any number of processes can do at once, and checks that it can be used. If the
-// server refuses the login, a right is missing or the table has other columns, the error
-// matches [errors.ErrUnsupported].
+// New returns a Storage that connects as the caller's pool does. It creates the table if that
+// is missing, which any number of processes can do at once, and checks that it can be used.
+// If the server refuses the login, a right is missing or the table has other columns, the
+// error matches [errors.ErrUnsupported].
 func New(ctx context.Context, pool *pgxpool.Pool, opts Options) (*Storage, error) {
 	if pool == nil {
 		return nil, errors.New("postgres: pool must not be nil")
@@ -57,13 +65,36 @@ func New(ctx context.Context, pool *pgxpool.Pool, opts Options) (*Storage, error
 	if err != nil {
 		return nil, err
 	}
-	s := &Storage{pool: pool, sql: statementsFor(table)}
+	own, err := pgxpool.NewWithConfig(context.WithoutCancel(ctx), ownConfig(pool.Config()))
+	if err != nil {
+		return nil, fmt.Errorf("postgres: %w", err)
+	}
+	s := &Storage{pool: own, sql: statementsFor(table)}
+	runtime.AddCleanup(s, func(own *pgxpool.Pool) { go own.Close() }, own)
 	if !opts.Lazy {
 		if err := s.check(ctx); err != nil {
+			_ = s.Close() // the first error is the one that matters
 			return nil, err
 		}
+		s.sweepSample(ctx)
 	}
 	return s, nil
+}
+
+// Close closes the storage's connections, and leaves the caller's pool open. Later calls get
+// ErrClosed, so close the limiters first. It waits at most a second for a server that is silent.
+func (s *Storage) Close() error {
+	closed := make(chan struct{})
+	go func() {
+		s.pool.Close()
+		close(closed)
+	}()
+	select {
+	case <-closed:
+		return nil
+	case <-time.After(time.Second):
+		return errors.New("postgres: the server does not answer, so its connections are still being closed")
+	}
 }
 
 // check runs each statement of an update on no keys, which needs the same rights and columns.
@@ -102,6 +133,16 @@ func (s *Storage) Store(ctx context.Context, key string, prev storage.Record, va
 func (s *Storage) Delete(ctx context.Context, key string) error {
 	_, err := s.transact(ctx, func(b *batch) { s.sql.queueDelete(b, []string{key}) })
 	return err
+}
+
+// sweepSample deletes the expired rows in a few random pages, once. Processes that end before
+// their janitor runs then still remove more rows than they leave.
+func (s *Storage) sweepSample(ctx context.Context) {
+	if !s.sampled.Load() && !s.sampled.Swap(true) {
+		// The caller's own statements will meet any error that matters.
+		_, _ = s.transact(ctx, func(b *batch) { b.queue(s.sql.sweepSample, []byte(s.sql.table)) })
+		shared.Heard(ctx)
+	}
 }
 
 // longestSweep is half of the time that the janitor allows.

@@ -70,23 +70,27 @@ func TestOnAServerWithTheStrictestIsolation(t *testing.T) {
 }
 
 func discardedStatements(t *testing.T, d database) {
-	pool := (d + "&pool_max_conns=1").pool(t)
-	for _, table := range []string{"first", "second"} { // which share some statements
-		s, err := postgres.New(t.Context(), pool, postgres.Options{Table: table})
-		require.NoError(t, err)
-		b := limiter(t, s, "api", algorithms.NewFixedWindow(10, ages)).GetOrAdd("key")
-		require.True(t, b.Allow())
-		require.True(t, b.Allow()) // which prepares them
-		var prepared int
-		require.NoError(t, pool.QueryRow(t.Context(), `SELECT count(*) FROM pg_prepared_statements WHERE name LIKE 'ratelimiter%'`, pgx.QueryExecModeExec).Scan(&prepared))
-		assert.Positive(t, prepared)
-		if table == "second" {
-			_, err = pool.Exec(t.Context(), "DISCARD ALL")
-			require.NoError(t, err)
-		}
-		require.True(t, b.Allow())
-		assert.Equal(t, 7, remaining(t, b))
-	}
+	config, err := pgxpool.ParseConfig(string(d))
+	require.NoError(t, err)
+	var own atomic.Pointer[pgx.Conn] // one caller needs only one
+	config.AfterConnect = func(_ context.Context, conn *pgx.Conn) error { own.Store(conn); return nil }
+	pool, err := pgxpool.NewWithConfig(t.Context(), config)
+	require.NoError(t, err)
+	defer pool.Close()
+	s, err := postgres.New(t.Context(), pool, postgres.Options{Table: t.Name()})
+	require.NoError(t, err)
+	defer s.Close()
+
+	b := limiter(t, s, "api", algorithms.NewFixedWindow(10, ages)).GetOrAdd("key")
+	require.True(t, b.Allow())
+	require.True(t, b.Allow()) // which prepares them
+	var prepared int
+	require.NoError(t, own.Load().QueryRow(t.Context(), `SELECT count(*) FROM pg_prepared_statements WHERE name LIKE 'ratelimiter%'`, pgx.QueryExecModeExec).Scan(&prepared))
+	assert.Positive(t, prepared)
+	_, err = own.Load().Exec(t.Context(), "DISCARD ALL")
+	require.NoError(t, err)
+	require.True(t, b.Allow())
+	assert.Equal(t, 7, remaining(t, b))
 }
 
 func simultaneousNews(t *testing.T, d database) {

@@ -1,8 +1,10 @@
 package postgres
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -24,7 +26,7 @@ func quoteTable(name string) (string, error) {
 }
 
 // statements are the SQL for one table.
-type statements struct{ table, create, lock, read, write, delete, load, sweep string }
+type statements struct{ table, create, lock, read, write, delete, load, findLocked, sweep, sweepSample string }
 
 func statementsFor(table string) statements {
 	on := func(sql string) string { return strings.ReplaceAll(sql, "{table}", table) }
@@ -48,6 +50,15 @@ func statementsFor(table string) statements {
 
 		delete: on(`DELETE FROM {table} WHERE key = ANY($1::text[])`),
 		load:   on(`SELECT value FROM {table} WHERE key = $1::text AND expires > clock_timestamp()`),
+
+		// This returns the keys that have a row, and whether that can be locked.
+		findLocked: on(`SELECT key, key = ANY(ARRAY(SELECT key FROM {table} WHERE key = ANY($1::text[]) FOR UPDATE SKIP LOCKED))
+			FROM {table} WHERE key = ANY($1::text[])`),
+
+		// This reads about 32 pages of 8 KB.
+		sweepSample: on(`DELETE FROM {table} WHERE key = ANY(ARRAY(
+			SELECT key FROM {table} TABLESAMPLE SYSTEM (least(100, 100.0 * 32 * 8192 / (1 + pg_relation_size($1::text::regclass))))
+			WHERE expires <= now() FOR UPDATE SKIP LOCKED))`),
 
 		// This returns the last key of its step, or no row at the end of the table.
 		// The names have a dot, so they cannot hide the table's.
@@ -75,12 +86,17 @@ const (
 	// and the second those of one that is itself waiting. The planner would scan a small table for each batch,
 	// and would plan a prepared statement again each time that it has only a few keys.
 	configure = `SELECT set_config('idle_in_transaction_session_timeout', '2s', true),
-		set_config('lock_timeout', '5s', true), set_config('enable_seqscan', 'off', true),
+		set_config('lock_timeout', $1::text, true), set_config('enable_seqscan', 'off', true),
 		set_config('plan_cache_mode', 'force_generic_plan', true)`
 
 	readClockAndProcess = `SELECT clock_timestamp(), pg_backend_pid()`
 	commit              = `COMMIT`
 )
+
+func (b *batch) queueConfigure(lockTimeout time.Duration) {
+	milliseconds := max(cmp.Or(lockTimeout, 5*time.Second).Milliseconds(), 1)
+	b.queue(configure, strconv.AppendInt(nil, milliseconds, 10))
+}
 
 // queueLockAndRead reads in statements of their own, since one sees only what was
 // committed before it began.

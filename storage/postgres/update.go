@@ -9,6 +9,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 
+	"github.com/ratelimiter/ratelimiter/internal/core/shared"
 	"github.com/ratelimiter/ratelimiter/storage"
 )
 
@@ -22,13 +23,14 @@ func (s *Storage) Update(ctx context.Context, keys []string, change func(now tim
 			return errKeyOrder
 		}
 	}
+	s.sweepSample(ctx)
 	var changeErr error // goes back as it is, whatever it is made of
 	err := s.withConn(ctx, func(conn *pgconn.PgConn) (mayRepeat bool, err error) {
 		var read batch
 		session := s.sql.sessionOf(conn)
 		read.queue(begin) // before any other statement
 		session.prepareIfDue(&read, s.sql.lock, s.sql.read, s.sql.write, s.sql.delete, configure, readClockAndProcess)
-		read.queue(configure)
+		read.queueConfigure(shared.LockTimeout(ctx))
 		s.sql.queueLockAndRead(&read, keys)
 		results, err := conn.ExecBatch(ctx, &read.Batch).ReadAll()
 		if err != nil {
@@ -53,10 +55,34 @@ func (s *Storage) Update(ctx context.Context, keys []string, change func(now tim
 		}
 		return false, conn.ExecBatch(ctx, &write.Batch).Close()
 	})
-	if err != nil {
+	switch {
+	case codeOf(err) == lockNotAvailable && shared.LockTimeout(ctx) != 0:
+		shared.Heard(ctx)
+		return s.findLocked(ctx, keys)
+	case err != nil:
 		return err
 	}
 	return changeErr
+}
+
+// findLocked returns a shared.LockedError, so that the limiter can go on with the other keys. A row
+// that is being inserted cannot be seen. So if no other is locked, it names all the keys without one.
+func (s *Storage) findLocked(ctx context.Context, keys []string) error {
+	rows, err := s.transact(ctx, func(b *batch) { b.queue(s.sql.findLocked, encodeKeys(keys)) })
+	if err != nil {
+		return err
+	}
+	locked, hasRow := new(shared.LockedError), map[string]bool{}
+	for _, row := range rows {
+		hasRow[string(row[0])] = true
+		if isFree := row[1][0] == 1; !isFree {
+			locked.Keys = append(locked.Keys, string(row[0]))
+		}
+	}
+	if locked.Keys == nil {
+		locked.Keys = slices.DeleteFunc(slices.Clone(keys), func(key string) bool { return hasRow[key] })
+	}
+	return locked
 }
 
 // parseRead takes the results of a batch that ends with queueLockAndRead.

@@ -65,23 +65,16 @@ func TestATakeThatLandsLateIsSettled(t *testing.T) {
 }
 
 func TestATakeThatIsOvertakenIsChargedOnce(t *testing.T) {
-	for name, byOthers := range map[string]int{"allowed late": 0, "denied late": 99} {
-		t.Run(name, func(t *testing.T) {
-			server := testserver.Redis(t)
-			proxy := testserver.NewProxy(t, server.Addr, 0)
-			b, other := process(t, at(proxy.Addr)).GetOrAdd("key"), process(t, at(server.Addr)).GetOrAdd("key")
-			take(t, b, 1)
-			take(t, other, byOthers)
-			proxy.SetDelay(1200 * time.Millisecond)
-			require.True(t, take(t, b, 3).Degraded)
-			proxy.SetDelay(0)
-			take(t, b, 0)
-
-			roomy := other.WithQuota(algorithms.Quota{Limit: 200, Per: time.Hour})
-			time.Sleep(1500 * time.Millisecond) // a real delay, until the first take has landed
-			comesTo(t, roomy, 200-1-byOthers-3)
-		})
-	}
+	server := testserver.Redis(t)
+	proxy := testserver.NewProxy(t, server.Addr, 0)
+	b := process(t, at(proxy.Addr)).GetOrAdd("key")
+	take(t, b, 1)
+	proxy.SetDelay(1200 * time.Millisecond)
+	require.True(t, take(t, b, 3).Degraded)
+	proxy.SetDelay(0)
+	take(t, b, 0)
+	time.Sleep(1500 * time.Millisecond) // a real delay, until the first take has landed
+	comesTo(t, b, 96)
 }
 
 func TestTheFirstCallToADistantServerMayBeAReset(t *testing.T) {

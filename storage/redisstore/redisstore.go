@@ -2,7 +2,7 @@
 // holds across processes, with any algorithm.
 //
 // A key's value is a journal: a snapshot, then the requests since. A decision
-// appends its request and reads the value in one step, then replays it in Go.
+// appends its request and reads what is new in one step, then replays it in Go.
 // Redis only orders and stamps the requests, so every process comes to the same
 // answers in one round trip, with no retry and whatever its own clock says.
 // Concurrent callers share a round trip.
@@ -13,7 +13,6 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"math"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -21,7 +20,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/ratelimiter/ratelimiter/internal/backend"
-	"github.com/ratelimiter/ratelimiter/internal/backend/remote"
+	"github.com/ratelimiter/ratelimiter/internal/core/shared"
 	"github.com/ratelimiter/ratelimiter/storage"
 )
 
@@ -39,8 +38,8 @@ type Storage struct {
 
 	defaultServer *server
 	byAddress     sync.Map // from a node's address to its *server
-	byIdentity    sync.Map // from a *remote.Server to the *server that it is part of
 	slotsLoaded   atomic.Bool
+	hasServed     atomic.Bool
 	wholeRing     redis.ConsistentHash // nil unless the client is a Ring
 }
 
@@ -55,8 +54,9 @@ func New(client redis.UniversalClient, opts Options) *Storage {
 		panic("redisstore: client must not be nil")
 	}
 	s := &Storage{client: client, prefix: cmp.Or(opts.Prefix, "rl:")}
-	s.provider = backend.NewProvider(s.open, s.check)
-	connections := math.MaxInt
+	engine := shared.New(func(key string) *shared.Server { return &s.serverOf(key).Server })
+	s.provider = backend.NewProvider(engine.Open, s.check)
+	connections := 0
 	if single, ok := client.(*redis.Client); ok {
 		connections = single.Options().PoolSize
 	}
@@ -67,34 +67,26 @@ func New(client redis.UniversalClient, opts Options) *Storage {
 	return s
 }
 
-func (s *Storage) open(ns *backend.Namespace) (backend.Backend, error) {
-	t := (*transport)(s)
-	if ns.Cloner != nil { // its Allow need not be pure, so it cannot be replayed
-		return remote.OpenSwapping(ns, t.Server)
-	}
-	return remote.Open(ns, t)
-}
-
 // check tries every command that the storage needs.
 func (s *Storage) check(ctx context.Context) error {
 	key := s.prefix + "check." + rand.Text()
-	err := explain(s.client.Eval(ctx, checkScript.source, []string{key}).Err())
+	err := s.explain(s.client.Eval(ctx, checkScript.source, []string{key}).Err())
 	if err == nil {
-		err = explain(s.client.EvalSha(ctx, checkScript.hash, []string{key}).Err())
+		err = s.explain(s.client.EvalSha(ctx, checkScript.hash, []string{key}).Err())
 	}
 	return err
 }
 
 // Load implements [storage.Storage].
 func (s *Storage) Load(ctx context.Context, key string) (storage.Record, error) {
-	value, err := s.serverOf(key).client().Get(ctx, s.prefix+key).Bytes()
+	value, err := s.serverOf(key).client(ctx).Get(ctx, s.prefix+key).Bytes()
 	switch {
 	case errors.Is(err, redis.Nil):
-		return storage.Record{}, nil
+		return storage.Record{}, s.explain(nil)
 	case err == nil && len(value) == 0, redis.HasErrorPrefix(err, "WRONGTYPE"):
 		return storage.Record{}, backend.ErrDamaged
 	}
-	return storage.Record{Value: value}, explain(err)
+	return storage.Record{Value: value}, s.explain(err)
 }
 
 // Store implements [storage.Storage].
@@ -103,11 +95,11 @@ func (s *Storage) Store(ctx context.Context, key string, prev storage.Record, va
 		ttl = backend.TTL(ttl)
 	}
 	swap := onKey(swapScript, s.prefix+key, prev.Value, value, ttl.Milliseconds())
-	send(ctx, s.serverOf(key).client(), nil, swap)
+	s.send(ctx, s.serverOf(key).client(ctx), swap)
 	return swap.reply.Bool()
 }
 
 // Delete implements [storage.Storage].
 func (s *Storage) Delete(ctx context.Context, key string) error {
-	return explain(s.serverOf(key).client().Process(ctx, once{redis.NewCmd(ctx, "del", s.prefix+key)}))
+	return s.explain(s.serverOf(key).client(ctx).Process(ctx, once{redis.NewCmd(ctx, "del", s.prefix+key)}))
 }

@@ -3,26 +3,26 @@ package redisstore
 import (
 	"context"
 	"crypto/rand"
+	"slices"
 	"strconv"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 
 	"github.com/ratelimiter/ratelimiter/internal/backend"
-	"github.com/ratelimiter/ratelimiter/internal/backend/remote"
+	"github.com/ratelimiter/ratelimiter/internal/core/shared"
 )
 
 // A server has its own batches, so that one that is frozen holds up no other's keys.
-// It is the remote.Watcher of its calls.
 type server struct {
-	remote.Server
+	shared.Server
 	storage *Storage
-	batcher *remote.Batcher[job]
 
 	shard atomic.Pointer[redis.Client] // nil unless this is one of a Ring
 
-	firstUsed, lastHeard atomic.Int64
+	impatient sync.Map // from a timeout to a copy of the client that keeps to it
 
 	// promoted, unless nil, is a client of our own for the replica that has taken this cluster master's place.
 	promoted atomic.Pointer[redis.Client]
@@ -33,11 +33,11 @@ type server struct {
 
 func (s *Storage) newServer(connections int) *server {
 	sv := &server{storage: s}
-	sv.batcher, sv.OnProbe = remote.NewBatcher(sv.flush, connections), sv.seekNewMaster
+	sv.Storage, sv.Journal, sv.Connections, sv.OnProbe = s, sv, connections, sv.seekNewMaster
+	_, sv.Inline = s.client.(*redis.Client) // no other can be given a timeout
 	if _, isRing := s.client.(*redis.Ring); isRing {
 		sv.OnProbe = sv.forgetIfRemoved
 	}
-	s.byIdentity.Store(&sv.Server, sv)
 	return sv
 }
 
@@ -68,50 +68,45 @@ func (s *Storage) serverOf(key string) *server {
 	return sv.(*server)
 }
 
-// A transport is the Storage as a remote.Transport.
-type transport Storage
-
-func (t *transport) Server(key string) *remote.Server { return &(*Storage)(t).serverOf(key).Server }
-
-func (t *transport) Submit(c *remote.Call) {
-	sv := t.defaultServer
-	if c.Server != &sv.Server {
-		found, _ := t.byIdentity.Load(c.Server)
-		sv = found.(*server)
+// findsMasters reports whether the keys came before a cluster client had loaded its slots, and now have servers.
+func (sv *server) findsMasters(ctx context.Context, appends []shared.Append) bool {
+	s := sv.storage
+	cluster, ok := s.client.(*redis.ClusterClient)
+	if !ok || sv != s.defaultServer {
+		return false
 	}
-	sv.submit(c)
+	if _, err := cluster.MasterForKey(context.WithoutCancel(ctx), ""); err == nil {
+		s.slotsLoaded.Store(true)
+	}
+	// If nobody has a key's slot, the call will find that.
+	return !slices.ContainsFunc(appends, func(a shared.Append) bool { return s.serverOf(a.Key) == sv })
 }
 
-func (sv *server) submit(c *remote.Call) {
-	if sv.firstUsed.Load() == 0 {
-		sv.firstUsed.Store(backend.Now())
+// rerouteIfMisrouted takes the error of a script. If that went to the wrong node because it had
+// several keys, or through the promoted client, it is sent again without.
+func (sv *server) rerouteIfMisrouted(err error, keys int) error {
+	wasPromoted := sv.promoted.Swap(nil) != nil
+	if !misrouted(err) || !wasPromoted && keys == 1 {
+		return err
 	}
-	c.Watch(sv)
-	if c.Op.Verb == backend.Reset {
-		go c.Delete(sv.storage.Delete)
-	} else {
-		sv.batcher.Add(job{call: c})
-	}
+	sv.manyKeys.Store(false)
+	return shared.ErrMisrouted
 }
 
-// LastHeard gives the first connection one more timeout. Its handshake takes three
-// round trips, and the client tells nobody of their answers.
-func (sv *server) LastHeard(c *remote.Call) int64 {
-	if heard := sv.lastHeard.Load(); heard != 0 {
-		return heard
-	}
-	return backend.SaturatingAdd(sv.firstUsed.Load(), c.Op.Namespace.Timeout)
-}
-
-func (sv *server) TimedOut(c *remote.Call) { sv.batcher.GiveUp(c.Op.Namespace.Timeout / 2) }
-
-func (sv *server) client() redis.UniversalClient {
+func (sv *server) client(ctx context.Context) redis.UniversalClient {
 	if promoted := sv.promoted.Load(); promoted != nil {
 		return promoted
 	}
 	// Not through the Ring, which moves keys, and whose pipeline panics if it is closed meanwhile.
 	if shard := sv.shard.Load(); shard != nil {
 		return shard
+	}
+	if timeout := shared.InlineTimeout(ctx); timeout != 0 && sv.Inline {
+		client, ok := sv.impatient.Load(timeout)
+		if !ok {
+			client, _ = sv.impatient.LoadOrStore(timeout, sv.storage.client.(*redis.Client).WithTimeout(timeout))
+		}
+		return client.(*redis.Client)
 	}
 	return sv.storage.client
 }
@@ -140,8 +135,9 @@ func (sv *server) hasAllKeys() bool {
 		key := prefix + strconv.Itoa(i)
 		calls[i], collect.args = onKey(swapScript, key, "", "x", ttl), append(collect.args, key)
 	}
-	send(context.Background(), sv.client(), nil, calls...)
-	send(context.Background(), sv.client(), nil, collect)
+	ctx := context.Background()
+	sv.storage.send(ctx, sv.client(ctx), calls...)
+	sv.storage.send(ctx, sv.client(ctx), collect)
 	found, _ := collect.reply.Int() // an error is 0
 	return found == keys
 }

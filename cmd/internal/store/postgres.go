@@ -18,7 +18,7 @@ var errPostgresURL = cli.Usage(errors.New("the Postgres URL is not valid; check 
 // openPostgres takes what follows the URL's scheme. It fails if the storage can never
 // work, but not if the server is down.
 func openPostgres(ctx context.Context, rest string) (Store, error) {
-	const timeout = time.Second // with a server that is silent, at the start and at the end
+	const timeout = time.Second // with a server that is silent
 
 	// Part of a password that is not encoded would pass for the host or database, which errors do quote.
 	if end := strings.IndexAny(rest, "/?#"); end >= 0 && strings.Contains(rest[end:], "@") {
@@ -31,37 +31,27 @@ func openPostgres(ctx context.Context, rest string) (Store, error) {
 	if err != nil {
 		return Store{}, errPostgresURL
 	}
-	opts := postgres.Options{Table: config.ConnConfig.RuntimeParams["table"], Lazy: true}
+	opts := postgres.Options{Table: config.ConnConfig.RuntimeParams["table"]}
 	delete(config.ConnConfig.RuntimeParams, "table")
-	if config.ConnConfig.ConnectTimeout == 0 { // or else lost dials would fill the pool for two minutes
-		config.ConnConfig.ConnectTimeout = 5 * time.Second
-	}
-	pool, err := pgxpool.NewWithConfig(context.WithoutCancel(ctx), config)
+	config.MinConns, config.MinIdleConns = 0, 0 // the storage only copies this pool's configuration
+	pool, err := pgxpool.NewWithConfig(ctx, config)
 	if err != nil {
 		return Store{}, errPostgresURL
 	}
-	closePool := func() error {
-		closed := make(chan struct{})
-		go func() {
-			pool.Close()
-			close(closed)
-		}()
-		select {
-		case <-closed:
-			return nil
-		case <-time.After(timeout):
-			return errors.New("the Postgres server does not answer, so its connections were not closed")
-		}
-	}
+	defer pool.Close()
 
-	lazy, err := postgres.New(ctx, pool, opts)
-	if err != nil {
-		return Store{}, errors.Join(cli.Usage(err), closePool())
-	}
 	checking, stop := context.WithTimeout(ctx, timeout)
 	defer stop()
-	if _, err := postgres.New(checking, pool, postgres.Options{Table: opts.Table}); errors.Is(err, errors.ErrUnsupported) {
-		return Store{}, errors.Join(err, closePool())
+	s, err := postgres.New(checking, pool, opts)
+	if errors.Is(err, errors.ErrUnsupported) {
+		return Store{}, err
 	}
-	return Store{Storage: lazy, Kind: "postgres", Close: closePool}, nil
+	if err != nil {
+		opts.Lazy = true
+		s, err = postgres.New(ctx, pool, opts)
+	}
+	if err != nil {
+		return Store{}, cli.Usage(err)
+	}
+	return Store{Storage: s, Kind: "postgres", Close: s.Close}, nil
 }

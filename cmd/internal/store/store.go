@@ -6,6 +6,7 @@ import (
 	"errors"
 	"log/slog"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -127,11 +128,34 @@ func (s Store) Check(ctx context.Context, log *slog.Logger) error {
 	}
 }
 
-// OnError returns a limiter's OnError that counts each failure, and logs one a second at most.
-func OnError(count func(), log *slog.Logger) func(error) {
-	everySecond := rate.Sometimes{Interval: time.Second}
-	return func(err error) {
-		count()
-		everySecond.Do(func() { log.Error("storage trouble", "error", err) })
+// Trouble hears of a service's storage errors.
+type Trouble struct {
+	count       func()
+	log         *slog.Logger
+	everySecond rate.Sometimes
+	lostUsage   atomic.Bool
+}
+
+// NewTrouble returns a Trouble that calls count for each error.
+func NewTrouble(count func(), log *slog.Logger) *Trouble {
+	return &Trouble{count: count, log: log, everySecond: rate.Sometimes{Interval: time.Second}}
+}
+
+// OnError is for the limiters' options. It logs one error a second at most, and every loss at a Close.
+func (t *Trouble) OnError(err error) {
+	t.count()
+	if errors.Is(err, backend.ErrUnwritten) {
+		t.lostUsage.Store(true)
+		t.log.Error("usage from the outage is lost", "error", err)
+		return
 	}
+	t.everySecond.Do(func() { t.log.Error("storage trouble", "error", err) })
+}
+
+// Lost is for when the limiters have been closed. It fails if one could not write all its usage.
+func (t *Trouble) Lost() error {
+	if t.lostUsage.Load() {
+		return errors.New("some usage was not written, because the storage is down")
+	}
+	return nil
 }

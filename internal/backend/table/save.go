@@ -32,7 +32,7 @@ var savedAlgorithms = [...]algorithms.Algorithm{
 
 func savedNumber(a algorithms.Algorithm) byte {
 	for i := range savedAlgorithms {
-		if savedAlgorithms[i] == backend.InProcess(a) {
+		if savedAlgorithms[i] == backend.InProcess(a) || backend.IsInFlight(savedAlgorithms[i]) && backend.IsInFlight(a) {
 			return byte(i)
 		}
 	}

@@ -13,29 +13,29 @@ import (
 // Sweep implements storage.Sweeper. It drops the keys that are as good as new,
 // locking one shard at a time.
 func (t *Table) Sweep(ctx context.Context) error {
-	t.sweep(ctx, 0)
+	t.sweep(ctx)
 	return ctx.Err()
 }
 
 // sweepRecords is how the table sweeps itself. A limiter that calls Store has it
 // behind a wrapper, which may hide Sweep from the janitor.
 func (t *Table) sweepRecords() (again time.Duration) {
-	if next := t.sweep(context.Background(), 0); next != math.MaxInt64 {
+	if next := t.sweep(context.Background()); next != math.MaxInt64 {
 		return max(time.Duration(next-backend.Now()), time.Minute)
 	}
 	return 0
 }
 
-// sweep goes by a clock that is skew ahead of this process's, and returns when the next key expires.
-func (t *Table) sweep(ctx context.Context, skew int64) (next int64) {
+// sweep returns when the next key expires.
+func (t *Table) sweep(ctx context.Context) (next int64) {
 	next = math.MaxInt64
-	now := backend.Now() + skew
+	now := backend.Now()
 	for i := 0; i <= int(t.lastShard) && ctx.Err() == nil; i++ {
 		expiry, examined := t.sweepShard(&t.shards[i], now)
 		next = min(next, expiry)
 		if examined > 100 {
 			runtime.Gosched() // a caller woken by the unlock is queued behind this goroutine
-			now = backend.Now() + skew
+			now = backend.Now()
 		}
 	}
 	if t.heaviest.Load() != nil && !t.nearlyFull(t.keys.Load()) {

@@ -207,7 +207,7 @@ func (v *View) Settle(name string, custom *algorithms.Quota, difference, takenAt
 // this process does not run out while its limiter is open.
 func (v *View) Release(name string, q *algorithms.Quota, take backend.Receipt) {
 	var op backend.Op
-	op.Verb, op.Cost, op.Quota, op.Receipt = backend.Release, backend.Unrenewed, backend.QuotaOf(q), take
+	op.Verb, op.Quota, op.Receipt = backend.Release, backend.QuotaOf(q), take
 	var k key
 	v.locate(&k, name, v.digest(name))
 	k.apply(&op, take.At, new(backend.Outcome))

@@ -28,7 +28,7 @@ type View struct {
 	template         algorithms.Quota
 
 	inFlight bool
-	holder   uint32 // of its leases; 0 for a cache, whose leases are a shared storage's
+	holder   uint32 // of its leases
 }
 
 // newView returns a view that, unless private, has the keys of all with its prefix.
@@ -52,12 +52,13 @@ func newView(t *Table, ns *backend.Namespace, a algorithms.Algorithm, private bo
 	return v
 }
 
-// attach makes v the backend of its limiter, which a cache's view is not.
+// attach makes v the backend of its limiter.
 func (v *View) attach() {
 	v.ns.ID = v.salt.hi ^ v.t.shards[0].lockOrder // copies of a saved table have equal salts
 	v.ns.Private = v.ownSalt
 	if v.inFlight {
 		v.holder = holders.Add(1)
+		v.algorithm = backend.HeldInProcess{Holder: v.holder}
 	}
 	if backend.IsCalendar(v.ns.Algorithm) {
 		backend.SystemClock().Watch()
@@ -103,7 +104,7 @@ func privateOwner(d digest) uint32 { return max(uint32(d.hi), 1) }
 func (v *View) receiptLocked(s *shard, name string, d digest, at int64) backend.Receipt {
 	s.takes++
 	r := backend.Receipt{At: at, ID: s.takes + uint32(d.lo), Owner: privateOwner(d)}
-	if !v.ns.Private { // a cache has its own salt too, but its receipts are those of the shared storage
+	if !v.ownSalt {
 		r.Owner = v.ns.SharedOwner(name)
 	}
 	return r
@@ -175,12 +176,11 @@ func (k *key) applyLocked(op *backend.Op, now int64, out *backend.Outcome) (hadR
 		return true
 	}
 	sameQuota := e.Quota == op.Quota && len(e.More) == 0
-	op.Holder = k.view.holder
-	if op.Holder != 0 && op.Verb == backend.Take {
+	if k.view.inFlight && op.Verb == backend.Take {
 		op.Receipt = k.view.receiptLocked(s, k.name, k.digest, now)
 	}
 	changed := e.Apply(a, op, now, out)
-	if op.Verb == backend.Take && out.Allowed && !k.view.inFlight {
+	if op.Verb.Takes() && out.Allowed && !k.view.inFlight {
 		out.Receipt = k.view.receiptLocked(s, k.name, k.digest, out.At)
 	}
 	if !changed {
@@ -191,7 +191,7 @@ func (k *key) applyLocked(op *backend.Op, now int64, out *backend.Outcome) (hadR
 	switch {
 	case op.Verb == backend.Reset:
 		return k.resetLocked(sl, now)
-	case op.Verb == backend.Settle && e.Life(a, now) == 0:
+	case (op.Verb == backend.Settle || op.Verb == backend.Cancel) && e.Life(a, now) == 0:
 		if sl != nil {
 			t.removeLocked(s, sl, now)
 		}
@@ -205,7 +205,7 @@ func (k *key) applyLocked(op *backend.Op, now int64, out *backend.Outcome) (hadR
 		}
 		sl = k.insertLocked()
 	}
-	if op.Verb != backend.Take || !sameQuota {
+	if !op.Verb.Takes() || !sameQuota {
 		t.invalidateLocked(s, sl)
 	}
 	k.storeLocked(sl, e, now)

@@ -113,17 +113,19 @@ func TestProcessesShareTheirPlacesExactly(t *testing.T) {
 	}
 }
 
-func TestARestartedRedisLearnsOfHeldPlaces(t *testing.T) {
-	server := start(t, "redis")[0]
-	b := inFlight(open(t, "redis", server.Addr), "key", 2, shortLease)
-	taken, err := b.Take(t.Context(), 1)
-	require.NoError(t, err)
-	server.Kill()
-	server.Start()
-	other := inFlight(open(t, "redis", server.Addr), "key", 2, shortLease)
-	assert.Eventually(t, func() bool { return remaining(t, other) == 1 }, 20*time.Second, 20*time.Millisecond)
-	b.Release(taken)
-	assert.Equal(t, 2, remaining(t, other))
+func TestALeaseThatAResetClearedIsNotRestored(t *testing.T) {
+	for _, kind := range []string{"redis", "memcached", "postgres"} {
+		t.Run(kind, func(t *testing.T) {
+			t.Parallel()
+			server := start(t, kind)[0]
+			b, other := inFlight(open(t, kind, server.Addr), "key", 2, shortLease), inFlight(open(t, kind, server.Addr), "key", 2, shortLease)
+			taken, err := b.Take(t.Context(), 1)
+			require.NoError(t, err)
+			defer b.Release(taken)
+			require.NoError(t, other.Reset(t.Context()))
+			assert.Never(t, func() bool { return remaining(t, other) < 2 }, shortLease, 20*time.Millisecond)
+		})
+	}
 }
 
 func TestTenThousandPlacesAreRenewedInAFewCalls(t *testing.T) {

@@ -186,7 +186,7 @@ func TestAFrozenMastersReplicaIsFound(t *testing.T) {
 	replica.Command("CLUSTER FAILOVER TAKEOVER")
 	// By itself the client would take a minute.
 	require.Eventually(t, func() bool { return !degraded() }, 4*time.Second, poll)
-	assert.Equal(t, 1000-admitted, take(t, l, key, 0).Remaining)
+	assert.Equal(t, 1000-admitted+1, take(t, l, key, 0).Remaining, "the one that the frozen master got is presumed to have arrived")
 }
 
 func TestANameThatMovesToANewMasterIsFollowed(t *testing.T) {

@@ -43,11 +43,12 @@ func (s *server) run(ctx context.Context) (err error) {
 		return err
 	}
 	s.metrics, s.health = newMetrics(), health.NewServer()
-	s.decider, err = decide.New(ratelimiter.Options{Storage: opened.Storage, Name: s.keyPrefix, OnError: store.OnError(s.metrics.storageErrors.Inc, s.log)}, s.decide)
+	trouble := store.NewTrouble(s.metrics.storageErrors.Inc, s.log)
+	s.decider, err = decide.New(ratelimiter.Options{Storage: opened.Storage, Name: s.keyPrefix, OnError: trouble.OnError}, s.decide)
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, s.decider.Close()) }()
+	defer func() { err = errors.Join(err, s.decider.Close(), trouble.Lost()) }()
 	s.metrics.registry.MustRegister(s.decider.Metrics)
 
 	if err := s.load(); err != nil {

@@ -84,11 +84,12 @@ func (s *service) run(ctx context.Context) (err error) {
 	if opened.Unsaved != nil {
 		s.metrics.watchFile(opened.Unsaved)
 	}
-	s.engine, err = engine.New(file, ratelimiter.Options{Storage: opened.Storage, Name: s.name, Timeout: s.timeout, OnError: store.OnError(s.metrics.limits.CountStorageError, s.log)}, s.observe)
+	trouble := store.NewTrouble(s.metrics.limits.CountStorageError, s.log)
+	s.engine, err = engine.New(file, ratelimiter.Options{Storage: opened.Storage, Name: s.name, Timeout: s.timeout, OnError: trouble.OnError}, s.observe)
 	if err != nil {
 		return err
 	}
-	defer s.engine.Close()
+	defer func() { err = errors.Join(err, s.engine.Close(), trouble.Lost()) }()
 	s.track(file)
 
 	servers, err := s.open()

@@ -43,6 +43,12 @@ func start(t *testing.T, rules string, flags ...string) *servicetest.Service {
 
 func serve(t *testing.T, s *servicetest.Service, env map[string]string, args []string) {
 	t.Helper()
+	serveUntilExit(t, s, env, args, 0)
+}
+
+// serveUntilExit expects the given exit code when the test ends.
+func serveUntilExit(t *testing.T, s *servicetest.Service, env map[string]string, args []string, code int) {
+	t.Helper()
 	ctx, stop := context.WithCancel(context.Background())
 	exit := make(chan int, 1)
 	go func() {
@@ -51,7 +57,7 @@ func serve(t *testing.T, s *servicetest.Service, env map[string]string, args []s
 	t.Cleanup(func() {
 		servicetest.Transport.CloseIdleConnections()
 		stop()
-		assert.Zero(t, <-exit, s.Log())
+		assert.Equal(t, code, <-exit, s.Log())
 	})
 	s.Listening()
 }
@@ -194,7 +200,8 @@ func TestStoragesInTheProcess(t *testing.T) {
 
 func TestOutage(t *testing.T) {
 	s := servicetest.New(t, oneRule)
-	serve(t, s, map[string]string{"RATELIMITER_STORAGE": "redis://:s3cret@" + testserver.FreeAddr(t) + "\n"}, s.Flags())
+	t.Cleanup(func() { assert.Contains(t, s.Log(), "closed before the charges and blocks of 1 keys could be written") })
+	serveUntilExit(t, s, map[string]string{"RATELIMITER_STORAGE": "redis://:s3cret@" + testserver.FreeAddr(t) + "\n"}, s.Flags(), 1)
 	expect(t, s.URL, "200 GET /a"+alice, "429 GET /a"+alice)
 	assert.Equal(t, 2, s.Metric("ratelimiter_degraded_decisions_total"))
 	assert.Positive(t, s.Metric("ratelimiter_storage_errors_total"))

@@ -45,7 +45,8 @@ func TestTLSWithOwnAuthorityAndClientCertificate(t *testing.T) {
 }
 
 func TestItStartsThoughMemcachedsNameDoesNotResolve(t *testing.T) {
-	s := start(t, oneRule, "-storage", "memcached://not..a.name") // which no resolver is asked about
+	s := servicetest.New(t, oneRule)
+	serveUntilExit(t, s, nil, s.Flags("-storage", "memcached://not..a.name"), 1) // which no resolver is asked about
 	expect(t, s.URL, "200 GET /a"+alice, "429 GET /a"+alice)
 	assert.Contains(t, s.Log(), "no such host")
 }

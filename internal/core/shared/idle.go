@@ -1,4 +1,4 @@
-package remote
+package shared
 
 import (
 	"context"
@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/ratelimiter/ratelimiter/algorithms"
 	"github.com/ratelimiter/ratelimiter/internal/backend"
 )
 
@@ -31,8 +32,9 @@ const (
 // Delete compares nothing, so it could remove a write that came just before it.
 // Therefore the record is first swapped for a tombstone, which no writer replaces.
 type idleKeys struct {
-	ns       *backend.Namespace
-	sweeping chan struct{} // holds a token during a sweep
+	ns        *backend.Namespace
+	algorithm algorithms.Algorithm
+	sweeping  chan struct{} // holds a token during a sweep
 
 	mu         sync.Mutex
 	expires    map[string]int64 // by stored key, on the wall clock
@@ -183,10 +185,6 @@ func (k *idleKeys) life(value []byte, now int64) (time.Duration, error) {
 	if err != nil {
 		return 0, err
 	}
-	if k.ns.Cloner != nil {
-		_, expires, err := backend.DecodeClone(value)
-		return time.Duration(max(expires-now, 0)), err
-	}
-	e, err := backend.Decode(k.ns.Algorithm, value)
-	return e.SharedLife(k.ns.Algorithm, now), err
+	e, err := backend.Decode(k.algorithm, value)
+	return e.SharedLife(k.algorithm, now), err
 }

@@ -1,0 +1,145 @@
+package shared
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/ratelimiter/ratelimiter/internal/backend"
+	"github.com/ratelimiter/ratelimiter/internal/backend/weaktimer"
+)
+
+const (
+	failuresToOpen = 3 // with no write between them
+	probeInterval  = 200 * time.Millisecond
+)
+
+// A breaker judges a queue's server. While it is open no call waits, until a write in
+// the background succeeds. A read proves nothing, since writes may still fail.
+type breaker struct {
+	queue  *queue
+	prober *weaktimer.Timer
+
+	tried    bool // a batch has been answered, or has timed out
+	failures int
+	wroteAt  int64
+	cause    error // of the last failure
+	open     bool
+	canRead  bool // the server refuses writes itself, so it is still asked whom to deny
+
+	// The probe is of the latest key asked for, so that one bad key cannot keep the breaker open.
+	probeKey     *key
+	probeLimiter *limiter
+}
+
+func (br *breaker) init(q *queue) { br.queue, br.prober = q, weaktimer.New(q, (*queue).probe) }
+
+// admits reports whether the call is to be sent. It may make it one that only reads.
+func (br *breaker) admits(c *call) bool {
+	if !br.open || c.isProbe {
+		return true
+	}
+	br.probeWith(c.limiter, c.key)
+	if br.canRead && c.op.Verb.Takes() {
+		c.outage = br.cause
+		return true
+	}
+	return br.canRead && (c.op.Verb == backend.Peek || c.op.Verb == backend.Reset) // a delete needs no memory
+}
+
+func (br *breaker) probeWith(l *limiter, k *key) {
+	if !k.isReadable { // a probe would write that name
+		br.probeLimiter, br.probeKey = l, k
+	}
+}
+
+// record takes the verdict on a batch.
+func (br *breaker) record(b *batch, wrote bool, failure error, now int64) {
+	br.tried = true
+	if wrote {
+		br.wroteAt = now
+		br.close()
+	}
+	if failure == nil {
+		return
+	}
+	refusal, _ := errors.AsType[notWritten](failure)
+	br.cause, br.canRead = failure, refusal.canRead
+	first := b.requests[0].call
+	br.failures++
+	// A server that has just taken somebody's write is not down, whatever befell this batch.
+	if br.canRead || br.failures >= failuresToOpen && time.Duration(now-br.wroteAt) >= br.queue.timeout {
+		br.open = true
+		br.probeWith(first.limiter, first.key)
+		br.prober.Schedule(probeInterval)
+	}
+}
+
+func (br *breaker) close() {
+	if br.failures > 0 {
+		br.queue.engine.flusher.Schedule(0)
+	}
+	br.failures, br.open, br.probeLimiter, br.probeKey = 0, false, nil, nil
+}
+
+// outage says why the server of k is down, if it is.
+func (q *queue) outage(l *limiter, k *key) error {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if !q.breaker.open {
+		return nil
+	}
+	q.breaker.probeWith(l, k)
+	return q.breaker.cause
+}
+
+// isWell reports whether nothing has failed since the last write, and if not sees to a probe of k.
+// A sum that meets a silent server is not sent again, so it should not be the one to find out.
+func (q *queue) isWell(l *limiter, k *key) bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	br := &q.breaker
+	if br.failures > 0 && br.probeKey == nil {
+		br.probeWith(l, k)
+		br.prober.Schedule(0)
+	}
+	return br.failures == 0
+}
+
+func (q *queue) probe() (again time.Duration) {
+	q.mu.Lock()
+	l, k, failures := q.breaker.probeLimiter, q.breaker.probeKey, q.breaker.failures
+	if k == nil { // only readable names were asked for, so the next calls must find out
+		q.breaker.close()
+	}
+	q.mu.Unlock()
+	if k == nil || failures == 0 {
+		return 0
+	}
+	l.background.Add(1) // first, so that a Close either waits or is seen
+	defer l.background.Add(-1)
+	if q.engine.limiters.Load() == 0 || q.probeWith(l, k) {
+		return 0
+	}
+	return probeInterval
+}
+
+// probeWith writes to k, and closes the breaker unless that meets an outage. After a failover, k has another server.
+func (q *queue) probeWith(l *limiter, k *key) (isBack bool) {
+	if q.server.OnProbe != nil {
+		q.server.OnProbe(k.name)
+	}
+	x := l.newExchange(context.Background())
+	defer x.release()
+	c := x.add(l, k, l.noOp())
+	c.isProbe = true
+	x.run()
+	c.report()
+	if isOutage(c.out.Err) {
+		return false
+	}
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.breaker.close()
+	return true
+}

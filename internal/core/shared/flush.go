@@ -1,0 +1,308 @@
+package shared
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/ratelimiter/ratelimiter/internal/backend"
+)
+
+// A flush brings the storage up to date on one key. It carries over what an earlier release stored
+// under the key's readable name, and then writes the outbox. The key's calls wait for it.
+type flush struct {
+	key     *key
+	limiter *limiter
+
+	// These are guarded by the key's lock.
+	sending  unwritten // has left the outbox, but not the view
+	outdated bool      // the cached entry is no longer what the view was built on
+
+	done chan struct{}
+	err  error // set before done is closed
+}
+
+// needsFlush reports whether the key's calls must wait for one.
+func (k *key) needsFlush() bool { return k.outbox != nil || k.readableName != "" || k.flush != nil }
+
+// newFlush must be followed by runFlushes.
+func (k *key) newFlush(l *limiter) *flush {
+	k.flush = &flush{key: k, limiter: l, done: make(chan struct{})}
+	return k.flush
+}
+
+// runFlushes has flushes of one engine share their round trips.
+func runFlushes(flushes []*flush) {
+	carryOver(flushes)
+	x := flushes[0].limiter.newExchange(context.Background())
+	counts := make([]int, len(flushes))
+	for i, f := range flushes {
+		var ops []backend.Op
+		if f.err == nil {
+			ops, f.err = f.start()
+		}
+		for j := range ops {
+			x.add(f.limiter, f.key, &ops[j])
+		}
+		counts[i] = len(ops)
+	}
+	x.run()
+	calls := x.calls
+	for i, f := range flushes {
+		if err := f.end(calls[:counts[i]]); err != nil {
+			f.err = err
+		}
+		calls = calls[counts[i]:]
+		close(f.done)
+	}
+	x.release()
+}
+
+// start empties the outbox.
+func (f *flush) start() (ops []backend.Op, err error) {
+	k := f.key.lock()
+	defer k.unlock()
+	defer recoverAlgorithm(&err)
+	if k.outbox == nil {
+		return nil, nil
+	}
+	at := k.storageTime(backend.Now())
+	k.capSums(at)
+	f.sending, k.outbox.unwritten = k.outbox.unwritten, unwritten{}
+	for i := range f.sending.ops {
+		k.redate(&f.sending.ops[i])
+	}
+	return f.sending.opsAt(at, f.limiter.Quota), nil
+}
+
+// end takes the calls that start returned ops for, and rebuilds the view on what they have shown.
+func (f *flush) end(calls []call) (err error) {
+	k := f.key.lock()
+	defer k.unlock()
+	defer k.resized()
+	defer func() {
+		if err != nil { // the algorithm panics on it, and would again
+			k.dropOutbox()
+		}
+	}()
+	defer recoverAlgorithm(&err)
+	k.flush = nil
+	at := k.storageTime(backend.Now())
+	var failed unwritten
+	for i := range calls {
+		f.err = cmp.Or(f.err, calls[i].out.Err)
+		f.conclude(&calls[i], i, &failed, at)
+	}
+	if k.outbox == nil {
+		return nil
+	}
+	o := k.outbox
+	for _, s := range o.sums {
+		failed.addSum(s)
+	}
+	o.unwritten = unwritten{failed.sums, append(failed.ops, o.ops...), max(failed.blockedUntil, o.blockedUntil)}
+	if f.outdated || f.err == nil { // to rebuild it dates the sums anew, so a failure leaves it as it is
+		k.rebuildView(at)
+	}
+	return nil
+}
+
+// conclude adds the op of the flush's call i to failed, if it must be sent again.
+func (f *flush) conclude(c *call, i int, failed *unwritten, at int64) {
+	k, sent, err := f.key, &f.sending, c.out.Err
+	switch {
+	case i >= len(sent.sums)+len(sent.ops) && sent.blockedUntil == 0: // the key was reset meanwhile
+	case errors.Is(err, backend.ErrCorrupt), errors.Is(err, backend.ErrFull): // it can never be written
+		f.outdated = true
+	case err == nil || c.out.Uncertain && c.op.Verb == backend.Settle:
+		if err != nil {
+			f.outdated = true
+			k.changeCached().Apply(k.algorithm, &c.op, at, new(backend.Outcome))
+		}
+		if i < len(sent.sums) {
+			k.written = &written{sent.sums[i], cmp.Or(c.out.At, at)}
+			refill := backend.Refill(k.algorithm, c.op.Quota.Plain(), backend.Capacity(k.algorithm, c.op.Quota.Plain()))
+			k.written.since = max(k.written.since, at-int64(refill)) // earlier takes were capped away
+		}
+	case i < len(sent.sums):
+		failed.addSum(sent.sums[i])
+	case c.op.Verb == backend.Block:
+		failed.blockedUntil = sent.blockedUntil
+	default:
+		failed.ops = append(failed.ops, c.op)
+	}
+}
+
+// carryOver copies to each token's digest what is stored under its readable name, unless the
+// digest is in use. The readable record is left to expire, since an older process may still count on it.
+func carryOver(flushes []*flush) {
+	var tokens []*flush
+	reads := flushes[0].limiter.newExchange(context.Background())
+	defer reads.release()
+	for _, f := range flushes {
+		k := f.key.lock()
+		if k.readableName != "" {
+			tokens = append(tokens, f)
+			reads.add(f.limiter, k.underName(k.readableName), &backend.Op{Verb: backend.Peek, Quota: f.limiter.Quota})
+		}
+		k.unlock()
+	}
+	reads.run()
+
+	var carried []*flush
+	writes := flushes[0].limiter.newExchange(context.Background())
+	defer writes.release()
+	for i, f := range tokens {
+		switch read := &reads.calls[i]; {
+		case read.out.Err == nil && read.key.valueSize > 0:
+			carried = append(carried, f)
+			writes.add(f.limiter, f.key, f.limiter.noOp()).seed = read.key.cached.Encode()
+		case !isOutage(read.out.Err) || read.queue == f.limiter.queueOf(f.key):
+			f.err = read.out.Err
+		} // another server's outage must not be this key's, which then starts afresh
+	}
+	writes.run()
+	for i, f := range carried {
+		f.err = writes.calls[i].out.Err
+	}
+	for _, f := range tokens {
+		if f.err == nil {
+			k := f.key.lock()
+			k.readableName = ""
+			k.unlock()
+		}
+	}
+}
+
+// underName returns a key for the readable name of k. It stays out of the cache.
+func (k *key) underName(name string) *key {
+	return &key{shard: k.shard, name: name, algorithm: k.algorithm, isReadable: true}
+}
+
+// noOp returns an op that is written, and changes no decision.
+func (l *limiter) noOp() *backend.Op {
+	return &backend.Op{Verb: backend.Settle, Quota: l.Quota, Receipt: backend.NoTake}
+}
+
+// So many keys are flushed at once.
+const flushesAtOnce = 256
+
+// flushAll leaves out the servers that have failed. Their probes will call it again.
+func (e *Engine) flushAll() (again time.Duration) {
+	if e.limiters.Load() == 0 {
+		return 0
+	}
+	e.flushWhere(func(l *limiter, k *key) bool {
+		l.reportDropped()
+		return !l.closed.Load() && l.queueOf(k).isWell(l, k)
+	})
+	if n := e.outboxes.Load(); n > 0 {
+		return probeInterval + time.Duration(n)*10*time.Microsecond // a pass costs about a twentieth of that
+	}
+	return 0
+}
+
+// flushWhere flushes the outboxes that should be, and waits for those that are being flushed already.
+// It asks about each just before its turn. It returns how many flushes failed and left no outbox.
+func (e *Engine) flushWhere(should func(*limiter, *key) bool) (unconfirmed int) {
+	for keys := range slices.Chunk(e.keysWithOutbox(), flushesAtOnce) {
+		var started, all []*flush
+		for _, each := range keys {
+			if !should(each.limiter, each.key) {
+				continue
+			}
+			k := each.key.lock()
+			if k.flush == nil && k.outbox != nil {
+				started = append(started, k.newFlush(each.limiter))
+			}
+			if k.flush != nil {
+				all = append(all, k.flush)
+			}
+			k.unlock()
+		}
+		if len(started) > 0 {
+			each := started[0].limiter
+			each.background.Add(1)
+			runFlushes(started)
+			each.background.Add(-1)
+		}
+		for _, f := range all {
+			<-f.done
+			if f.err == nil {
+				continue
+			}
+			f.limiter.Report(f.err)
+			k := f.key.lock()
+			if k.outbox == nil {
+				unconfirmed++
+			}
+			k.unlock()
+		}
+	}
+	return unconfirmed
+}
+
+type keyOfLimiter struct {
+	key     *key
+	limiter *limiter
+}
+
+func (e *Engine) keysWithOutbox() (keys []keyOfLimiter) {
+	for i := range e.shards {
+		s := &e.shards[i]
+		s.mu.Lock()
+		for k := range s.withOutbox {
+			keys = append(keys, keyOfLimiter{k, k.outbox.limiter})
+		}
+		s.mu.Unlock()
+	}
+	return keys
+}
+
+func (l *limiter) reportDropped() {
+	if l.dropped.Load() == 0 {
+		return
+	}
+	if n := l.dropped.Swap(0); n > 0 {
+		l.Report(fmt.Errorf("%w: the outbox is full, and has dropped the charges of %d keys", backend.ErrFull, n))
+	}
+}
+
+func (l *limiter) longestClose() time.Duration { return 20 * min(l.Timeout, time.Hour) }
+
+// awaitBackground is short, since each exchange ends with its batch.
+func (l *limiter) awaitBackground() {
+	for began := time.Now(); l.background.Load() > 0 && time.Since(began) < l.longestClose(); {
+		time.Sleep(time.Millisecond)
+	}
+}
+
+// flushAtClose tries even a server that was down, once, since no probe will.
+func (l *limiter) flushAtClose() {
+	deadline := backend.Now() + int64(l.longestClose())
+	l.awaitBackground() // which may add to an outbox
+	l.reportDropped()
+	probed := map[*queue]bool{}
+	lost := l.engine.flushWhere(func(owner *limiter, k *key) bool {
+		if owner != l || backend.Now() >= deadline {
+			return false
+		}
+		q := l.queueOf(k)
+		if !q.isWell(l, k) && !probed[q] {
+			probed[q] = true
+			q.probeWith(l, k)
+		}
+		return q.isWell(l, k)
+	})
+	for _, each := range l.engine.keysWithOutbox() {
+		if each.limiter == l {
+			lost++
+		}
+	}
+	if lost > 0 {
+		l.Report(fmt.Errorf("%w: closed before the charges and blocks of %d keys could be written", backend.ErrUnwritten, lost))
+	}
+}

@@ -1,0 +1,237 @@
+package shared
+
+import (
+	"slices"
+	"time"
+	"unsafe"
+
+	"github.com/ratelimiter/ratelimiter/internal/backend"
+)
+
+// An outbox is what this process has done to a key and not yet written.
+type outbox struct {
+	limiter *limiter      // the last to add to it
+	view    backend.Entry // the cached entry with all of that applied
+	changes int           // to view, since it was built
+	unwritten
+}
+
+type unwritten struct {
+	sums         []sum
+	ops          []backend.Op // those that name a take, and so cannot be added up: refunds and leases
+	blockedUntil int64
+}
+
+// A sum is the charges of one period. It may hold some that no longer count, until it is capped.
+type sum struct {
+	quota  backend.Quota
+	anchor time.Time
+	cost   int64
+	since  int64 // when the first was made
+}
+
+// maxOps bounds those of one key. It is room for every lease to be released and taken again.
+const maxOps = 2 * backend.MaxLeases
+
+func (s *sum) op() backend.Op {
+	return backend.Op{Verb: backend.Settle, Quota: s.quota, Anchor: s.anchor, Cost: s.cost, Receipt: backend.NoTake}
+}
+
+func (o *outbox) size() int {
+	const hitSize, mostHits = 32, 2048
+	size := int(unsafe.Sizeof(*o)) + cap(o.sums)*int(unsafe.Sizeof(sum{})) + cap(o.ops)*int(unsafe.Sizeof(backend.Op{}))
+	if o.view.HasLog() {
+		size += hitSize * min(o.changes, mostHits)
+	}
+	return size
+}
+
+func (k *key) openOutbox(l *limiter) *outbox {
+	if k.outbox == nil {
+		k.outbox = &outbox{view: k.cached.Clone()}
+		s := k.shard
+		if s.withOutbox == nil {
+			s.withOutbox = map[*key]struct{}{}
+		}
+		s.withOutbox[k] = struct{}{}
+		if s.engine.outboxes.Add(1) == 1 {
+			s.engine.flusher.Schedule(probeInterval)
+		}
+	}
+	k.outbox.limiter = l
+	return k.outbox
+}
+
+func (k *key) dropOutbox() {
+	if k.outbox == nil {
+		return
+	}
+	s := k.shard
+	k.outbox = nil
+	delete(s.withOutbox, k)
+	if len(s.withOutbox) == 0 {
+		s.withOutbox = nil // which gives back the memory of a long outage
+	}
+	s.engine.outboxes.Add(-1)
+}
+
+// peekView tells how a take would fare beside claims of so much.
+func (k *key) peekView(op *backend.Op, claimed, at int64, out *backend.Outcome) {
+	peek := op.AsPeek()
+	peek.Reserved = backend.SaturatingAdd(peek.Reserved, max(claimed, 0))
+	k.view().Apply(k.algorithm, &peek, at, out)
+}
+
+// applyHere carries out an op that the storage has not answered, and sees to it that the storage
+// gets it once: by the outbox, unless the op was sent and may have arrived. A take must fit.
+// It reports whether the op is now in the outbox.
+func (k *key) applyHere(l *limiter, op *backend.Op, sent bool, at int64, out *backend.Outcome) (kept bool) {
+	forced, needed := op.Forced(k.algorithm)
+	repeatable := forced.Verb != backend.Settle && forced.Verb != backend.Cancel
+	if !needed || sent && !repeatable {
+		k.changeCached().Apply(k.algorithm, op, at, out)
+		if k.outbox != nil {
+			k.outbox.view.Apply(k.algorithm, op, at, out)
+		}
+		return false
+	}
+
+	o := k.openOutbox(l)
+	k.forgetRecoveredSums(at)
+	o.view.Apply(k.algorithm, op, at, out)
+	o.changes++
+	if out.Err == nil {
+		kept = o.add(&forced, at)
+	}
+	k.resized()
+	return kept
+}
+
+// add notes an op that has been applied to the view.
+func (o *outbox) add(op *backend.Op, at int64) (kept bool) {
+	switch {
+	case op.Verb == backend.Block:
+		o.blockedUntil = o.view.BlockedUntil
+		return true
+	case op.Receipt == backend.NoTake:
+		if usage := o.view.Find(op.Quota); usage != nil { // whose quota a settlement has not changed
+			o.addSum(sum{quota: usage.Quota, anchor: op.Anchor, cost: op.Cost, since: at})
+		}
+		return true
+	case op.Verb == backend.Release:
+		o.ops = slices.DeleteFunc(o.ops, func(earlier backend.Op) bool { return earlier.Receipt == op.Receipt })
+	case op.Cost < 0:
+		s := o.sumOf(op.Quota.Per)
+		inSum := s != nil && op.Receipt.At >= s.since
+		if op.Verb == backend.Cancel { // which may have refunded less than its cost, so it is left to the cap
+			return inSum
+		}
+		if inSum && s.cost >= -op.Cost {
+			s.cost += op.Cost
+			return true
+		}
+	}
+	if len(o.ops) >= maxOps {
+		return false
+	}
+	o.ops = append(o.ops, *op)
+	return true
+}
+
+func (u *unwritten) sumOf(per time.Duration) *sum {
+	if i := slices.IndexFunc(u.sums, func(s sum) bool { return s.quota.Per == per }); i >= 0 {
+		return &u.sums[i]
+	}
+	return nil
+}
+
+func (u *unwritten) addSum(later sum) {
+	s := u.sumOf(later.quota.Per)
+	if s == nil {
+		u.sums = append(u.sums, later)
+		return
+	}
+	later.cost, later.since = backend.SaturatingAdd(s.cost, later.cost), s.since
+	*s = later
+}
+
+// stillCounts is how much more the view has used of a sum's period than the cached entry has.
+func (k *key) stillCounts(s *sum, at int64) int64 {
+	o := k.outbox
+	more := o.view.Used(k.algorithm, s.quota, s.anchor, at) - k.cached.Used(k.algorithm, s.quota, s.anchor, at)
+	for i := range o.ops { // a refund may have come off this process's own charges
+		if op := &o.ops[i]; op.Cost < 0 && op.Quota.Per == s.quota.Per {
+			more = backend.SaturatingAdd(more, -op.Cost)
+		}
+	}
+	return max(more, 0)
+}
+
+// capSums leaves of each sum what still counts. It must come before the cached entry is replaced.
+func (k *key) capSums(at int64) {
+	for i := range k.outbox.sums {
+		s := &k.outbox.sums[i]
+		s.cost = min(s.cost, k.stillCounts(s, at))
+	}
+	k.outbox.sums = slices.DeleteFunc(k.outbox.sums, func(s sum) bool { return s.cost == 0 })
+}
+
+// forgetRecoveredSums starts a sum anew with each window, so that its since tells which takes it holds.
+func (k *key) forgetRecoveredSums(at int64) {
+	if k.flush == nil { // or else the cached entry may be newer than the view
+		k.outbox.sums = slices.DeleteFunc(k.outbox.sums, func(s sum) bool { return k.stillCounts(&s, at) == 0 })
+	}
+}
+
+// opsAt returns all that is unwritten as ops, to be applied at about the given time.
+func (u *unwritten) opsAt(at int64, q backend.Quota) (ops []backend.Op) {
+	for i := range u.sums {
+		ops = append(ops, u.sums[i].op())
+	}
+	ops = append(ops, u.ops...)
+	if u.blockedUntil > at {
+		ops = append(ops, backend.Op{Verb: backend.Block, Quota: q, Cost: u.blockedUntil - at})
+	}
+	return ops
+}
+
+// rebuildView applies the outbox to the cached entry, as the storage will when it gets it.
+func (k *key) rebuildView(at int64) {
+	o := k.outbox
+	ops := o.opsAt(at, o.limiter.Quota)
+	if len(ops) == 0 {
+		k.dropOutbox()
+		return
+	}
+	o.view, o.changes = k.cached.Clone(), len(ops)
+	for i := range ops {
+		o.view.Apply(k.algorithm, &ops[i], at, new(backend.Outcome))
+	}
+}
+
+// reset clears the key in this process.
+func (k *key) reset(now int64) {
+	k.dropOutbox()
+	k.cached, k.seen, k.written, k.isCorrupt = backend.Entry{}, seen{}, nil, false
+	if k.flush != nil {
+		k.flush.sending, k.flush.outdated = unwritten{}, true // so that nothing is put back
+	}
+	k.answeredAt = now
+	k.resized()
+}
+
+// written is the last sum that was flushed. The storage has it under the time of the flush,
+// so the refund of one of its takes must name that time.
+type written struct {
+	sum
+	at int64
+}
+
+// redate points the refund of a take that was written late to where the storage has it.
+func (k *key) redate(op *backend.Op) {
+	w := k.written
+	if w != nil && op.Cost < 0 && -op.Cost <= w.cost && op.Quota.Per == w.quota.Per && w.since <= op.Receipt.At && op.Receipt.At <= w.at {
+		op.Receipt.At = w.at
+		w.cost += op.Cost
+	}
+}
