@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"sync"
 
 	"github.com/ratelimiter/ratelimiter/internal/backend"
 )
@@ -33,19 +34,23 @@ type part struct {
 	charged bool
 }
 
+var transactions = sync.Pool{New: func() any { return new(transaction) }}
+
 // Apply implements backend.Backend.
 func (*limiter) Apply(ctx context.Context, now int64, ops []backend.Op, out []backend.Outcome) {
-	const usualOps = 4
-	t := transaction{ctx: ctx, now: now, ops: ops, out: out, parts: make([]part, usualOps)}
-	if len(ops) > usualOps {
-		t.parts = make([]part, len(ops))
-	}
-	t.parts = t.parts[:len(ops)]
+	t := transactions.Get().(*transaction)
+	t.ctx, t.now, t.ops, t.out = ctx, now, ops, out
+	t.parts = append(t.parts, make([]part, len(ops))...)
 	for i := range ops {
 		t.parts[i].limiter, _ = ops[i].Namespace.Backend.(*limiter)
 	}
 	admitted := false
-	defer func() { t.end(admitted) }() // a user's algorithm may panic
+	defer func() { // a user's algorithm may panic
+		t.end(admitted)
+		clear(t.parts)
+		*t = transaction{parts: t.parts[:0]}
+		transactions.Put(t)
+	}()
 	switch verb := ops[0].Verb; {
 	case verb.Takes():
 		admitted = t.take()
