@@ -1,7 +1,6 @@
 package shared
 
 import (
-	"context"
 	"errors"
 	"time"
 
@@ -129,13 +128,11 @@ func (q *queue) probeWith(l *limiter, k *key) (isBack bool) {
 	if q.server.OnProbe != nil {
 		q.server.OnProbe(k.name)
 	}
-	x := l.newExchange(context.Background())
-	defer x.release()
-	c := x.add(l, k, l.noOp())
-	c.isProbe = true
-	x.run()
-	c.report()
-	if isOutage(c.out.Err) {
+	err := l.callOnce(call{key: k, op: l.noOp(), isProbe: true})
+	if err != nil && !l.closed.Load() {
+		l.Report(err)
+	}
+	if isOutage(err) {
 		return false
 	}
 	q.mu.Lock()

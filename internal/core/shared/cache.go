@@ -135,8 +135,8 @@ func (k *key) remember(it *item, sentAt, now int64) (err error) {
 		return nil
 	}
 	defer recoverAlgorithm(&err)
-	// A flush under way may or may not be in this answer, so it rebuilds the view itself.
-	rebuilds := k.outbox != nil && k.flush == nil
+	// What is being written may or may not be in this answer, so its flush rebuilds the view.
+	rebuilds := k.outbox != nil && !k.isBeingWritten()
 	if rebuilds {
 		k.capSums(it.at)
 	}

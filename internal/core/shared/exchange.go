@@ -67,6 +67,16 @@ func (x *exchange) add(l *limiter, k *key, op *backend.Op) *call {
 	return c
 }
 
+// callOnce sends a call for which no caller waits, and returns its error.
+func (l *limiter) callOnce(c call) error {
+	x := l.newExchange(context.Background())
+	defer x.release()
+	c.exchange, c.limiter = x, l
+	x.calls = append(x.calls, c)
+	x.run()
+	return x.calls[0].out.Err
+}
+
 // run sends the calls and waits until all are over. It returns false if the caller's
 // context has ended or its answer is due before that. The calls then go on.
 func (x *exchange) run() (done bool) {

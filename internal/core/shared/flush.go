@@ -19,7 +19,8 @@ type flush struct {
 
 	// These are guarded by the key's lock.
 	sending  unwritten // has left the outbox, but not the view
-	outdated bool      // the cached entry is no longer what the view was built on
+	started  bool
+	outdated bool // the cached entry is no longer what the view was built on
 
 	done chan struct{}
 	err  error // set before done is closed
@@ -28,37 +29,35 @@ type flush struct {
 // needsFlush reports whether the key's calls must wait for one.
 func (k *key) needsFlush() bool { return k.outbox != nil || k.readableName != "" || k.flush != nil }
 
-// newFlush must be followed by runFlushes.
-func (k *key) newFlush(l *limiter) *flush {
-	k.flush = &flush{key: k, limiter: l, done: make(chan struct{})}
-	return k.flush
+func (k *key) isBeingWritten() bool { return k.flush != nil && k.flush.started }
+
+// startFlush needs the key's lock. Flushes that run at once share batches, as callers do.
+func (k *key) startFlush(l *limiter) {
+	f := &flush{key: k, limiter: l, done: make(chan struct{})}
+	k.flush = f
+	l.background.Add(1)
+	go func() {
+		defer l.background.Add(-1)
+		defer close(f.done)
+		f.run()
+	}()
 }
 
-// runFlushes has flushes of one engine share their round trips.
-func runFlushes(flushes []*flush) {
-	carryOver(flushes)
-	x := flushes[0].limiter.newExchange(context.Background())
-	counts := make([]int, len(flushes))
-	for i, f := range flushes {
-		var ops []backend.Op
-		if f.err == nil {
-			ops, f.err = f.start()
-		}
-		for j := range ops {
-			x.add(f.limiter, f.key, &ops[j])
-		}
-		counts[i] = len(ops)
+func (f *flush) run() {
+	var ops []backend.Op
+	f.err = f.carryOver()
+	if f.err == nil {
+		ops, f.err = f.start()
+	}
+	x := f.limiter.newExchange(context.Background())
+	defer x.release()
+	for i := range ops {
+		x.add(f.limiter, f.key, &ops[i])
 	}
 	x.run()
-	calls := x.calls
-	for i, f := range flushes {
-		if err := f.end(calls[:counts[i]]); err != nil {
-			f.err = err
-		}
-		calls = calls[counts[i]:]
-		close(f.done)
+	if err := f.end(x.calls); err != nil {
+		f.err = err
 	}
-	x.release()
 }
 
 // start empties the outbox.
@@ -71,7 +70,7 @@ func (f *flush) start() (ops []backend.Op, err error) {
 	}
 	at := k.storageTime(backend.Now())
 	k.capSums(at)
-	f.sending, k.outbox.unwritten = k.outbox.unwritten, unwritten{}
+	f.started, f.sending, k.outbox.unwritten = true, k.outbox.unwritten, unwritten{}
 	for i := range f.sending.ops {
 		k.redate(&f.sending.ops[i])
 	}
@@ -136,45 +135,30 @@ func (f *flush) conclude(c *call, i int, failed *unwritten, at int64) {
 	}
 }
 
-// carryOver copies to each token's digest what is stored under its readable name, unless the
-// digest is in use. The readable record is left to expire, since an older process may still count on it.
-func carryOver(flushes []*flush) {
-	var tokens []*flush
-	reads := flushes[0].limiter.newExchange(context.Background())
-	defer reads.release()
-	for _, f := range flushes {
-		k := f.key.lock()
-		if k.readableName != "" {
-			tokens = append(tokens, f)
-			reads.add(f.limiter, k.underName(k.readableName), &backend.Op{Verb: backend.Peek, Quota: f.limiter.Quota})
-		}
+// carryOver copies to a token's digest what is stored under its readable name, unless the digest
+// is in use. The readable record is left to expire, since an older process may still count on it.
+func (f *flush) carryOver() error {
+	l, k := f.limiter, f.key
+	k.shard.mu.Lock()
+	name := k.readableName
+	k.unlock()
+	if name == "" {
+		return nil
+	}
+	old := k.underName(name)
+	err := l.callOnce(call{key: old, op: backend.Op{Verb: backend.Peek, Quota: l.Quota}})
+	switch {
+	case err == nil && old.valueSize > 0:
+		err = l.callOnce(call{key: k, op: l.noOp(), seed: old.cached.Encode()})
+	case isOutage(err) && l.queueOf(old) != l.queueOf(k):
+		err = nil // another server's outage must not be this key's, which then starts afresh
+	}
+	if err == nil {
+		k.shard.mu.Lock()
+		k.readableName = ""
 		k.unlock()
 	}
-	reads.run()
-
-	var carried []*flush
-	writes := flushes[0].limiter.newExchange(context.Background())
-	defer writes.release()
-	for i, f := range tokens {
-		switch read := &reads.calls[i]; {
-		case read.out.Err == nil && read.key.valueSize > 0:
-			carried = append(carried, f)
-			writes.add(f.limiter, f.key, f.limiter.noOp()).seed = read.key.cached.Encode()
-		case !isOutage(read.out.Err) || read.queue == f.limiter.queueOf(f.key):
-			f.err = read.out.Err
-		} // another server's outage must not be this key's, which then starts afresh
-	}
-	writes.run()
-	for i, f := range carried {
-		f.err = writes.calls[i].out.Err
-	}
-	for _, f := range tokens {
-		if f.err == nil {
-			k := f.key.lock()
-			k.readableName = ""
-			k.unlock()
-		}
-	}
+	return err
 }
 
 // underName returns a key for the readable name of k. It stays out of the cache.
@@ -183,8 +167,8 @@ func (k *key) underName(name string) *key {
 }
 
 // noOp returns an op that is written, and changes no decision.
-func (l *limiter) noOp() *backend.Op {
-	return &backend.Op{Verb: backend.Settle, Quota: l.Quota, Receipt: backend.NoTake}
+func (l *limiter) noOp() backend.Op {
+	return backend.Op{Verb: backend.Settle, Quota: l.Quota, Receipt: backend.NoTake}
 }
 
 // So many keys are flushed at once.
@@ -209,25 +193,19 @@ func (e *Engine) flushAll() (again time.Duration) {
 // It asks about each just before its turn. It returns how many flushes failed and left no outbox.
 func (e *Engine) flushWhere(should func(*limiter, *key) bool) (unconfirmed int) {
 	for keys := range slices.Chunk(e.keysWithOutbox(), flushesAtOnce) {
-		var started, all []*flush
+		var all []*flush
 		for _, each := range keys {
 			if !should(each.limiter, each.key) {
 				continue
 			}
 			k := each.key.lock()
 			if k.flush == nil && k.outbox != nil {
-				started = append(started, k.newFlush(each.limiter))
+				k.startFlush(each.limiter)
 			}
 			if k.flush != nil {
 				all = append(all, k.flush)
 			}
 			k.unlock()
-		}
-		if len(started) > 0 {
-			each := started[0].limiter
-			each.background.Add(1)
-			runFlushes(started)
-			each.background.Add(-1)
 		}
 		for _, f := range all {
 			<-f.done

@@ -178,7 +178,7 @@ func (k *key) capSums(at int64) {
 
 // forgetRecoveredSums starts a sum anew with each window, so that its since tells which takes it holds.
 func (k *key) forgetRecoveredSums(at int64) {
-	if k.flush == nil { // or else the cached entry may be newer than the view
+	if !k.isBeingWritten() { // or else the cached entry may be newer than the view
 		k.outbox.sums = slices.DeleteFunc(k.outbox.sums, func(s sum) bool { return k.stillCounts(&s, at) == 0 })
 	}
 }

@@ -30,12 +30,12 @@ type queue struct {
 // A lane has the calls that may share a batch.
 type lane struct {
 	laneID
-	pending            []*call
-	workers            int   // each has a batch under way, or is about to
-	starting           bool  // one is on its way to pending
-	delayed            bool  // one will be started after the spacing
-	crowded            bool  // its last batch had several callers
-	sentAt, answeredAt int64 // of its last batch
+	pending  []*call
+	workers  int   // each has a batch under way, or is about to
+	starting bool  // one is on its way to pending
+	delayed  bool  // one will be started after the spacing
+	crowded  bool  // its last batch had several callers
+	sentAt   int64 // of its last batch
 
 	busy map[string]bool // for an Updater, the keys in the batches under way
 }
@@ -179,7 +179,7 @@ func (q *queue) dispatchLocked(ln *lane, spaced bool) {
 		go q.work(ln)
 	case !ln.delayed:
 		ln.delayed = true
-		time.AfterFunc(max(q.roundTrip/maxWorkers, minSpacing), func() {
+		time.AfterFunc(max(min(q.roundTrip/maxWorkers, q.step()), minSpacing), func() {
 			q.mu.Lock()
 			defer q.mu.Unlock()
 			ln.delayed = false
@@ -193,13 +193,7 @@ func (q *queue) work(ln *lane) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	for {
-		if q.crowded && ln.key == "" || ln.crowded { // a worker is scheduled ahead of the callers that are ready, and would leave without them
-			ln.starting = true
-			q.mu.Unlock()
-			runtime.Gosched()
-			q.mu.Lock()
-		}
-		ln.starting = false
+		q.gatherLocked(ln)
 		if !ln.hasWork() {
 			break
 		}
@@ -211,6 +205,20 @@ func (q *queue) work(ln *lane) {
 	if len(ln.pending) == 0 {
 		q.dispatchLocked(ln, false)
 	}
+}
+
+// gatherLocked yields, without the lock, for as long as that brings more calls. A worker
+// is scheduled ahead of the callers that are ready to run, and would leave without them.
+func (q *queue) gatherLocked(ln *lane) {
+	const mostYields = 4
+	hasCompany := ln.crowded || q.crowded && ln.key == ""
+	for i, before := 0, -1; hasCompany && i < mostYields && len(ln.pending) > before; i++ {
+		before, ln.starting = len(ln.pending), true
+		q.mu.Unlock()
+		runtime.Gosched()
+		q.mu.Lock()
+	}
+	ln.starting = false
 }
 
 // runBatchLocked lets go of the lock meanwhile. It reports whether its caller is still the lane's worker.
@@ -248,7 +256,7 @@ func (q *queue) concludeLocked(b *batch, now int64) {
 	wrote, failure := b.verdict()
 	q.breaker.record(b, wrote, failure, now)
 	if failure == nil {
-		q.answeredAt, b.lane.answeredAt, q.roundTrip = now, now, time.Duration(now-b.sentAt)
+		q.answeredAt, q.roundTrip = now, time.Duration(now-b.sentAt)
 		q.watchdog.noteAnswer(b, now)
 	}
 	b.lane.crowded = b.requests[0].call.exchange != b.requests[len(b.requests)-1].call.exchange

@@ -36,11 +36,11 @@ import (
 // An Engine serves the limiters of one storage. They have the same cache and outbox for
 // a key that they share, and their calls go in the same batches.
 type Engine struct {
-	serverOf      func(storedKey string) *Server
-	transactional bool // its one server is an Updater
-	seed          maphash.Seed
-	clock         storageClock
-	shards        [shardCount]shard
+	serverOf func(storedKey string) *Server
+	updater  storage.Updater // nil unless that is its one server
+	seed     maphash.Seed
+	clock    storageClock
+	shards   [shardCount]shard
 
 	limiters atomic.Int64 // that are open; without any, nothing runs in the background
 	outboxes atomic.Int64
@@ -74,6 +74,13 @@ func New(serverOf func(storedKey string) *Server) *Engine {
 		e.shards[i].engine = e
 	}
 	e.flusher = weaktimer.New(e, (*Engine).flushAll)
+	return e
+}
+
+// newOn returns the Engine of a storage that has one server.
+func newOn(s *Server) *Engine {
+	e := New(func(string) *Server { return s })
+	e.updater = s.Updater
 	return e
 }
 
@@ -116,7 +123,7 @@ func OpenAny(ns *backend.Namespace) (backend.Backend, error) {
 		return engineOf(s).Open(ns)
 	}
 	server := &Server{Storage: ns.Storage}
-	l, err := New(func(string) *Server { return server }).open(ns)
+	l, err := newOn(server).open(ns)
 	if err != nil {
 		return nil, err
 	}
@@ -138,13 +145,11 @@ func engineOf(s storage.Updater) *Engine {
 	defer updaters.mu.Unlock()
 	updaters.engines = slices.DeleteFunc(updaters.engines, func(p weak.Pointer[Engine]) bool { return p.Value() == nil })
 	for _, p := range updaters.engines {
-		if e := p.Value(); e != nil && e.limiters.Load() > 0 && backend.SameStorage(e.serverOf("").Updater, s) {
+		if e := p.Value(); e != nil && e.limiters.Load() > 0 && backend.SameStorage(e.updater, s) {
 			return e
 		}
 	}
-	server := &Server{Updater: s}
-	e := New(func(string) *Server { return server })
-	e.transactional = true
+	e := newOn(&Server{Updater: s})
 	updaters.engines = append(updaters.engines, weak.Make(e))
 	return e
 }

@@ -27,17 +27,13 @@ const (
 
 // take reports whether all were admitted.
 func (t *transaction) take() (admitted bool) {
-	p := t.claim(true)
-	if p == mustFlush {
-		t.flush()
-		p = t.claim(false)
-	}
+	p := t.flushAndClaim()
 	if p == doesNotFit {
 		t.ask(func(int) backend.Verb { return backend.Peek })
 		if !backend.AllAllowed(t.out) {
 			return false
 		}
-		p = t.claim(false) // the view was out of date, or others' claims have yet to arrive
+		p = t.flushAndClaim() // the view was out of date, or others' claims have yet to arrive
 	}
 	if p == refusedOften {
 		return false
@@ -49,17 +45,26 @@ func (t *transaction) take() (admitted bool) {
 	return true
 }
 
+func (t *transaction) flushAndClaim() prospect {
+	if p := t.claim(true); p != mustFlush {
+		return p
+	}
+	t.flush()
+	return t.claim(false) // it waits for only one, since others may keep adding to the outbox
+}
+
 // claim peeks at each view, and holds a claim on each key if all the takes fit.
 func (t *transaction) claim(mayFlush bool) (worst prospect) {
 	for i := range t.parts {
-		if p := &t.parts[i]; p.limiter != nil && p.failure == nil {
-			worst = max(worst, t.claimKey(i, mayFlush, worst == fits))
-		} else if p.limiter == nil {
+		switch p := &t.parts[i]; {
+		case p.limiter == nil:
 			t.applyInProcess(i, t.ops[i].AsPeek())
-			if !t.out[i].Allowed {
-				worst = max(worst, doesNotFit)
-			}
-		} else if t.decideHere(i, new(t.ops[i].AsPeek()), false); !t.out[i].Allowed {
+		case p.failure != nil:
+			t.decideHere(i, new(t.ops[i].AsPeek()), false)
+		default:
+			worst = max(worst, t.claimKey(i, mayFlush, worst == fits))
+		}
+		if !t.out[i].Allowed {
 			worst = max(worst, doesNotFit)
 		}
 	}
@@ -129,7 +134,7 @@ func (t *transaction) hasOneUpdater() bool {
 			only = l
 		}
 	}
-	return only.engine.transactional
+	return only.engine.updater != nil
 }
 
 // charge takes from every limit, and stops at the first denial.

@@ -114,11 +114,7 @@ func (l *limiter) joinFlush(k *key) (*flush, error) {
 	case outage != nil && k.outbox != nil:
 		return nil, outage
 	case k.flush == nil && k.needsFlush():
-		l.background.Add(1)
-		go func(f *flush) {
-			defer l.background.Add(-1)
-			runFlushes([]*flush{f})
-		}(k.newFlush(l))
+		k.startFlush(l)
 	}
 	return k.flush, nil
 }

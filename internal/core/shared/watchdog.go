@@ -118,8 +118,8 @@ func (q *queue) lastProgressLocked(b *batch) int64 {
 	return at
 }
 
-// abandonLocked leaves b to its worker, which the lane no longer counts. If the
-// lane has been silent since b was sent, it returns the calls that wait behind it.
+// abandonLocked leaves b to its worker, which the lane no longer counts. It returns the calls that
+// wait behind b, unless the journal is answering other batches and so will take them in a moment.
 func (q *queue) abandonLocked(b *batch, now int64) (behind []*call) {
 	ln := b.lane
 	q.unwatchLocked(b)
@@ -127,7 +127,7 @@ func (q *queue) abandonLocked(b *batch, now int64) (behind []*call) {
 		delete(ln.busy, b.items[i].key.name)
 	}
 	q.breaker.record(b, false, errTimeout, now)
-	if ln.answeredAt <= b.sentAt {
+	if ln.driver != byJournal || time.Duration(now-q.answeredAt) >= q.timeout {
 		behind, ln.pending = ln.pending, nil
 	}
 	ln.workers--
