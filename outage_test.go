@@ -413,3 +413,66 @@ func TestARefundOfAnotherProcesssTakeDoesNotCancelTheTakesOfAnOutage(t *testing.
 		assert.Equal(t, 7, peek(t, other).Remaining)
 	})
 }
+
+func TestASettlementDoesNotShrinkWhatIsWrittenBack(t *testing.T) {
+	bubble(t, "after reservations", func(t *testing.T) {
+		s := new(mapStorage)
+		b := process(t, s, algorithms.NewTokenBucket(1, time.Hour, 1)).GetOrAdd("key")
+		s.down.Store(true)
+		var last ratelimiter.Result
+		for i := range 100 {
+			last = reserve(t, b, 1, time.Duration(i)*time.Hour)
+		}
+		require.NoError(t, b.Settle(t.Context(), last, 2))
+		s.down.Store(false)
+		time.Sleep(time.Second)
+		_, wait, err := process(t, s, algorithms.NewTokenBucket(1, time.Hour, 1)).GetOrAdd("key").Reserve(t.Context(), 1)
+		require.NoError(t, err)
+		assert.InDelta(t, 101*time.Hour, wait, float64(time.Second))
+	})
+	everyOutage(t, func(t *testing.T, a algorithms.Algorithm, s *mapStorage, out *atomic.Bool) {
+		large := algorithms.Quota{Limit: 10_000, Per: year}
+		b := process(t, s, template(t, a, 100, year)).GetOrAdd("key")
+		out.Store(true)
+		small := take(t, b, 1)
+		take(t, b.WithQuota(large), 5000)
+		require.NoError(t, b.Settle(t.Context(), small, 11))
+		out.Store(false)
+		time.Sleep(time.Second)
+		assert.Equal(t, 10_000-5011, peek(t, process(t, s, template(t, a, 100, year)).GetOrAdd("key").WithQuota(large)).Remaining)
+	})
+}
+
+func TestSettlementsThatMeetASilentStorageCountHere(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, stalled := new(mapStorage), new(atomic.Bool)
+		b := process(t, stallingWrites{s, stalled}, algorithms.NewFixedWindow(10_000, time.Hour)).GetOrAdd("key")
+		var taken []ratelimiter.Result
+		for range 10 {
+			taken = append(taken, take(t, b, 1))
+		}
+		stalled.Store(true)
+		race(10, func(i int) bool {
+			return assert.ErrorIs(t, b.Settle(t.Context(), taken[i], 1000), ratelimiter.ErrStorage)
+		})
+		s.hung.Store(true)
+		assert.False(t, take(t, b, 1).Allowed)
+	})
+}
+
+func TestManyLimitsWaitOneTimeoutForASilentStorage(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := new(mapStorage)
+		var buckets []ratelimiter.Bucket
+		for limit := range 5 {
+			buckets = append(buckets, newLimiter(t, algorithms.NewFixedWindow(10+limit, day), ratelimiter.Options{Storage: s, OnError: func(error) {}}).GetOrAdd("key"))
+		}
+		s.hung.Store(true)
+		began := time.Now()
+		assert.Equal(t, 10, race(12, func(int) bool {
+			rs, err := takeAll(t, 1, buckets...)
+			return assert.NoError(t, err) && rs.Strictest().Allowed
+		}))
+		assert.Equal(t, 250*ms, time.Since(began))
+	})
+}

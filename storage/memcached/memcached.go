@@ -2,8 +2,9 @@
 // across processes whose clocks agree.
 //
 // A decision is a get and a compare-and-swap. Concurrent callers of one key share
-// both. memcached evicts items when its memory is full, and an evicted key starts
-// afresh; run it with -M to have an outage instead.
+// both, and those of different keys share the get. memcached evicts items when
+// its memory is full, and an evicted key starts afresh; run it with -M to have
+// an outage instead.
 package memcached
 
 import (
@@ -94,7 +95,8 @@ func (s *Storage) Load(ctx context.Context, key string) (storage.Record, error) 
 	case len(item.Value) == 0:
 		return storage.Record{}, backend.ErrDamaged
 	}
-	return storage.Record{Value: item.Value, Version: item.CasID}, nil
+	// Another reader of the same key may have been given the same item.
+	return storage.Record{Value: bytes.Clone(item.Value), Version: item.CasID}, nil
 }
 
 // Store implements [storage.Storage].

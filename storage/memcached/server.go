@@ -5,8 +5,8 @@ import (
 	"errors"
 	"io"
 	"net"
-	"os"
 	"reflect"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -23,6 +23,10 @@ type server struct {
 	shared.Server
 	storage *Storage
 	busy    chan struct{} // holds a token for each connection in use
+
+	mu      sync.Mutex
+	getters int     // gets under way
+	reads   []*read // that wait to share the next
 }
 
 // selectorOf digs out the client's selector, since the client has no way to tell which
@@ -74,27 +78,6 @@ func (sv *server) call(ctx context.Context, f func(*memcache.Client) error) erro
 func wasClosed(err error) bool {
 	op, ok := errors.AsType[*net.OpError](err)
 	return ok && op.Op != "dial" && !op.Timeout() || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)
-}
-
-// get returns nil for a miss. It can be made again: a pooled connection may have been
-// dead, or the client's own timeout may have passed while this process was paused.
-func (sv *server) get(ctx context.Context, key string) (*memcache.Item, error) {
-	var item *memcache.Item
-	get := func(client *memcache.Client) (err error) {
-		item, err = client.Get(key)
-		return err
-	}
-	err := sv.call(ctx, get)
-	if wasClosed(err) || errors.Is(err, os.ErrDeadlineExceeded) && shared.InlineTimeout(ctx) == 0 {
-		err = sv.call(ctx, get)
-	}
-	switch {
-	case err == nil:
-		return item, nil
-	case errors.Is(err, memcache.ErrCacheMiss):
-		return nil, nil
-	}
-	return nil, err
 }
 
 // clientFor returns the user's client, unless the call must keep to the limiter's timeout by itself.

@@ -4,7 +4,9 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -251,6 +253,10 @@ func (l *link) noteLost(keys ...string) {
 func (l *link) Append(ctx context.Context, appends []shared.Append) {
 	var written []string
 	for i := range appends {
+		if slices.ContainsFunc(appends[:i], func(a shared.Append) bool { return a.Key == appends[i].Key }) {
+			appends[i].Err = fmt.Errorf("%w: the key is in the batch twice", backend.ErrCorrupt)
+			return
+		}
 		if appends[i].Writes {
 			written = append(written, appends[i].Key)
 		}

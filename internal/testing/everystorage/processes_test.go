@@ -76,21 +76,27 @@ func TestFourProcessesAdmitExactlyTheLimit(t *testing.T) {
 	}
 }
 
-// The first release has this same test program, under its own folder name.
+// Each release has this same test program.
 func TestAFleetInTheMiddleOfAnUpgradeSharesALimit(t *testing.T) {
-	const release = "8287921"
+	t.Run("8287921", func(t *testing.T) { raceRelease(t, "8287921", "./internal/everystorage", "redis", "memcached") })
+	t.Run("c66e15e", func(t *testing.T) {
+		raceRelease(t, "c66e15e", "./internal/testing/everystorage", "redis", "memcached", "postgres")
+	})
+}
+
+func raceRelease(t *testing.T, release, folder string, kinds ...string) {
 	dir := t.TempDir()
 	archive, program := filepath.Join(dir, "release.tar"), filepath.Join(dir, "release.exe")
 	if out, err := exec.Command("git", "-C", "../../..", "archive", "-o", archive, release).CombinedOutput(); err != nil {
 		t.Skipf("this needs commit %s in the clone: %v: %s", release, err, out)
 	}
-	for _, args := range [][]string{{"tar", "-xf", archive}, {"go", "test", "-c", "-vet=off", "-o", program, "./internal/everystorage"}} {
+	for _, args := range [][]string{{"tar", "-xf", archive}, {"go", "test", "-c", "-vet=off", "-o", program, folder}} {
 		cmd := exec.Command(args[0], args[1:]...)
 		cmd.Dir = dir
 		out, err := cmd.CombinedOutput()
 		require.NoError(t, err, "%s", out)
 	}
-	for _, kind := range []string{"redis", "memcached"} {
+	for _, kind := range kinds {
 		t.Run(kind, func(t *testing.T) { raceProcesses(t, kind, program, os.Args[0], program, os.Args[0]) })
 	}
 }

@@ -154,6 +154,20 @@ func TestLimitsHoldWhileRedisIsSlowerThanTheDeadline(t *testing.T) {
 	}
 }
 
+func TestServicesLearnOfEachOtherFromAnswersThatComeTooLate(t *testing.T) {
+	for _, yaml := range []string{limitOf("200"), strings.Replace(limitOf("200"), "{unit", "{algorithm: token_bucket, unit", 1)} {
+		proxy := testserver.NewProxy(t, testserver.Redis(t).Addr, 0)
+		var fleet []envoytest.Client
+		for range 4 {
+			fleet = append(fleet, start(t, yaml, "REDIS_URL="+proxy.Addr).Client())
+		}
+		assert.Equal(t, 32, admitted(t, 32, fleet...))
+		proxy.SetDelay(80 * time.Millisecond)
+		passed, late := burst(t, 480, 80*time.Millisecond, fleet...)
+		assert.InDelta(t, 168, passed, float64(3*callers+late), "only the calls under way can miss each other")
+	}
+}
+
 func TestClientCertificates(t *testing.T) {
 	cert, key := testserver.Certificate(t)
 	otherCert, otherKey := testserver.Certificate(t)

@@ -54,8 +54,13 @@ func TestItStartsThoughMemcachedsNameDoesNotResolve(t *testing.T) {
 func TestItDoesNotStartOnAStorageThatCanNeverWork(t *testing.T) {
 	redis := testserver.Redis(t)
 	redis.Command("ACL SETUSER default -time")
+	guarded := testserver.Redis(t)
+	guarded.Command("CONFIG SET requirepass right")
 	for url, remedy := range map[string]string{
-		"redis://" + redis.Addr: "+time",
+		"redis://" + redis.Addr:          "+time",
+		"redis://" + guarded.Addr:        "name and password",
+		"redis://:wrong@" + guarded.Addr: "name and password",
+		"redis://" + redis.Addr + "/99":  "choose a database",
 		"redis://" + testserver.Redis(t, "--rename-command", "APPEND", "").Addr: "in APPEND); use Redis 6.2 or later",
 		"memcached://" + testserver.Memcached(t, "-C").Addr:                     "start it without -C",
 	} {
