@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
-	"slices"
 	"strings"
 
 	"github.com/jackc/pgx/v5/pgconn"
@@ -99,7 +98,10 @@ func (s *Storage) attempt(ctx context.Context, j job) (connDied bool, err error)
 	conn := pooled.Conn().PgConn()
 	defer func() {
 		if conn.IsClosed() { // the pool would keep its place until the server had seen it close
-			pooled.Hijack()
+			dead := pooled.Hijack()
+			if beforeClose := s.pool.Config().BeforeClose; beforeClose != nil {
+				go beforeClose(dead) // as the pool would
+			}
 		} else {
 			pooled.Release() // which closes a connection that is still in a transaction
 		}
@@ -147,10 +149,12 @@ func (s *Storage) explain(err error) error {
 	switch code := codeOf(err); {
 	case err == nil:
 		return nil
-	case s.hasServed.Load() && slices.Contains([]string{invalidAuthorization, invalidPassword, undefinedDatabase, protocolViolation}, code):
+	case code == protocolViolation && strings.Contains(err.Error(), "statement pooling"): // which does serve a transaction of one round trip
+		remedy = "run the pooler in transaction or session mode"
+	case s.hasServed.Load() && (code == protocolViolation || errors.As(err, new(*pgconn.ConnectError))):
 		return fmt.Errorf("postgres: %w", err) // an outage, so that a password can be changed
 	case code == protocolViolation && poolerMisconfigured.MatchString(err.Error()):
-		remedy = "correct the user's name, password and database, and run the pooler in transaction or session mode"
+		remedy = "correct the user's name, password and database, and see that the pooler accepts the connection's options"
 	case code == invalidAuthorization, code == invalidPassword:
 		remedy = "correct the user's name and password, and see that pg_hba.conf lets that user in"
 	case code == undefinedDatabase:

@@ -22,9 +22,11 @@ func ExampleNew() {
 	if err != nil {
 		log.Fatal(err)
 	}
+	defer storage.Close()
 	limiter, err := ratelimiter.New(algorithms.NewFixedWindow(1000, algorithms.Day), ratelimiter.Options{Storage: storage, Name: "api"})
 	if err != nil {
-		log.Fatal(err)
+		log.Print(err)
+		return
 	}
 	log.Print(limiter.GetOrAdd("customer").Allow())
 }

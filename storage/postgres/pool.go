@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/jackc/puddle/v2"
 
@@ -31,6 +32,15 @@ func ownConfig(config *pgxpool.Config) *pgxpool.Config {
 
 	// A dead connection is found by the first statement, which is then sent again.
 	config.ShouldPing = func(context.Context, pgxpool.ShouldPingParams) bool { return false }
+
+	// The pool gives this hook no deadline, so a server that fell silent would keep its place for good.
+	if hook, timeout := config.AfterConnect, config.ConnConfig.ConnectTimeout; hook != nil {
+		config.AfterConnect = func(ctx context.Context, conn *pgx.Conn) error {
+			ctx, cancel := context.WithTimeout(ctx, timeout)
+			defer cancel()
+			return hook(ctx, conn)
+		}
+	}
 
 	dial := config.ConnConfig.DialFunc
 	config.ConnConfig.DialFunc = func(ctx context.Context, network, addr string) (net.Conn, error) {

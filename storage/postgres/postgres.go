@@ -17,6 +17,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/ratelimiter/ratelimiter/internal/core/shared"
@@ -98,13 +99,17 @@ func (s *Storage) Close() error {
 }
 
 // check runs each statement of an update on no keys, which needs the same rights and columns.
+// Like an update it leaves the transaction open, which a pooler in statement mode refuses.
 func (s *Storage) check(ctx context.Context) error {
-	_, err := s.transact(ctx, func(b *batch) {
-		s.sql.queueLockAndRead(b, nil)
-		s.sql.queueWrite(b, nil, time.Time{})
-		s.sql.queueDelete(b, nil)
+	return s.withConn(ctx, func(conn *pgconn.PgConn) (mayRepeat bool, err error) {
+		var b batch
+		b.queue(begin)
+		b.queueConfigure(0)
+		s.sql.queueLockAndRead(&b, nil)
+		s.sql.queueWrite(&b, nil, time.Time{})
+		s.sql.queueDelete(&b, nil)
+		return false, conn.ExecBatch(ctx, &b.Batch).Close()
 	})
-	return err
 }
 
 // Load implements [storage.Storage].
@@ -140,7 +145,7 @@ func (s *Storage) Delete(ctx context.Context, key string) error {
 func (s *Storage) sweepSample(ctx context.Context) {
 	if !s.sampled.Load() && !s.sampled.Swap(true) {
 		// The caller's own statements will meet any error that matters.
-		_, _ = s.transact(ctx, func(b *batch) { b.queue(s.sql.sweepSample, []byte(s.sql.table)) })
+		_, _ = s.transact(ctx, func(b *batch) { b.queueSweep(s.sql.sweepSample, s.sql.table) })
 		shared.Heard(ctx)
 	}
 }
@@ -158,7 +163,7 @@ func (s *Storage) Sweep(ctx context.Context) error {
 	defer s.sweeping.Unlock()
 	for began := time.Now(); time.Since(began) < longestSweep; {
 		stepBegan := time.Now()
-		rows, err := s.transact(ctx, func(b *batch) { b.queue(s.sql.sweep, []byte(s.sweptUpTo)) })
+		rows, err := s.transact(ctx, func(b *batch) { b.queueSweep(s.sql.sweep, s.sweptUpTo) })
 		if err != nil {
 			return err
 		}

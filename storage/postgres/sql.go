@@ -98,6 +98,13 @@ func (b *batch) queueConfigure(lockTimeout time.Duration) {
 	b.queue(configure, strconv.AppendInt(nil, milliseconds, 10))
 }
 
+// queueSweep has the commit wait for neither the disk nor a standby, which may be gone.
+// It does no harm if a crash brings expired rows back.
+func (b *batch) queueSweep(sql, param string) {
+	b.queue(`SET LOCAL synchronous_commit = off`)
+	b.queue(sql, []byte(param))
+}
+
 // queueLockAndRead reads in statements of their own, since one sees only what was
 // committed before it began.
 func (s *statements) queueLockAndRead(b *batch, keys []string) {

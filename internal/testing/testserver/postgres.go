@@ -37,11 +37,13 @@ func Postgres(t T, args ...string) *Server {
 }
 
 // PgBouncer starts one in transaction mode. Its clients take turns on three connections.
-func PgBouncer(t T, postgres *Server) *Server {
+// Any settings, such as "auth_type = md5", replace the usual ones. The password is then "secret".
+func PgBouncer(t T, postgres *Server, settings ...string) *Server {
 	t.Helper()
 	program, addr := Require(t, firstOf("pgbouncer", "/usr/sbin/pgbouncer")), FreeAddr(t)
 	dir, attr := unprivileged(t)
-	file := filepath.Join(dir, "pgbouncer.ini")
+	file, users := filepath.Join(dir, "pgbouncer.ini"), filepath.Join(dir, "users.txt")
+	check(t, os.WriteFile(users, []byte(`"postgres" "secret"`+"\n"), 0o644))
 	check(t, os.WriteFile(file, fmt.Appendf(nil, `[databases]
 postgres = host=127.0.0.1 port=%s user=postgres
 [pgbouncer]
@@ -52,8 +54,10 @@ auth_type = any
 pool_mode = transaction
 default_pool_size = 3
 server_round_robin = 1
-`, port(postgres.Addr), port(addr)), 0o644))
-	return launch(&Server{Addr: addr, t: t, argv: []string{program, file}, ping: login(), reply: loggedIn, attr: attr})
+auth_file = %s
+%s
+`, port(postgres.Addr), port(addr), users, strings.Join(settings, "\n")), 0o644))
+	return launch(&Server{Addr: addr, t: t, argv: []string{program, file}, ping: login(), reply: authentication, attr: attr})
 }
 
 // postgresPrograms returns their folder, which Debian and Homebrew keep off PATH.
@@ -90,8 +94,10 @@ func unprivileged(t T) (dir string, attr *syscall.SysProcAttr) {
 	return dir, attr
 }
 
-// loggedIn is the message AuthenticationOk.
-const loggedIn = "R\x00\x00\x00\x08\x00\x00\x00\x00"
+const (
+	authentication = "R\x00\x00\x00"                         // starts a request for a password, and also loggedIn
+	loggedIn       = authentication + "\x08\x00\x00\x00\x00" // the message AuthenticationOk
+)
 
 // login returns a StartupMessage of protocol 3.0.
 func login() string {

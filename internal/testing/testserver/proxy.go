@@ -14,6 +14,8 @@ type Proxy struct {
 	server atomic.Pointer[string]
 	delay  atomic.Int64
 	spare  atomic.Int64 // the reply that takes this to 0 is lost
+	era    atomic.Int64 // odd during a silence; a connection works only in the era in which it was made
+	ended  chan struct{}
 }
 
 // NewProxy forwards to a server, adding delay to each round trip, until the test ends.
@@ -21,8 +23,11 @@ func NewProxy(t T, server string, delay time.Duration) *Proxy {
 	t.Helper()
 	l, err := net.Listen("tcp", "127.0.0.1:0")
 	check(t, err)
-	t.Cleanup(func() { _ = l.Close() })
-	p := &Proxy{Addr: l.Addr().String()}
+	p := &Proxy{Addr: l.Addr().String(), ended: make(chan struct{})}
+	t.Cleanup(func() {
+		_ = l.Close()
+		close(p.ended)
+	})
 	p.Move(server)
 	p.SetDelay(delay)
 	go func() {
@@ -42,12 +47,41 @@ func (p *Proxy) SetDelay(delay time.Duration) { p.delay.Store(int64(delay)) }
 // LoseReply lets so many replies through, then cuts a connection in place of the next.
 func (p *Proxy) LoseReply(after int) { p.spare.Store(int64(after) + 1) }
 
+// Silence drops all traffic, and tells neither end. After resume new connections work, while
+// all earlier ones stay silent, as when another machine has taken over the address.
+func (p *Proxy) Silence() (resume func()) {
+	p.era.Add(1)
+	return func() { p.era.Add(1) }
+}
+
+// A silenceable passes on nothing that it reads after its era, not even that it was closed.
+type silenceable struct {
+	net.Conn
+	proxy *Proxy
+	era   int64
+}
+
+func (c silenceable) Read(b []byte) (int, error) {
+	n, err := c.Conn.Read(b)
+	if c.proxy.era.Load() != c.era {
+		<-c.proxy.ended
+		return 0, net.ErrClosed
+	}
+	return n, err
+}
+
 func (p *Proxy) serve(client net.Conn) {
 	defer client.Close()
+	era := p.era.Load()
+	if era%2 == 1 {
+		<-p.ended
+		return
+	}
 	server, err := net.Dial("tcp", *p.server.Load())
 	if err != nil {
 		return
 	}
+	client, server = silenceable{client, p, era}, silenceable{server, p, era}
 	var wg sync.WaitGroup
 	wg.Go(func() { relay(client, server, func() (time.Duration, bool) { return 0, p.spare.Add(-1) != 0 }) })
 	relay(server, client, func() (time.Duration, bool) { return time.Duration(p.delay.Load()), true })
