@@ -103,6 +103,9 @@ func (s *Storage) Load(ctx context.Context, key string) (storage.Record, error) 
 func (s *Storage) Store(ctx context.Context, key string, prev storage.Record, value []byte, ttl time.Duration) (bool, error) {
 	item := &memcache.Item{Key: s.prefix + key, Value: bytes.Clone(value), CasID: prev.Version, Expiration: expiration(ttl)}
 	err := s.serverOf(item.Key).call(ctx, func(client *memcache.Client) error {
+		if !shared.BeginWrite(ctx) {
+			return context.DeadlineExceeded
+		}
 		if prev.Version == 0 {
 			return client.Add(item)
 		}

@@ -50,7 +50,8 @@ func (s *Storage) serverOf(key string) *server {
 	sv, ok := s.servers.Load(address)
 	if !ok {
 		created := &server{storage: s, busy: make(chan struct{}, max(s.client.MaxIdleConns, usualConnections))}
-		created.Storage, created.Inline = s, s.selector != nil
+		created.Storage, created.BeginsWrites = s, true
+		created.IsSingle, created.Inline = s.selector != nil, s.selector != nil
 		sv, _ = s.servers.LoadOrStore(address, created)
 	}
 	return sv.(*server)

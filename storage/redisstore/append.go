@@ -36,7 +36,7 @@ func (sv *server) Append(ctx context.Context, appends []shared.Append) {
 	sv.storage.send(ctx, sv.client(ctx), calls...)
 	for i, part := range parts {
 		if err := readReply(calls[i].reply, part); err != nil {
-			fail(part, sv.rerouteIfMisrouted(err, len(part)))
+			fail(part, sv.scriptFailed(err, len(part)))
 		}
 	}
 }

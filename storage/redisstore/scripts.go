@@ -16,7 +16,7 @@ import (
 // its number, whether the value had what was seen, and what followed that or else all of it.
 var appendScript = newScript(fmt.Sprintf(`
 local call, keys, args = redis.call, KEYS, ARGV
-local writes, short = args[#args-1] == 'write', tonumber(args[#args])
+local may_write, short = args[#args-1] == 'write', tonumber(args[#args])
 local time = call('TIME')
 local stamp = struct.pack('>I4I4', time[1], time[2])
 local values = short > 0 and call('MGET', unpack(keys, 1, short)) or {}
@@ -27,6 +27,11 @@ local function set(key, value, ttl, ...)
 	return call('SET', key, value, 'PX', ttl, ...)
 end
 
+local function append(key, added, ttl)
+	call('APPEND', key, added)
+	if ttl == '0' then call('PERSIST', key) else call('PEXPIRE', key, ttl) end
+end
+
 local function grown(key, ttl, limits)
 	local _, step, horizon = struct.unpack('>ddd', limits)
 	local left = call('PTTL', key)
@@ -35,35 +40,30 @@ local function grown(key, ttl, limits)
 end
 
 for i = 1, #keys do
-	local key, value = keys[i], values[i]
+	local key, tail = keys[i], values[i]
 	local seen, snapshot, frame, ttl, limits = args[5*i-4], args[5*i-3], args[5*i-2], args[5*i-1], args[5*i]
-	local write, added = writes and ttl ~= '', frame == '' and '' or stamp .. frame
-	if i > short then value = redis.pcall('GETRANGE', key, (struct.unpack('>d', limits)), -1) end
+	local writes, added = may_write and ttl ~= '', frame ~= '' and stamp .. frame or ''
+	if i > short then tail = redis.pcall('GETRANGE', key, (struct.unpack('>d', limits)), -1) end
 
-	if value ~= seen or seen == '' then
-		local matched = seen ~= '' and type(value) == 'string' and value:sub(1, #seen) == seen
-		if matched then
-			value = value:sub(#seen + 1)
-			if snapshot ~= '' then snapshot = snapshot .. value end
-		else
-			if i > short then value = call('MGET', key)[1] end
-			snapshot = value
+	if seen ~= '' and (tail == seen or type(tail) == 'string' and tail:sub(1, #seen) == seen) then
+		local rest = '' -- what others have added since
+		if tail ~= seen then
+			rest = tail:sub(#seen + 1)
+			replies[#replies+1] = {i, 1, rest}
+			if writes then ttl = grown(key, ttl, limits) end
 		end
-		if not value then -- MGET says the same of another type
-			local absent
-			if write and added ~= '' then absent = set(key, blank .. added, ttl, 'NX') else absent = call('EXISTS', key) == 0 end
-			value, write = not absent and '', false
+		if writes and snapshot ~= '' then set(key, snapshot .. rest .. added, ttl) elseif writes then append(key, added, ttl) end
+	else
+		local value = tail
+		if i > short then value = call('MGET', key)[1] end
+		if value then
+			if writes and has_journal[value:byte()] then set(key, value .. added, grown(key, ttl, limits)) end
+		elseif writes and added ~= '' then
+			if not set(key, blank .. added, ttl, 'NX') then value = '' end -- it has another type
+		elseif call('EXISTS', key) == 1 then
+			value = ''
 		end
-		write = write and (matched or has_journal[value:byte()])
-		if write then ttl = grown(key, ttl, limits) end
-		replies[#replies+1] = {i, matched and 1 or 0, value or nil}
-	end
-
-	if write and snapshot ~= '' then
-		set(key, snapshot .. added, ttl)
-	elseif write then
-		call('APPEND', key, added)
-		if ttl == '0' then call('PERSIST', key) else call('PEXPIRE', key, ttl) end
+		replies[#replies+1] = {i, 0, value or nil}
 	end
 end
 return replies`, backend.FormatOnePeriod, backend.FormatPeriods, backend.FormatLeases, backend.Forever.Milliseconds()))

@@ -27,13 +27,15 @@ type server struct {
 	// promoted, unless nil, is a client of our own for the replica that has taken this cluster master's place.
 	promoted atomic.Pointer[redis.Client]
 
-	manyKeys     atomic.Bool  // a script may touch several
-	nextKeyCheck atomic.Int64 // when to find that out again
+	manyKeys      atomic.Bool  // a script may touch several
+	largerBatches atomic.Int64 // of more than one key
+	nextKeyCheck  atomic.Int64 // when to find that out again
 }
 
 func (s *Storage) newServer(connections int) *server {
 	sv := &server{storage: s}
 	sv.Storage, sv.Journal, sv.Connections, sv.OnProbe = s, sv, connections, sv.seekNewMaster
+	sv.IsSingle = true
 	_, sv.Inline = s.client.(*redis.Client) // no other can be given a timeout
 	if _, isRing := s.client.(*redis.Ring); isRing {
 		sv.OnProbe = sv.forgetIfRemoved
@@ -82,9 +84,9 @@ func (sv *server) findsMasters(ctx context.Context, appends []shared.Append) boo
 	return !slices.ContainsFunc(appends, func(a shared.Append) bool { return s.serverOf(a.Key) == sv })
 }
 
-// rerouteIfMisrouted takes the error of a script. If that went to the wrong node because it had
-// several keys, or through the promoted client, it is sent again without.
-func (sv *server) rerouteIfMisrouted(err error, keys int) error {
+// scriptFailed stops using any promoted client. A script that went to the wrong node through
+// that, or because it had several keys, is sent again without.
+func (sv *server) scriptFailed(err error, keys int) error {
 	wasPromoted := sv.promoted.Swap(nil) != nil
 	if !misrouted(err) || !wasPromoted && keys == 1 {
 		return err
@@ -115,7 +117,8 @@ func (sv *server) client(ctx context.Context) redis.UniversalClient {
 // route a script by its first key, and would run it for the others on the wrong server.
 func (sv *server) keysPerCall() int {
 	const checkEvery, most = time.Minute, 256
-	if _, single := sv.storage.client.(*redis.Client); single {
+	const worthChecking = 16 // batches, so that a process which has few spares the server the check
+	if _, single := sv.storage.client.(*redis.Client); single && sv.largerBatches.Add(1) > worthChecking {
 		if next, now := sv.nextKeyCheck.Load(), backend.Now(); now >= next && sv.nextKeyCheck.CompareAndSwap(next, now+int64(checkEvery)) {
 			go func() { sv.manyKeys.Store(sv.hasAllKeys()) }()
 		}

@@ -107,8 +107,8 @@ func (b *batch) requestsOf(it *item) func(yield func(*request) bool) {
 	}
 }
 
-// isProbe reports whether the op changes nothing, and is only there to be written.
-func (r *request) isProbe() bool { return r.op.Verb == backend.Settle && r.op.Cost == 0 }
+// isNoOp reports whether the op changes nothing, and is only there to be written.
+func (r *request) isNoOp() bool { return r.op.Verb == backend.Settle && r.op.Cost == 0 }
 
 // apply carries out a request on its item's entry.
 func (b *batch) apply(r *request) {
@@ -123,11 +123,12 @@ func (b *batch) apply(r *request) {
 	a := it.key.algorithm
 	if r.seed != nil && it.entry.Life(a, it.at) == 0 {
 		it.entry, it.err = backend.Decode(a, r.seed)
+		it.changed = true
 	}
 	if r.op.Verb.Takes() {
 		r.op.Reserved = 0 // no stored op can hold it, so the view has seen to it
 	}
-	it.changed = r.op.ApplyTo(&it.entry, a, it.at, &r.out) || r.isProbe() || it.changed
+	it.changed = r.op.ApplyTo(&it.entry, a, it.at, &r.out) || r.isNoOp() || it.changed
 }
 
 // load starts an item from a whole value.

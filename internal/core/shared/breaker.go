@@ -38,7 +38,7 @@ func (br *breaker) admits(c *call) bool {
 	if !br.open || c.isProbe {
 		return true
 	}
-	br.probeWith(c.limiter, c.key)
+	br.aimProbe(c.limiter, c.key)
 	if br.canRead && c.op.Verb.Takes() {
 		c.outage = br.cause
 		return true
@@ -46,7 +46,7 @@ func (br *breaker) admits(c *call) bool {
 	return br.canRead && (c.op.Verb == backend.Peek || c.op.Verb == backend.Reset) // a delete needs no memory
 }
 
-func (br *breaker) probeWith(l *limiter, k *key) {
+func (br *breaker) aimProbe(l *limiter, k *key) {
 	if !k.isReadable { // a probe would write that name
 		br.probeLimiter, br.probeKey = l, k
 	}
@@ -69,7 +69,7 @@ func (br *breaker) record(b *batch, wrote bool, failure error, now int64) {
 	// A server that has just taken somebody's write is not down, whatever befell this batch.
 	if br.canRead || br.failures >= failuresToOpen && time.Duration(now-br.wroteAt) >= br.queue.timeout {
 		br.open = true
-		br.probeWith(first.limiter, first.key)
+		br.aimProbe(first.limiter, first.key)
 		br.prober.Schedule(probeInterval)
 	}
 }
@@ -88,7 +88,7 @@ func (q *queue) outage(l *limiter, k *key) error {
 	if !q.breaker.open {
 		return nil
 	}
-	q.breaker.probeWith(l, k)
+	q.breaker.aimProbe(l, k)
 	return q.breaker.cause
 }
 
@@ -99,7 +99,7 @@ func (q *queue) isWell(l *limiter, k *key) bool {
 	defer q.mu.Unlock()
 	br := &q.breaker
 	if br.failures > 0 && br.probeKey == nil {
-		br.probeWith(l, k)
+		br.aimProbe(l, k)
 		br.prober.Schedule(0)
 	}
 	return br.failures == 0
@@ -107,24 +107,24 @@ func (q *queue) isWell(l *limiter, k *key) bool {
 
 func (q *queue) probe() (again time.Duration) {
 	q.mu.Lock()
-	l, k, failures := q.breaker.probeLimiter, q.breaker.probeKey, q.breaker.failures
-	if k == nil { // only readable names were asked for, so the next calls must find out
+	l, k := q.breaker.probeLimiter, q.breaker.probeKey
+	if k != nil {
+		l.background.Add(1) // first, so that a Close either waits for this or is seen by it
+		defer l.background.Add(-1)
+	}
+	canProbe := k != nil && q.engine.limiters.Load() > 0
+	if !canProbe { // so the next calls must find out for themselves
 		q.breaker.close()
 	}
 	q.mu.Unlock()
-	if k == nil || failures == 0 {
-		return 0
-	}
-	l.background.Add(1) // first, so that a Close either waits or is seen
-	defer l.background.Add(-1)
-	if q.engine.limiters.Load() == 0 || q.probeWith(l, k) {
+	if !canProbe || q.sendProbe(l, k) {
 		return 0
 	}
 	return probeInterval
 }
 
-// probeWith writes to k, and closes the breaker unless that meets an outage. After a failover, k has another server.
-func (q *queue) probeWith(l *limiter, k *key) (isBack bool) {
+// sendProbe writes to k, and closes the breaker unless that meets an outage. After a failover, k has another server.
+func (q *queue) sendProbe(l *limiter, k *key) (isBack bool) {
 	if q.server.OnProbe != nil {
 		q.server.OnProbe(k.name)
 	}

@@ -156,8 +156,8 @@ func (c *call) lockedSince() (since int64) {
 	return since
 }
 
-// skip ends a call that was not sent, because of an outage that others have met and reported.
-func (c *call) skip(outage error) {
+// failUnsent ends a call that was not sent, because of an outage that others have met and reported.
+func (c *call) failUnsent(outage error) {
 	c.outage = outage
 	c.end(backend.Outcome{Err: outage})
 }
@@ -217,11 +217,14 @@ func (x *exchange) reconcileLater(admitted bool) {
 
 // reconcile keeps what the caller counts on, if the storage has not taken it.
 func (c *call) reconcile(admitted bool) (err error) {
+	if c.op.Verb == backend.Reset {
+		return nil
+	}
 	k := c.key.lock()
 	defer k.unlock()
 	defer recoverAlgorithm(&err)
 	c.releaseClaim()
-	missing := isOutage(c.out.Err) && c.op.Verb != backend.Reset
+	missing := isOutage(c.out.Err)
 	if c.op.Verb.Takes() {
 		missing = admitted && !c.charged() && (missing || c.out.Err == nil) && c.limiter.OnFailure == backend.FailLocal
 	}

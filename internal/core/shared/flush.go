@@ -20,6 +20,7 @@ type flush struct {
 	// These are guarded by the key's lock.
 	sending  unwritten // has left the outbox, but not the view
 	started  bool
+	wasReset bool // so nothing is put back
 	outdated bool // the cached entry is no longer what the view was built on
 
 	done chan struct{}
@@ -60,7 +61,7 @@ func (f *flush) run() {
 	}
 }
 
-// start empties the outbox.
+// start empties the outbox, and returns it as ops: the sums first.
 func (f *flush) start() (ops []backend.Op, err error) {
 	k := f.key.lock()
 	defer k.unlock()
@@ -77,7 +78,7 @@ func (f *flush) start() (ops []backend.Op, err error) {
 	return f.sending.opsAt(at, f.limiter.Quota), nil
 }
 
-// end takes the calls that start returned ops for, and rebuilds the view on what they have shown.
+// end takes the calls of those ops. It puts back what must be sent again, and rebuilds the view.
 func (f *flush) end(calls []call) (err error) {
 	k := f.key.lock()
 	defer k.unlock()
@@ -89,50 +90,49 @@ func (f *flush) end(calls []call) (err error) {
 	}()
 	defer recoverAlgorithm(&err)
 	k.flush = nil
-	at := k.storageTime(backend.Now())
-	var failed unwritten
 	for i := range calls {
 		f.err = cmp.Or(f.err, calls[i].out.Err)
-		f.conclude(&calls[i], i, &failed, at)
 	}
-	if k.outbox == nil {
+	if f.wasReset || k.outbox == nil {
 		return nil
 	}
-	o := k.outbox
-	for _, s := range o.sums {
-		failed.addSum(s)
+
+	at := k.storageTime(backend.Now())
+	var again unwritten
+	for i := range calls {
+		c, isSum := &calls[i], i < len(f.sending.sums)
+		switch sendAgain := f.mustSendAgain(c, at); {
+		case isSum && !sendAgain:
+			k.noteWritten(f.sending.sums[i], cmp.Or(c.out.At, at))
+		case !sendAgain:
+		case isSum:
+			again.addSum(f.sending.sums[i])
+		case c.op.Verb == backend.Block:
+			again.blockedUntil = f.sending.blockedUntil
+		default:
+			again.ops = append(again.ops, c.op)
+		}
 	}
-	o.unwritten = unwritten{failed.sums, append(failed.ops, o.ops...), max(failed.blockedUntil, o.blockedUntil)}
+	again.append(&k.outbox.unwritten)
+	k.outbox.unwritten = again
 	if f.outdated || f.err == nil { // to rebuild it dates the sums anew, so a failure leaves it as it is
 		k.rebuildView(at)
 	}
 	return nil
 }
 
-// conclude adds the op of the flush's call i to failed, if it must be sent again.
-func (f *flush) conclude(c *call, i int, failed *unwritten, at int64) {
-	k, sent, err := f.key, &f.sending, c.out.Err
-	switch {
-	case i >= len(sent.sums)+len(sent.ops) && sent.blockedUntil == 0: // the key was reset meanwhile
-	case errors.Is(err, backend.ErrCorrupt), errors.Is(err, backend.ErrFull): // it can never be written
-		f.outdated = true
-	case err == nil || c.out.Uncertain && c.op.Verb == backend.Settle:
-		if err != nil {
-			f.outdated = true
-			k.changeCached().Apply(k.algorithm, &c.op, at, new(backend.Outcome))
-		}
-		if i < len(sent.sums) {
-			k.written = &written{sent.sums[i], cmp.Or(c.out.At, at)}
-			refill := backend.Refill(k.algorithm, c.op.Quota.Plain(), backend.Capacity(k.algorithm, c.op.Quota.Plain()))
-			k.written.since = max(k.written.since, at-int64(refill)) // earlier takes were capped away
-		}
-	case i < len(sent.sums):
-		failed.addSum(sent.sums[i])
-	case c.op.Verb == backend.Block:
-		failed.blockedUntil = sent.blockedUntil
-	default:
-		failed.ops = append(failed.ops, c.op)
+// mustSendAgain is false for an op that was written, never can be, or is presumed to have been.
+func (f *flush) mustSendAgain(c *call, at int64) bool {
+	switch err := c.out.Err; {
+	case err == nil:
+		return false
+	case c.out.Uncertain && !isRepeatable(&c.op):
+		f.key.changeCached().Apply(f.key.algorithm, &c.op, at, new(backend.Outcome))
+	case !errors.Is(err, backend.ErrCorrupt) && !errors.Is(err, backend.ErrFull):
+		return true
 	}
+	f.outdated = true
+	return false
 }
 
 // carryOver copies to a token's digest what is stored under its readable name, unless the digest
@@ -145,13 +145,25 @@ func (f *flush) carryOver() error {
 	if name == "" {
 		return nil
 	}
-	old := k.underName(name)
-	err := l.callOnce(call{key: old, op: backend.Op{Verb: backend.Peek, Quota: l.Quota}})
+	x := l.newExchange(context.Background())
+	defer x.release()
+	old, peek := k.underName(name), &backend.Op{Verb: backend.Peek, Quota: l.Quota}
+	x.add(l, k, peek) // so that a caller who cannot wait for more has a view of the key
+	x.add(l, old, peek)
+	x.run()
+	own, before := &x.calls[0], &x.calls[1]
+	err := own.out.Err
 	switch {
-	case err == nil && old.valueSize > 0:
-		err = l.callOnce(call{key: k, op: l.noOp(), seed: old.cached.Encode()})
-	case isOutage(err) && l.queueOf(old) != l.queueOf(k):
-		err = nil // another server's outage must not be this key's, which then starts afresh
+	case err != nil:
+	case isOutage(before.out.Err): // another server's must not be this key's too, which then starts afresh
+		if before.queue == own.queue {
+			err = before.out.Err
+		}
+	case own.out.ResetAfter > 0: // the digest is in use
+	case before.out.Err != nil:
+		err = before.out.Err
+	case old.valueSize > 0:
+		err = l.callOnce(call{key: k, op: *peek, seed: old.cached.Encode()})
 	}
 	if err == nil {
 		k.shard.mu.Lock()
@@ -271,7 +283,7 @@ func (l *limiter) flushAtClose() {
 		q := l.queueOf(k)
 		if !q.isWell(l, k) && !probed[q] {
 			probed[q] = true
-			q.probeWith(l, k)
+			q.sendProbe(l, k)
 		}
 		return q.isWell(l, k)
 	})

@@ -2,7 +2,6 @@ package shared
 
 import (
 	"context"
-	"fmt"
 	"time"
 
 	"github.com/ratelimiter/ratelimiter/internal/backend"
@@ -76,21 +75,15 @@ func (b *batch) appendTo(j Journal) error {
 			upkeep = append(upkeep, *more)
 		}
 	}
-	if upkeep == nil {
-		return nil
-	}
-	Heard(b.attempt)
-	j.Append(b.attempt, upkeep)
-	for i := range upkeep {
-		if a := &upkeep[i]; a.Err != nil { // the ops have been written, whatever that error says
-			b.items[b.itemOf[a.Key]].err = fmt.Errorf("%w: extending a key's life: %s", backend.ErrStorage, redact(a.Err).Error())
-		}
+	if upkeep != nil { // the outcomes stand even if it fails, and the key's next op does its work
+		Heard(b.attempt)
+		j.Append(b.attempt, upkeep)
 	}
 	return nil
 }
 
 func (r *request) isWritten() bool {
-	return r.op.Verb != backend.Peek && r.op.Cost != 0 || r.op.Verb == backend.Release || r.isProbe()
+	return r.op.Verb != backend.Peek && r.op.Cost != 0 || r.op.Verb == backend.Release || r.isNoOp()
 }
 
 // prepareAppend leaves in the item the entry that the seen bytes come to.

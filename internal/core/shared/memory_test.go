@@ -2,7 +2,6 @@ package shared_test
 
 import (
 	"errors"
-	"math/rand/v2"
 	"runtime"
 	"strconv"
 	"strings"
@@ -28,7 +27,8 @@ func heapSize() int {
 
 // inOutage returns a limiter of 100 whose journal is down.
 func inOutage(t *testing.T, s *server, onError func(error)) (*ratelimiter.BucketLimiter, *link) {
-	l := &link{server: s, delay: time.Microsecond, random: rand.New(rand.NewPCG(1, 2)), outage: refused}
+	l := linkTo(s, time.Microsecond)
+	l.setOutage(refused)
 	limiter, err := ratelimiter.New(algorithms.NewFixedWindow(100, ages), ratelimiter.Options{Storage: l.storage("journal"), Name: "api", OnError: onError})
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, limiter.Close()) })

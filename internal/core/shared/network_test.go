@@ -312,7 +312,7 @@ func (l *link) storage(driver string) *processStorage {
 	s := &shared.Server{Storage: l}
 	switch driver {
 	case "journal":
-		s.Journal = l
+		s.Journal, s.IsSingle = l, true
 	case "update":
 		s.Updater = l
 	}

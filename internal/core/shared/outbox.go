@@ -87,8 +87,7 @@ func (k *key) peekView(op *backend.Op, claimed, at int64, out *backend.Outcome) 
 // It reports whether the op is now in the outbox.
 func (k *key) applyHere(l *limiter, op *backend.Op, sent bool, at int64, out *backend.Outcome) (kept bool) {
 	forced, needed := op.Forced(k.algorithm)
-	repeatable := forced.Verb != backend.Settle && forced.Verb != backend.Cancel
-	if !needed || sent && !repeatable {
+	if !needed || sent && !isRepeatable(&forced) {
 		k.changeCached().Apply(k.algorithm, op, at, out)
 		if k.outbox != nil {
 			k.outbox.view.Apply(k.algorithm, op, at, out)
@@ -106,6 +105,9 @@ func (k *key) applyHere(l *limiter, op *backend.Op, sent bool, at int64, out *ba
 	k.resized()
 	return kept
 }
+
+// isRepeatable reports whether a forced op can be applied twice, as a block and a lease's take and release can.
+func isRepeatable(op *backend.Op) bool { return op.Verb != backend.Settle && op.Verb != backend.Cancel }
 
 // add notes an op that has been applied to the view.
 func (o *outbox) add(op *backend.Op, at int64) (kept bool) {
@@ -153,6 +155,13 @@ func (u *unwritten) addSum(later sum) {
 	}
 	later.cost, later.since = backend.SaturatingAdd(s.cost, later.cost), s.since
 	*s = later
+}
+
+func (u *unwritten) append(later *unwritten) {
+	for _, s := range later.sums {
+		u.addSum(s)
+	}
+	u.ops, u.blockedUntil = append(u.ops, later.ops...), max(u.blockedUntil, later.blockedUntil)
 }
 
 // stillCounts is how much more the view has used of a sum's period than the cached entry has.
@@ -213,8 +222,8 @@ func (k *key) rebuildView(at int64) {
 func (k *key) reset(now int64) {
 	k.dropOutbox()
 	k.cached, k.seen, k.written, k.isCorrupt = backend.Entry{}, seen{}, nil, false
-	if k.flush != nil {
-		k.flush.sending, k.flush.outdated = unwritten{}, true // so that nothing is put back
+	if k.isBeingWritten() {
+		k.flush.wasReset = true
 	}
 	k.answeredAt = now
 	k.resized()
@@ -225,6 +234,13 @@ func (k *key) reset(now int64) {
 type written struct {
 	sum
 	at int64
+}
+
+func (k *key) noteWritten(s sum, at int64) {
+	q := s.quota.Plain()
+	refill := backend.Refill(k.algorithm, q, backend.Capacity(k.algorithm, q))
+	s.since = max(s.since, at-int64(refill)) // any earlier takes were capped away
+	k.written = &written{s, at}
 }
 
 // redate points the refund of a take that was written late to where the storage has it.

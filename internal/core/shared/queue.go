@@ -149,7 +149,7 @@ func (q *queue) add(calls []*call, mayRunInline bool) {
 	}
 	q.mu.Unlock()
 	for _, c := range refused {
-		c.skip(outage)
+		c.failUnsent(outage)
 	}
 }
 

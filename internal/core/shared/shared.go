@@ -57,6 +57,12 @@ type Server struct {
 	// Connections, unless 0, is how many the Journal can use at once.
 	Connections int
 
+	// IsSingle says that it cannot be several servers behind one interface. Any answer then shows that it is up.
+	IsSingle bool
+
+	// BeginsWrites says that Storage calls [BeginWrite] itself, which is otherwise done before each write.
+	BeginsWrites bool
+
 	// Inline says that Storage and Journal keep to the timeout that [InlineTimeout] gives.
 	Inline bool
 

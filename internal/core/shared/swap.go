@@ -49,7 +49,7 @@ func (b *batch) swapOnce(s *Server) error {
 	if value == nil {
 		return nil
 	}
-	if !BeginWrite(ctx) {
+	if !s.BeginsWrites && !BeginWrite(ctx) {
 		return errTimeout
 	}
 	s.idle.track(it.key.name, it.at, life)

@@ -99,8 +99,20 @@ func (t *transaction) flush() {
 			t.giveUp()
 			return
 		case f.err != nil:
-			t.parts[i].failure = f.err
+			t.failWith(i, f.err)
 			f.limiter.Report(f.err)
+		}
+	}
+}
+
+// failWith also spares the other ops on that server the wait for an outage.
+func (t *transaction) failWith(i int, err error) {
+	failed := &t.parts[i]
+	failed.failure = err
+	q := failed.limiter.queueOf(failed.key)
+	for j := range t.parts {
+		if p := &t.parts[j]; isOutage(err) && p.limiter != nil && p.failure == nil && p.limiter.queueOf(p.key) == q {
+			p.failure = err
 		}
 	}
 }

@@ -23,8 +23,8 @@ type watchdog struct {
 const (
 	stepsPerTimeout = 10
 
-	// A new connection to a journal shows no progress during its handshake. So a batch has
-	// up to so many timeouts while others are answered, and the very first has two.
+	// A batch shows no progress while it waits for a connection, or for a new one's handshake.
+	// So it has up to so many timeouts while others are answered, and a journal's first has two.
 	timeoutsWhileOthersAnswer = 8
 )
 
@@ -101,7 +101,7 @@ func (q *queue) look() {
 		b.answerTimedOut()
 	}
 	for _, c := range behind {
-		c.skip(errTimeout)
+		c.failUnsent(errTimeout)
 	}
 }
 
@@ -112,7 +112,7 @@ func (q *queue) lastProgressLocked(b *batch) int64 {
 	if w := &q.watchdog; w.oldestAnsweredAt != 0 && w.oldestSentAt <= b.sentAt {
 		at = max(at, w.oldestAnsweredAt)
 	}
-	if q.server.Journal != nil {
+	if q.server.IsSingle {
 		at = max(at, min(q.answeredAt, backend.SaturatingAdd(b.sentAt, min(q.timeout, time.Hour)*(timeoutsWhileOthersAnswer-1))))
 	}
 	return at

@@ -107,6 +107,11 @@ func TestADistantPostgresIsNoOutage(t *testing.T) {
 	assert.Zero(t, count(1000, time.Millisecond, func(i int) bool { return take(t, l, strconv.Itoa(i%100), 1).Degraded }))
 }
 
+func TestABurstOnADistantMemcachedIsNoOutage(t *testing.T) {
+	l := usual(t, "api", algorithms.NewFixedWindow(1, ages), "memcached", testserver.NewProxy(t, testserver.Memcached(t).Addr, 20*time.Millisecond).Addr)
+	assert.Zero(t, count(1500, 0, func(i int) bool { return take(t, l, strconv.Itoa(i), 1).Degraded }))
+}
+
 func TestABusyCPUIsNoOutage(t *testing.T) {
 	l := usual(t, "api", algorithms.NewFixedWindow(5, ages), "redis", testserver.Redis(t).Addr)
 	var done atomic.Bool
