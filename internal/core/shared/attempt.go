@@ -70,7 +70,7 @@ func InlineTimeout(ctx context.Context) time.Duration {
 	return 0
 }
 
-// LockTimeout, unless 0, is how long an Update may wait for a lock before it returns a [LockedError].
+// LockTimeout is how long an Update may wait for a lock before it returns a [LockedError], or 0 if it must not.
 func LockTimeout(ctx context.Context) time.Duration {
 	if a := attemptOf(ctx); a != nil {
 		return a.lockTimeout

@@ -202,7 +202,10 @@ func (k *key) resized() {
 	}
 	s := k.shard
 	s.bytes, k.size = s.bytes+size-k.size, size
-	for s.bytes > maxBytes/shardCount && s.evictOne(k) {
+	for s.bytes > maxBytes/shardCount {
+		if !s.evictOne(k) {
+			return
+		}
 	}
 }
 
