@@ -41,6 +41,14 @@ type Options struct {
 	// 250 ms. Time in which this process was paused or starved of CPU does not count.
 	Timeout time.Duration
 
+	// Tolerance lets a take or a settlement go ahead without waiting for a shared storage. A process
+	// may admit up to this part of a key's capacity, its share, before the storage has answered. So N
+	// processes admit at most the limit plus N shares, and every charge is still counted. Close
+	// writes what is left. It is from 0, which is exact, to 0.5; 0.01 suits most large limits.
+	//
+	// A storage in this process ignores it, and so do an in-flight limit and a [Cloner].
+	Tolerance float64
+
 	// OnError is called for trouble with the storage: outages, corrupt state, and keys
 	// that a full storage dropped or refused. It may be called from many goroutines at
 	// once. If it is nil, the limiter logs at most one line a second with log/slog.
@@ -102,6 +110,9 @@ func New(template Limiter, opts Options) (*BucketLimiter, error) {
 	l.quota.Anchor = ns.Anchor
 	ns.Storage, ns.Report = opts.Storage, opts.OnError
 	ns.Timeout, ns.OnFailure = cmp.Or(opts.Timeout, 250*time.Millisecond), backend.FailurePolicy(opts.OnFailure)
+	if !l.inFlight && ns.Cloner == nil {
+		ns.Tolerance = opts.Tolerance
+	}
 	if ns.Storage == nil {
 		ns.Storage = NewInMemoryStorage()
 	}
@@ -131,6 +142,8 @@ func (o *Options) validate() error {
 		return fmt.Errorf("ratelimiter: deleteAfter (Options.DeleteAfter) must not be negative, got %v", o.DeleteAfter)
 	case o.Timeout < 0:
 		return fmt.Errorf("ratelimiter: Timeout must not be negative, got %v", o.Timeout)
+	case !(o.Tolerance >= 0 && o.Tolerance <= backend.MaxTolerance): // so NaN too
+		return fmt.Errorf("ratelimiter: Tolerance must be from 0 to %v, where 0.01 is 1%%, got %v", backend.MaxTolerance, o.Tolerance)
 	case o.OnFailure < FailLocal || o.OnFailure > FailClosed:
 		return fmt.Errorf("ratelimiter: OnFailure must be FailLocal, FailOpen or FailClosed, got %d", o.OnFailure)
 	}
@@ -151,9 +164,9 @@ func (l *BucketLimiter) Algorithm() algorithms.Algorithm { return l.ns.Algorithm
 // stays open and keeps its keys. It is safe to close twice, and a limiter that is never
 // closed is still garbage-collected.
 //
-// If the limiter admitted anything during an outage, Close first tries to write that to
-// the storage, and calls OnError if it cannot. The leases of in-flight takes are no longer
-// renewed, but the takes can still be released.
+// Close first writes to the storage what the limiter has admitted within its Tolerance or
+// during an outage, and calls OnError if it cannot. The leases of in-flight takes are no
+// longer renewed, but the takes can still be released.
 func (l *BucketLimiter) Close() error {
 	l.closed.Store(true)
 	l.endLife()

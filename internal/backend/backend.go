@@ -31,7 +31,7 @@ var (
 // ErrSettlementKept is joined to the ErrStorage of a settlement that this process will write back.
 var ErrSettlementKept = errors.New("this limiter will write the settlement when the storage is back")
 
-// ErrUnwritten is reported when a limiter gives up usage that it admitted in an outage.
+// ErrUnwritten is reported when a limiter gives up usage that it has admitted.
 var ErrUnwritten = fmt.Errorf("%w: usage was not written", ErrStorage)
 
 // A Backend keeps the keys of one [Namespace].

@@ -33,6 +33,7 @@ type Namespace struct {
 
 	Timeout   time.Duration
 	OnFailure FailurePolicy
+	Tolerance float64     // 0 for an in-flight limit or a Cloner, which always ask
 	Report    func(error) // is called for trouble with the storage
 
 	// The rest is set when the backend is opened.

@@ -27,6 +27,20 @@ func (op *Op) Forced(a algorithms.Algorithm) (forced Op, ok bool) {
 	return forced, true
 }
 
+// MaxTolerance is the largest share of a capacity that a process may admit by itself.
+const MaxTolerance = 0.5
+
+// Share is that part of a capacity, rounded down.
+func Share(tolerance float64, capacity int64) int64 {
+	return int64(tolerance * float64(capacity) * (1 + 1e-15)) // or 29% of 100 would come to 28
+}
+
+// HasWindows reports whether all of a key's usage ends at one time, after which none of it is owed.
+func HasWindows(a algorithms.Algorithm) bool {
+	_, isFixed := a.(algorithms.FixedWindow)
+	return isFixed || IsCalendar(a)
+}
+
 // Used is how much counts against the key under q's period, even beyond the limit.
 func (e *Entry) Used(a algorithms.Algorithm, q Quota, anchor time.Time, now int64) int64 {
 	u := e.Find(q)

@@ -2,6 +2,7 @@ package shared
 
 import (
 	"errors"
+	"sync/atomic"
 	"time"
 
 	"github.com/ratelimiter/ratelimiter/internal/backend"
@@ -18,6 +19,8 @@ const (
 type breaker struct {
 	queue  *queue
 	prober *weaktimer.Timer
+
+	failing atomic.Bool // failures is not 0
 
 	tried    bool // a batch has been answered, or has timed out
 	failures int
@@ -66,6 +69,7 @@ func (br *breaker) record(b *batch, wrote bool, failure error, now int64) {
 	br.cause, br.canRead = failure, refusal.canRead
 	first := b.requests[0].call
 	br.failures++
+	br.failing.Store(true)
 	// A server that has just taken somebody's write is not down, whatever befell this batch.
 	if br.canRead || br.failures >= failuresToOpen && time.Duration(now-br.wroteAt) >= br.queue.timeout {
 		br.open = true
@@ -76,6 +80,7 @@ func (br *breaker) record(b *batch, wrote bool, failure error, now int64) {
 
 func (br *breaker) close() {
 	if br.failures > 0 {
+		br.failing.Store(false)
 		br.queue.engine.flusher.Schedule(0)
 	}
 	br.failures, br.open, br.probeLimiter, br.probeKey = 0, false, nil, nil

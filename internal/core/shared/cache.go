@@ -47,9 +47,11 @@ type key struct {
 
 	outbox   *outbox // nil if all is written
 	flush    *flush  // nil unless one is under way
-	written  *written
+	written  []written
 	claims   []claim
 	refusals *refusals
+
+	othersShare float64 // of the capacity, that other processes charge between two flushes
 
 	// readableName is the name under which an earlier release stored the key, until that has been read.
 	readableName string
@@ -147,6 +149,9 @@ func (k *key) remember(it *item, sentAt, now int64) (err error) {
 		k.rebuildView(it.at)
 	} else if k.flush != nil {
 		k.flush.outdated = true
+		if k.outbox != nil { // a block must not wait for that
+			k.outbox.view.BlockedUntil = max(k.outbox.view.BlockedUntil, k.cached.BlockedUntil)
+		}
 	}
 	k.resized()
 	return nil
@@ -191,7 +196,7 @@ func (k *key) resized() {
 	if k.size == 0 {
 		return
 	}
-	size := int(unsafe.Sizeof(*k)) + overhead + len(k.name) + len(k.readableName) + len(k.seen.bytes)
+	size := int(unsafe.Sizeof(*k)) + overhead + len(k.name) + len(k.readableName) + len(k.seen.bytes) + cap(k.written)*int(unsafe.Sizeof(written{}))
 	decoded := 0
 	if k.valueSize > longSnapshot || k.cached.HasLog() {
 		decoded = decodedGrowth * k.valueSize
@@ -222,15 +227,15 @@ func (s *shard) evictOne(spared *key) (evicted bool) {
 	var victim *key
 	least, sampled, now := math.Inf(1), 0, backend.Now()
 	for _, k := range s.keys { // from a random place
+		if sampled >= usualSample && least < worthExhausted || sampled == largestSample {
+			break
+		}
+		sampled++
 		if k == spared || k.inUse() {
 			continue
 		}
 		if worth, _ := k.worth(now); worth < least { // one whose algorithm panics is worth nothing
 			victim, least = k, worth
-		}
-		sampled++
-		if sampled >= usualSample && least < worthExhausted || sampled == largestSample {
-			break
 		}
 	}
 	if victim == nil {
@@ -243,7 +248,10 @@ func (s *shard) evictOne(spared *key) (evicted bool) {
 	return true
 }
 
-func (k *key) inUse() bool { return len(k.claims) > 0 || k.flush != nil }
+// inUse is also true of an outbox that has met no failure: callers wait before there are too many of those.
+func (k *key) inUse() bool {
+	return len(k.claims) > 0 || k.flush != nil || k.outbox != nil && !k.outbox.metFailure
+}
 
 func (k *key) worth(now int64) (worth float64, err error) {
 	defer recoverAlgorithm(&err)

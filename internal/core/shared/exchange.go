@@ -18,6 +18,7 @@ type exchange struct {
 
 	unanswered atomic.Int64
 	done       chan struct{} // gets a token when that reaches 0
+	flush      *flush        // unless nil, is ended then instead
 }
 
 // A call is an op on its way to a server.
@@ -54,7 +55,7 @@ func (x *exchange) release() {
 	const largestPooled = 16
 	if len(x.calls) <= largestPooled {
 		clear(x.calls)
-		x.ctx, x.calls, x.atomic = nil, x.calls[:0], false
+		x.ctx, x.calls, x.atomic, x.flush = nil, x.calls[:0], false, nil
 		x.limiter.exchanges.Put(x)
 	}
 }
@@ -83,14 +84,18 @@ func (x *exchange) run() (done bool) {
 	if len(x.calls) == 0 {
 		return true
 	}
+	x.send(x.canWaitForTimeout())
+	return await(x.ctx, x.done)
+}
+
+func (x *exchange) send(mayRunInline bool) {
 	x.sentAt = backend.Now()
 	x.unanswered.Store(int64(len(x.calls)))
 	calls := make([]*call, 0, 4)
 	for i := range x.calls {
 		calls = append(calls, &x.calls[i])
 	}
-	send(calls, x.canWaitForTimeout())
-	return await(x.ctx, x.done)
+	send(calls, mayRunInline)
 }
 
 func await(ctx context.Context, done <-chan struct{}) bool {
@@ -171,7 +176,12 @@ func (c *call) end(out backend.Outcome) {
 
 // signal must be the last use of a call that is over.
 func (c *call) signal() {
-	if x := c.exchange; x.unanswered.Add(-1) == 0 {
+	switch x := c.exchange; {
+	case x.unanswered.Add(-1) > 0:
+	case x.flush != nil:
+		x.flush.finish(x.calls)
+		x.release()
+	default:
 		x.done <- struct{}{}
 	}
 }

@@ -4,9 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"slices"
-	"time"
 
 	"github.com/ratelimiter/ratelimiter/internal/backend"
 )
@@ -14,8 +11,10 @@ import (
 // A flush brings the storage up to date on one key. It carries over what an earlier release stored
 // under the key's readable name, and then writes the outbox. The key's calls wait for it.
 type flush struct {
-	key     *key
-	limiter *limiter
+	key         *key
+	limiter     *limiter
+	carries     bool // the key has a readable name
+	showsOthers bool // the view is recent, so what the answer adds to it is what others charge between two flushes
 
 	// These are guarded by the key's lock.
 	sending  unwritten // has left the outbox, but not the view
@@ -32,33 +31,58 @@ func (k *key) needsFlush() bool { return k.outbox != nil || k.readableName != ""
 
 func (k *key) isBeingWritten() bool { return k.flush != nil && k.flush.started }
 
-// startFlush needs the key's lock. Flushes that run at once share batches, as callers do.
-func (k *key) startFlush(l *limiter) {
-	f := &flush{key: k, limiter: l, done: make(chan struct{})}
-	k.flush = f
+// newFlush needs the key's lock, and must be followed by run without it.
+func (k *key) newFlush(l *limiter) *flush {
+	k.flush = &flush{key: k, limiter: l, done: make(chan struct{})}
+	k.flush.carries = k.readableName != ""
+	k.flush.showsOthers = !k.isUnknown(backend.Now())
 	l.background.Add(1)
-	go func() {
-		defer l.background.Add(-1)
-		defer close(f.done)
-		f.run()
-	}()
+	l.engine.flushes.Add(1)
+	return k.flush
 }
 
+// run does not wait, and does nothing on nil. Flushes that run at once share batches, as callers do.
 func (f *flush) run() {
+	switch {
+	case f == nil:
+	case f.carries:
+		go func() {
+			f.err = f.carryOver()
+			f.write()
+		}()
+	default:
+		f.write()
+	}
+}
+
+// write sees to it that finish is called.
+func (f *flush) write() {
 	var ops []backend.Op
-	f.err = f.carryOver()
 	if f.err == nil {
 		ops, f.err = f.start()
 	}
+	if len(ops) == 0 {
+		f.finish(nil)
+		return
+	}
 	x := f.limiter.newExchange(context.Background())
-	defer x.release()
+	x.flush = f
 	for i := range ops {
 		x.add(f.limiter, f.key, &ops[i])
 	}
-	x.run()
-	if err := f.end(x.calls); err != nil {
+	x.send(false)
+}
+
+func (f *flush) finish(calls []call) {
+	if err := f.end(calls); err != nil {
 		f.err = err
 	}
+	if f.err != nil {
+		f.limiter.Report(f.err)
+	}
+	f.limiter.engine.flushes.Add(-1)
+	f.limiter.background.Add(-1)
+	close(f.done)
 }
 
 // start empties the outbox, and returns it as ops: the sums first.
@@ -115,8 +139,14 @@ func (f *flush) end(calls []call) (err error) {
 	}
 	again.append(&k.outbox.unwritten)
 	k.outbox.unwritten = again
-	if f.outdated || f.err == nil { // to rebuild it dates the sums anew, so a failure leaves it as it is
-		k.rebuildView(at)
+	k.outbox.metFailure = k.outbox.metFailure && !again.isEmpty() || f.err != nil
+	if f.err != nil && !f.outdated { // to rebuild it would only date the sums anew
+		return nil
+	}
+	before := k.view().UsedShare(k.algorithm, at)
+	k.rebuildView(at)
+	if f.showsOthers && f.err == nil {
+		k.noteOthers(before, at)
 	}
 	return nil
 }
@@ -181,118 +211,4 @@ func (k *key) underName(name string) *key {
 // noOp returns an op that is written, and changes no decision.
 func (l *limiter) noOp() backend.Op {
 	return backend.Op{Verb: backend.Settle, Quota: l.Quota, Receipt: backend.NoTake}
-}
-
-// So many keys are flushed at once.
-const flushesAtOnce = 256
-
-// flushAll leaves out the servers that have failed. Their probes will call it again.
-func (e *Engine) flushAll() (again time.Duration) {
-	if e.limiters.Load() == 0 {
-		return 0
-	}
-	e.flushWhere(func(l *limiter, k *key) bool {
-		l.reportDropped()
-		return !l.closed.Load() && l.queueOf(k).isWell(l, k)
-	})
-	if n := e.outboxes.Load(); n > 0 {
-		return probeInterval + time.Duration(n)*10*time.Microsecond // a pass costs about a twentieth of that
-	}
-	return 0
-}
-
-// flushWhere flushes the outboxes that should be, and waits for those that are being flushed already.
-// It asks about each just before its turn. It returns how many flushes failed and left no outbox.
-func (e *Engine) flushWhere(should func(*limiter, *key) bool) (unconfirmed int) {
-	for keys := range slices.Chunk(e.keysWithOutbox(), flushesAtOnce) {
-		var all []*flush
-		for _, each := range keys {
-			if !should(each.limiter, each.key) {
-				continue
-			}
-			k := each.key.lock()
-			if k.flush == nil && k.outbox != nil {
-				k.startFlush(each.limiter)
-			}
-			if k.flush != nil {
-				all = append(all, k.flush)
-			}
-			k.unlock()
-		}
-		for _, f := range all {
-			<-f.done
-			if f.err == nil {
-				continue
-			}
-			f.limiter.Report(f.err)
-			k := f.key.lock()
-			if k.outbox == nil {
-				unconfirmed++
-			}
-			k.unlock()
-		}
-	}
-	return unconfirmed
-}
-
-type keyOfLimiter struct {
-	key     *key
-	limiter *limiter
-}
-
-func (e *Engine) keysWithOutbox() (keys []keyOfLimiter) {
-	for i := range e.shards {
-		s := &e.shards[i]
-		s.mu.Lock()
-		for k := range s.withOutbox {
-			keys = append(keys, keyOfLimiter{k, k.outbox.limiter})
-		}
-		s.mu.Unlock()
-	}
-	return keys
-}
-
-func (l *limiter) reportDropped() {
-	if l.dropped.Load() == 0 {
-		return
-	}
-	if n := l.dropped.Swap(0); n > 0 {
-		l.Report(fmt.Errorf("%w: the outbox is full, and has dropped the charges of %d keys", backend.ErrFull, n))
-	}
-}
-
-func (l *limiter) longestClose() time.Duration { return 20 * min(l.Timeout, time.Hour) }
-
-// awaitBackground is short, since each exchange ends with its batch.
-func (l *limiter) awaitBackground() {
-	for began := time.Now(); l.background.Load() > 0 && time.Since(began) < l.longestClose(); {
-		time.Sleep(time.Millisecond)
-	}
-}
-
-// flushAtClose tries even a server that was down, once, since no probe will.
-func (l *limiter) flushAtClose() {
-	deadline := backend.Now() + int64(l.longestClose())
-	l.awaitBackground() // which may add to an outbox
-	l.reportDropped()
-	probed := map[*queue]bool{}
-	lost := l.engine.flushWhere(func(owner *limiter, k *key) bool {
-		if owner != l || backend.Now() >= deadline {
-			return false
-		}
-		q := l.queueOf(k)
-		if !q.isWell(l, k) && !probed[q] {
-			probed[q] = true
-			q.sendProbe(l, k)
-		}
-		return q.isWell(l, k)
-	})
-	for _, each := range l.engine.keysWithOutbox() {
-		if each.limiter == l {
-			lost++
-		}
-	}
-	if lost > 0 {
-		l.Report(fmt.Errorf("%w: closed before the charges and blocks of %d keys could be written", backend.ErrUnwritten, lost))
-	}
 }

@@ -10,9 +10,10 @@ import (
 
 // An outbox is what this process has done to a key and not yet written.
 type outbox struct {
-	limiter *limiter      // the last to add to it
-	view    backend.Entry // the cached entry with all of that applied
-	changes int           // to view, since it was built
+	limiter    *limiter      // the last to add to it
+	view       backend.Entry // the cached entry with all of that applied
+	changes    int           // to view, since it was built
+	metFailure bool          // the storage has failed it, or a call on its key
 	unwritten
 }
 
@@ -20,7 +21,13 @@ type unwritten struct {
 	sums         []sum
 	ops          []backend.Op // those that name a take, and so cannot be added up: refunds and leases
 	blockedUntil int64
+
+	// For what went early: when it is to be sent, by backend.Now, and the interval that this follows from.
+	dueAt    int64
+	interval time.Duration
 }
+
+func (u *unwritten) isEmpty() bool { return len(u.sums) == 0 && len(u.ops) == 0 && u.blockedUntil == 0 }
 
 // A sum is the charges of one period. It may hold some that no longer count, until it is capped.
 type sum struct {
@@ -28,6 +35,10 @@ type sum struct {
 	anchor time.Time
 	cost   int64
 	since  int64 // when the first was made
+
+	// owed went early, and is not capped. Each view refills as if its process were alone, so a
+	// fleet that wrote only what still counts there could use the rate once in each process.
+	owed int64
 }
 
 // maxOps bounds those of one key. It is room for every lease to be released and taken again.
@@ -96,6 +107,7 @@ func (k *key) applyHere(l *limiter, op *backend.Op, sent bool, at int64, out *ba
 	}
 
 	o := k.openOutbox(l)
+	o.metFailure = true
 	k.forgetRecoveredSums(at)
 	o.view.Apply(k.algorithm, op, at, out)
 	o.changes++
@@ -130,6 +142,7 @@ func (o *outbox) add(op *backend.Op, at int64) (kept bool) {
 		}
 		if inSum && s.cost >= -op.Cost {
 			s.cost += op.Cost
+			s.owed = min(s.owed, s.cost)
 			return true
 		}
 	}
@@ -141,10 +154,19 @@ func (o *outbox) add(op *backend.Op, at int64) (kept bool) {
 }
 
 func (u *unwritten) sumOf(per time.Duration) *sum {
-	if i := slices.IndexFunc(u.sums, func(s sum) bool { return s.quota.Per == per }); i >= 0 {
-		return &u.sums[i]
+	for i := range u.sums {
+		if u.sums[i].quota.Per == per {
+			return &u.sums[i]
+		}
 	}
 	return nil
+}
+
+func (u *unwritten) costOf(per time.Duration) int64 {
+	if s := u.sumOf(per); s != nil {
+		return s.cost
+	}
+	return 0
 }
 
 func (u *unwritten) addSum(later sum) {
@@ -153,7 +175,7 @@ func (u *unwritten) addSum(later sum) {
 		u.sums = append(u.sums, later)
 		return
 	}
-	later.cost, later.since = backend.SaturatingAdd(s.cost, later.cost), s.since
+	later.cost, later.owed, later.since = backend.SaturatingAdd(s.cost, later.cost), s.owed+later.owed, s.since
 	*s = later
 }
 
@@ -162,6 +184,7 @@ func (u *unwritten) append(later *unwritten) {
 		u.addSum(s)
 	}
 	u.ops, u.blockedUntil = append(u.ops, later.ops...), max(u.blockedUntil, later.blockedUntil)
+	u.dueAt, u.interval = later.dueAt, later.interval
 }
 
 // stillCounts is how much more the view has used of a sum's period than the cached entry has.
@@ -173,7 +196,7 @@ func (k *key) stillCounts(s *sum, at int64) int64 {
 			more = backend.SaturatingAdd(more, -op.Cost)
 		}
 	}
-	return max(more, 0)
+	return max(more, s.owed)
 }
 
 // capSums leaves of each sum what still counts. It must come before the cached entry is replaced.
@@ -229,25 +252,35 @@ func (k *key) reset(now int64) {
 	k.resized()
 }
 
-// written is the last sum that was flushed. The storage has it under the time of the flush,
-// so the refund of one of its takes must name that time.
+// written is a sum that has been flushed. The storage has it under the time of
+// the flush, so the refund of one of its takes must name that time.
 type written struct {
-	sum
-	at int64
+	per       time.Duration
+	since, at int64
+	cost      int64 // that has not been refunded
 }
+
+// A key remembers so many. The refund of an older take goes by its own time, which only a sliding log cannot find.
+const mostWritten = 32
 
 func (k *key) noteWritten(s sum, at int64) {
 	q := s.quota.Plain()
-	refill := backend.Refill(k.algorithm, q, backend.Capacity(k.algorithm, q))
-	s.since = max(s.since, at-int64(refill)) // any earlier takes were capped away
-	k.written = &written{s, at}
+	horizon := at - int64(backend.Refill(k.algorithm, q, backend.Capacity(k.algorithm, q)))
+	k.written = slices.DeleteFunc(k.written, func(w written) bool { return w.per == q.Per && w.at < horizon })
+	if len(k.written) == mostWritten {
+		k.written = slices.Delete(k.written, 1, 2) // the first may have opened a window, which starts after its takes
+	}
+	k.written = append(k.written, written{q.Per, max(s.since, horizon), at, s.cost})
 }
 
 // redate points the refund of a take that was written late to where the storage has it.
 func (k *key) redate(op *backend.Op) {
-	w := k.written
-	if w != nil && op.Cost < 0 && -op.Cost <= w.cost && op.Quota.Per == w.quota.Per && w.since <= op.Receipt.At && op.Receipt.At <= w.at {
-		op.Receipt.At = w.at
-		w.cost += op.Cost
+	for i := range k.written {
+		w := &k.written[i]
+		if op.Cost < 0 && -op.Cost <= w.cost && op.Quota.Per == w.per && w.since <= op.Receipt.At && op.Receipt.At <= w.at {
+			op.Receipt.At = w.at
+			w.cost += op.Cost
+			return
+		}
 	}
 }

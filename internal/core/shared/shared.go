@@ -5,12 +5,14 @@
 // an outbox, which holds what this process has admitted and not yet written. Its view of the key
 // is the first with the second applied. Calls go to a server in batches, and every answer updates
 // the cache. A caller that gets no answer is decided from the view, and its charge goes to the outbox.
+// So is one whose charge is within its limiter's tolerance, without waiting.
 //
 // From the top down:
 //
 //   - transaction.go takes one caller's ops to their outcomes, and take.go makes takes all or none.
 //   - exchange.go sends calls and waits for them, and clears up after a caller that left.
 //   - cache.go holds the keys, outbox.go decides from their views, and flush.go writes their outboxes.
+//   - tolerance.go says which ops need not wait, and flusher.go writes what no caller waits for.
 //   - queue.go gathers calls into batches, watchdog.go times those out, and breaker.go judges the server.
 //   - batch.go is what a driver is given. The drivers are journal.go, update.go and swap.go.
 //
@@ -44,6 +46,8 @@ type Engine struct {
 
 	limiters atomic.Int64 // that are open; without any, nothing runs in the background
 	outboxes atomic.Int64
+	flushes  atomic.Int64 // under way
+	flushing atomic.Bool  // the flusher is running
 	flusher  *weaktimer.Timer
 	sweptAt  atomic.Int64
 }
@@ -79,7 +83,7 @@ func New(serverOf func(storedKey string) *Server) *Engine {
 	for i := range e.shards {
 		e.shards[i].engine = e
 	}
-	e.flusher = weaktimer.New(e, (*Engine).flushAll)
+	e.flusher = weaktimer.New(e, (*Engine).flushDue)
 	return e
 }
 
@@ -96,6 +100,8 @@ type limiter struct {
 	engine    *Engine
 	algorithm algorithms.Algorithm
 	idle      *idleKeys // may be nil
+
+	mostFlushes int64 // that it starts without a caller waiting for them
 
 	lastQueue  atomic.Pointer[queue]
 	exchanges  sync.Pool    // its own, since a channel must not leave its synctest bubble
@@ -119,7 +125,11 @@ func (e *Engine) open(ns *backend.Namespace) (*limiter, error) {
 	if e.limiters.Add(1) == 1 && e.outboxes.Load() > 0 {
 		e.flusher.Schedule(probeInterval)
 	}
-	return &limiter{Namespace: ns, engine: e, algorithm: a}, nil
+	l := &limiter{Namespace: ns, engine: e, algorithm: a, mostFlushes: 256}
+	if s := e.serverOf(ns.Prefix); s.Journal != nil || s.Updater != nil { // which take many keys at a time
+		l.mostFlushes = maxWorkers * maxBatchSize
+	}
+	return l, nil
 }
 
 // OpenAny returns the backend of a storage that provides none. One with only the three methods

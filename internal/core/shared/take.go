@@ -27,13 +27,25 @@ const (
 
 // take reports whether all were admitted.
 func (t *transaction) take() (admitted bool) {
-	p := t.flushAndClaim()
+	if t.applyEarly() {
+		return true
+	}
+	p := t.claim(true)
+	if p == mustFlush {
+		t.flush()
+		if t.applyEarly() { // its share may have been all used
+			return true
+		}
+		p = t.claim(false)
+	}
 	if p == doesNotFit {
 		t.ask(func(int) backend.Verb { return backend.Peek })
 		if !backend.AllAllowed(t.out) {
 			return false
 		}
-		p = t.flushAndClaim() // the view was out of date, or others' claims have yet to arrive
+		// The view was out of date, or others' claims have yet to arrive.
+		t.findKeys()
+		p = t.claim(false)
 	}
 	if p == refusedOften {
 		return false
@@ -45,15 +57,8 @@ func (t *transaction) take() (admitted bool) {
 	return true
 }
 
-func (t *transaction) flushAndClaim() prospect {
-	if p := t.claim(true); p != mustFlush {
-		return p
-	}
-	t.flush()
-	return t.claim(false) // it waits for only one, since others may keep adding to the outbox
-}
-
-// claim peeks at each view, and holds a claim on each key if all the takes fit.
+// claim peeks at each view, and holds a claim on each key if all the takes fit. After a flush
+// it asks for no other, since more may keep coming to the outbox.
 func (t *transaction) claim(mayFlush bool) (worst prospect) {
 	for i := range t.parts {
 		switch p := &t.parts[i]; {

@@ -56,6 +56,7 @@ func (*limiter) Apply(ctx context.Context, now int64, ops []backend.Op, out []ba
 		admitted = t.take()
 	case verb == backend.Reset:
 		t.reset()
+	case verb == backend.Settle && t.applyEarly():
 	default:
 		t.findKeys()
 		t.ask(func(int) backend.Verb { return verb })
@@ -84,12 +85,22 @@ func (t *transaction) findKeys() {
 	}
 }
 
-// flush waits for one flush of each key that needs it.
+// flush waits until what each key's outbox holds now has been written. A flush that is
+// already sending may lack some of that, and then there is one more.
 func (t *transaction) flush() {
+	if isComplete := t.awaitFlushes(); !isComplete {
+		t.awaitFlushes()
+	}
+}
+
+func (t *transaction) awaitFlushes() (isComplete bool) {
 	flushes := make([]*flush, len(t.parts))
+	isComplete = true
 	for i := range t.parts {
 		if p := &t.parts[i]; p.limiter != nil && p.failure == nil {
-			flushes[i], p.failure = p.limiter.joinFlush(p.key)
+			var hasAll bool
+			flushes[i], hasAll, p.failure = p.limiter.joinFlush(p.key)
+			isComplete = isComplete && hasAll
 		}
 	}
 	for i, f := range flushes {
@@ -97,12 +108,12 @@ func (t *transaction) flush() {
 		case f == nil:
 		case !await(t.ctx, f.done):
 			t.giveUp()
-			return
+			return true
 		case f.err != nil:
 			t.failWith(i, f.err)
-			f.limiter.Report(f.err)
 		}
 	}
+	return isComplete
 }
 
 // failWith also spares the other ops on that server the wait for an outage.
@@ -118,17 +129,19 @@ func (t *transaction) failWith(i int, err error) {
 }
 
 // joinFlush returns nil if the key needs none, and an error if its server is known to be down.
-func (l *limiter) joinFlush(k *key) (*flush, error) {
+func (l *limiter) joinFlush(k *key) (_ *flush, hasAll bool, _ error) {
 	outage := l.queueOf(k).outage(l, k)
+	var started *flush
+	defer func() { started.run() }() // once the key is unlocked
 	k = k.lock()
 	defer k.unlock()
 	switch {
 	case outage != nil && k.outbox != nil:
-		return nil, outage
+		return nil, true, outage
 	case k.flush == nil && k.needsFlush():
-		k.startFlush(l)
+		started = k.newFlush(l)
 	}
-	return k.flush, nil
+	return k.flush, !k.isBeingWritten() || k.outbox == nil || k.outbox.isEmpty(), nil
 }
 
 // giveUp is for a caller whose context has ended, or whose answer is due.
