@@ -27,14 +27,6 @@ func (op *Op) Forced(a algorithms.Algorithm) (forced Op, ok bool) {
 	return forced, true
 }
 
-// MaxTolerance is the largest share of a capacity that a process may admit by itself.
-const MaxTolerance = 0.5
-
-// Share is that part of a capacity, rounded down.
-func Share(tolerance float64, capacity int64) int64 {
-	return int64(tolerance * float64(capacity) * (1 + 1e-15)) // or 29% of 100 would come to 28
-}
-
 // HasWindows reports whether all of a key's usage ends at one time, after which none of it is owed.
 func HasWindows(a algorithms.Algorithm) bool {
 	_, isFixed := a.(algorithms.FixedWindow)
