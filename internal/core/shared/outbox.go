@@ -34,7 +34,8 @@ type sum struct {
 	quota  backend.Quota
 	anchor time.Time
 	cost   int64
-	since  int64 // when the first was made
+
+	since, until int64 // when the first and the last were made
 
 	// owed went early, and is not capped. Each view refills as if its process were alone, so a
 	// fleet that wrote only what still counts there could use the rate once in each process.
@@ -129,7 +130,7 @@ func (o *outbox) add(op *backend.Op, at int64) (kept bool) {
 		return true
 	case op.Receipt == backend.NoTake:
 		if usage := o.view.Find(op.Quota); usage != nil { // whose quota a settlement has not changed
-			o.addSum(sum{quota: usage.Quota, anchor: op.Anchor, cost: op.Cost, since: at})
+			o.addSum(sum{quota: usage.Quota, anchor: op.Anchor, cost: op.Cost, since: at, until: at})
 		}
 		return true
 	case op.Verb == backend.Release:
@@ -255,9 +256,9 @@ func (k *key) reset(now int64) {
 // written is a sum that has been flushed. The storage has it under the time of
 // the flush, so the refund of one of its takes must name that time.
 type written struct {
-	per       time.Duration
-	since, at int64
-	cost      int64 // that has not been refunded
+	per              time.Duration
+	since, until, at int64
+	cost             int64 // that has not been refunded
 }
 
 // A key remembers so many. The refund of an older take goes by its own time, which only a sliding log cannot find.
@@ -270,14 +271,14 @@ func (k *key) noteWritten(s sum, at int64) {
 	if len(k.written) == mostWritten {
 		k.written = slices.Delete(k.written, 1, 2) // the first may have opened a window, which starts after its takes
 	}
-	k.written = append(k.written, written{q.Per, max(s.since, horizon), at, s.cost})
+	k.written = append(k.written, written{q.Per, max(s.since, horizon), s.until, at, s.cost})
 }
 
 // redate points the refund of a take that was written late to where the storage has it.
 func (k *key) redate(op *backend.Op) {
 	for i := range k.written {
 		w := &k.written[i]
-		if op.Cost < 0 && -op.Cost <= w.cost && op.Quota.Per == w.per && w.since <= op.Receipt.At && op.Receipt.At <= w.at {
+		if op.Cost < 0 && -op.Cost <= w.cost && op.Quota.Per == w.per && w.since <= op.Receipt.At && op.Receipt.At <= w.until {
 			op.Receipt.At = w.at
 			w.cost += op.Cost
 			return

@@ -94,6 +94,7 @@ type fleet struct {
 	driver    string
 	algorithm algorithms.Algorithm
 	healthy   bool
+	tolerance float64
 	server    *server
 	processes []*process
 
@@ -139,6 +140,9 @@ func newFleet(t *testing.T, seed uint64) *fleet {
 			faults = append(faults, each)
 		}
 	}
+	if seed%4 == 0 {
+		f.tolerance = 0.2
+	}
 	delay := []time.Duration{50 * time.Microsecond, time.Millisecond, 5 * time.Millisecond}[random.IntN(3)]
 	for range 1 + random.IntN(4) {
 		l := f.newLink(delay)
@@ -147,7 +151,8 @@ func newFleet(t *testing.T, seed uint64) *fleet {
 		}
 		f.processes = append(f.processes, f.newProcess(l))
 	}
-	t.Logf("to repeat: scripts/simulate.sh %d 1 -count=100; %s, %s, %d processes, healthy %v, faults %v", seed, f.driver, f.algorithm.Name(), len(f.processes), f.healthy, faults)
+	t.Logf("to repeat: scripts/simulate.sh %d 1 -count=100; %s, %s, %d processes, tolerance %v, healthy %v, faults %v",
+		seed, f.driver, f.algorithm.Name(), len(f.processes), f.tolerance, f.healthy, faults)
 	return f
 }
 
@@ -158,7 +163,7 @@ func (f *fleet) newLink(delay time.Duration) *link {
 func (f *fleet) newProcess(l *link) *process {
 	p := &process{link: l, storage: l.storage(f.driver), blocked: map[string]bool{}}
 	open := func(template ratelimiter.Limiter) *ratelimiter.BucketLimiter {
-		limiter, err := ratelimiter.New(template, ratelimiter.Options{Storage: p.storage, Name: "api", DeleteAfter: time.Hour, OnError: func(err error) {
+		limiter, err := ratelimiter.New(template, ratelimiter.Options{Storage: p.storage, Name: "api", DeleteAfter: time.Hour, Tolerance: f.tolerance, OnError: func(err error) {
 			assert.False(f, f.healthy && !errors.Is(err, ratelimiter.ErrContended), "a healthy storage reported: %v", err)
 			assert.NotErrorIs(f, err, ratelimiter.ErrCorrupt)
 		}})
@@ -242,6 +247,11 @@ func storedName(key string) string {
 	return string(name)
 }
 
+// mostAdmitted is the limit, and a share for each process.
+func (f *fleet) mostAdmitted(limit int) int {
+	return limit + len(f.processes)*int(backend.Share(f.tolerance, int64(limit)))
+}
+
 func (f *fleet) checkLedger() {
 	l := &f.ledger
 	if !f.server.inDoubt["tight"] {
@@ -252,9 +262,9 @@ func (f *fleet) checkLedger() {
 	if !f.healthy {
 		return
 	}
-	assert.LessOrEqual(f, l.charged["tight"], tightLimit, "no more than the limit")
+	assert.LessOrEqual(f, l.charged["tight"], f.mostAdmitted(tightLimit), "no more than the limit")
 	assert.True(f, l.tightDenied == 0 || l.charged["tight"]+l.tightDenied > tightLimit, "no less than the limit")
-	assert.LessOrEqual(f, l.charged["narrow"], tightLimit/2)
+	assert.LessOrEqual(f, l.charged["narrow"], f.mostAdmitted(tightLimit/2))
 	assert.True(f, l.clonesAllowed == cloneCalls || l.clonesAllowed < cloneCalls && !l.clonesDenied, "clones allowed %d", l.clonesAllowed)
 
 	slices.Sort(l.turns)
@@ -429,7 +439,7 @@ func (c *caller) blockOrTry() {
 	var inStorage, here bool
 	c.note(func(l *ledger) { inStorage, here = l.blocked[key], c.blocked[key] })
 	r, _ := c.take(c.Context(), b, 1)
-	assert.False(c, r.Allowed && (here || inStorage && !r.Degraded), "no block is lifted")
+	assert.False(c, r.Allowed && (here || inStorage && !r.Degraded && c.tolerance == 0), "no block is lifted")
 	c.note(func(*ledger) { c.blocked[key] = c.blocked[key] || r.Blocked })
 }
 
