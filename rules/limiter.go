@@ -176,5 +176,6 @@ func (l *Limiter) Update(set *Set) error {
 	return nil
 }
 
-// Close ends the background work. Requests that match a rule then get 503.
+// Close writes what was admitted within a tolerance or during an outage, so call it before
+// closing the storage. It ends the background work, and requests that match a rule then get 503.
 func (l *Limiter) Close() error { return l.engine.Close() }

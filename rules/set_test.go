@@ -33,7 +33,7 @@ func sample(t testing.TB, name string) string {
 	return strings.ReplaceAll(string(text), "\r\n", "\n")
 }
 
-var samples = []string{"routes", "limits", "full", "plans"}
+var samples = []string{"routes", "limits", "full", "plans", "tolerance"}
 
 func TestSamplesInPlainWords(t *testing.T) {
 	for _, name := range samples {
@@ -275,14 +275,17 @@ func TestSchemaAgreesWithTheLoader(t *testing.T) {
 		fmt.Sprintf(inRule, "countStatus"):                         {`401 ["4xx","200"]`, `[] 99 600 "6xx" "40x"`},
 		fmt.Sprintf(inRule, "costs"):                               {`{"POST":2} {"/a":0} {}`, `{"a":1} {"/a":-1} []`},
 		fmt.Sprintf(inRule, "plans"):                               {`{"a":{"limit":1}}`, `{"a":{}} {"":{"limit":1}} {"a":1}`},
+		fmt.Sprintf(inRule, "tolerance"):                           {`"0%" "1%" "0.5%" ".5%" "49.9%" "50%" "50.0%"`, `1 0.01 0 "1" "" "%" "-1%" "50.1%" "51%" "100%" "NaN%" "1%%" true ["1%"]`},
 		fmt.Sprintf(inRule, "message"):                             {`"a"`, `"" "a\nb" ["a"]`},
 		`{"routes": [{"route": "/", "limit": 1, "algorithm": "CalendarWindow", %s}]}`: {
 			`"interval":"1month" "interval":"year" "interval":"1d","zone":"Asia/Tokyo" "interval":"1w","anchor":"2026-01-31T09:00+02:00"`,
 			`"interval":"2months" "zone":"UTC" "interval":"1d","zone":"Local" "interval":"1d","anchor":"31.1.2026" "interval":"1d","burst":2`,
 		},
-		`{"routes": [{"route": "/", "limit": 1%s}]}`:                {`,"algorithm":"InFlight"`, `,"algorithm":"InFlight","interval":"1s" ,"cost":1 ,"interval":"1month" ,"interval":"1d","zone":"UTC"`},
+		`{"routes": [{"route": "/", "limit": 1%s}]}`:                {`,"algorithm":"InFlight"`, `,"algorithm":"InFlight","interval":"1s" ,"algorithm":"InFlight","tolerance":"1%" ,"cost":1 ,"interval":"1month" ,"interval":"1d","zone":"UTC"`},
 		`{"algorithm": %s, "routes": [{"route": "/", "limit": 1}]}`: {`"InFlight"`, `"CalendarWindow"`},
-		`{"ipv6Bits": %s}`: {`1 128 "56"`, `0 129 "0" "129"`},
+		`{"ipv6Bits": %s}`:  {`1 128 "56"`, `0 129 "0" "129"`},
+		`{"tolerance": %s}`: {`"1%"`, `1 "51%"`},
+		`{"algorithm": "InFlight", "tolerance": "1%%", "routes": [{"route": "/", "limit": 1%s}]}`: {`,"cost":1`, `,"tolerance":"1%"`},
 		`{"planFrom": %s}`: {`"header:X-Plan"`, `"X-Plan" "header:" "cookie:plan"`},
 		`{"headers": %s}`:  {`"ietf" "none" ["none"] [] ["github",{"reset":"R"}]`, `"x" ["none","ietf"] {} {"limit":"a:b"}`},
 		`{"cors": %s}`:     {`"*" ["https://a.example/"] "http://[::1]:80"`, `"a.example" "https://*.a" "https://a/b"`},

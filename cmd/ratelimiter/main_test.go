@@ -74,6 +74,17 @@ func TestTwoInstancesOnOneRedis(t *testing.T) {
 	assert.EqualValues(t, 1000, flood(t, a.URL, b.URL))
 }
 
+func TestStoppingWritesWhatWasAdmittedWithinATolerance(t *testing.T) {
+	argv := []string{binary, "-storage", "redis://" + testserver.Redis(t).Addr, "-storage-timeout", "10s"}
+	s := servicetest.Start(t, strings.Replace(limitOf(1000), "{", `{"tolerance": "10%", `, 1), argv...)
+	for range 20 {
+		servicetest.Expect(t, s.URL, "200 GET /; X-Rate-Limit-Key: k")
+	}
+	require.NoError(t, s.Cmd.Process.Signal(syscall.SIGTERM))
+	require.NoError(t, s.Cmd.Wait(), s.Log())
+	assert.EqualValues(t, 980, flood(t, servicetest.Start(t, limitOf(1000), argv...).URL))
+}
+
 func TestReloadsUnderLoadLoseNoRequestAndNoCount(t *testing.T) {
 	const limit = 10_000
 	s := servicetest.Start(t, limitOf(limit), binary)

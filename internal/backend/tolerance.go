@@ -22,13 +22,13 @@ func ParseTolerance(text string) (float64, error) {
 	percent, err := strconv.ParseFloat(strings.TrimSpace(number), 64)
 	switch {
 	case err != nil || math.IsNaN(percent):
-		return 0, fmt.Errorf(`must be a percentage such as "1%%" or "0.5%%", but %q is not a number`, number)
+		return 0, fmt.Errorf(`must be a percentage such as "1%%" or "0.5%%", but %.40q is not a number`, number)
 	case !hasSign:
-		return 0, fmt.Errorf(`needs a %% sign, since a bare %s is ambiguous: write "1%%" for one part in a hundred`, number)
+		return 0, fmt.Errorf(`needs a %% sign, since a bare %.40s is ambiguous: write "1%%" for one part in a hundred`, number)
 	case percent < 0:
-		return 0, fmt.Errorf(`must not be negative, got %q; "0%%" is exact`, text)
+		return 0, fmt.Errorf(`must not be negative, got %.40q; "0%%" is exact`, text)
 	case percent > 100*MaxTolerance:
-		return 0, fmt.Errorf(`must be at most "%v%%", got %q`, 100*MaxTolerance, text)
+		return 0, fmt.Errorf(`must be at most "%v%%", got %.40q`, 100*MaxTolerance, text)
 	}
 	return math.Abs(percent) / 100, nil // "-0%" would print with its sign
 }

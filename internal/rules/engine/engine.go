@@ -1,9 +1,9 @@
 // Package engine matches requests against a rule file and charges them. It is
 // the one decision behind package rules and every mode of the service.
 //
-// Rules of one algorithm share a limiter, and each is only a quota and a prefix
-// of its keys. So a rule costs no table or goroutine, and since no usage is kept
-// with the rules, replacing them loses none.
+// Rules of one algorithm and tolerance share a limiter, and each is only a quota and
+// a prefix of its keys. So a rule costs no table or goroutine, and since no usage is
+// kept with the rules, replacing them loses none.
 package engine
 
 import (
@@ -35,7 +35,7 @@ type Engine struct {
 
 	mu sync.Mutex
 	// limiters is nil once closed. Until then none is dropped, since requests
-	// under way and the counts of an outage are in them.
+	// under way and the charges that are not yet written are in them.
 	limiters map[limiterID]*ratelimiter.BucketLimiter
 }
 
@@ -48,9 +48,11 @@ type Hooks struct {
 	OnBlock    func(key string, d time.Duration, manual bool) // may be nil
 }
 
+// Limiters of one algorithm have the same name, and so the same keys, whatever else differs.
 type limiterID struct {
 	algorithm algorithms.Algorithm
 	onFailure ratelimiter.FailurePolicy
+	tolerance float64
 }
 
 // A ruleSet is a file made ready to enforce. It never changes.
@@ -89,7 +91,7 @@ func KeyOf(limiterKey string) string { return limiterKey[prefixLength:] }
 // LimiterName returns the name that the limiters of an Engine have in the storage and the log.
 func LimiterName(name string) string { return "rules-" + name }
 
-// New returns an Engine whose limiters have opts, but the file's failure policy.
+// New returns an Engine whose limiters have opts, but the file's failure policy and tolerances.
 // observer may be nil.
 func New(file *rulefile.File, opts ratelimiter.Options, observer Observer) (*Engine, error) {
 	if opts.Storage == nil {
@@ -121,7 +123,7 @@ func (e *Engine) Update(file *rulefile.File) (err error) {
 	for i := range s.rules {
 		r := &s.rules[i]
 		r.Rule, r.number = &file.Rules[i], i
-		if r.limiter, err = e.limiterLocked(limiterID{r.Algorithm, file.OnFailure}); err != nil {
+		if r.limiter, err = e.limiterLocked(limiterID{r.Algorithm, file.OnFailure, r.Tolerance}); err != nil {
 			return err
 		}
 		r.prepare(e.observer)
@@ -190,7 +192,7 @@ func (e *Engine) limiterLocked(id limiterID) (*ratelimiter.BucketLimiter, error)
 		return l, nil
 	}
 	opts := e.opts
-	opts.OnFailure = id.onFailure
+	opts.OnFailure, opts.Tolerance = id.onFailure, id.tolerance
 	l, err := enforce.NewQuotaLimiter(id.algorithm, opts)
 	if err == nil {
 		e.limiters[id] = l
@@ -198,7 +200,7 @@ func (e *Engine) limiterLocked(id limiterID) (*ratelimiter.BucketLimiter, error)
 	return l, err
 }
 
-// Close stops the limiters, and leaves the storage open.
+// Close stops the limiters, which write what they have yet to, and leaves the storage open.
 func (e *Engine) Close() (err error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()

@@ -12,6 +12,7 @@ import (
 
 	"github.com/ratelimiter/ratelimiter"
 	"github.com/ratelimiter/ratelimiter/algorithms"
+	"github.com/ratelimiter/ratelimiter/internal/backend"
 	"github.com/ratelimiter/ratelimiter/internal/rules/route"
 	"github.com/ratelimiter/ratelimiter/internal/web"
 )
@@ -36,6 +37,9 @@ func (f *File) String() string {
 		fmt.Fprintf(&out, "An IPv6 client is a /%d.\n", bits)
 	}
 	f.describeAnswers(&out)
+	if slices.ContainsFunc(f.Rules, func(r Rule) bool { return r.Tolerance > 0 }) {
+		out.WriteString("A tolerance matters only on a shared storage. A request goes ahead of the storage only if every rule that it matches lets it.\n")
+	}
 	fmt.Fprintf(&out, "While the storage is out, %s.\n", map[ratelimiter.FailurePolicy]string{
 		ratelimiter.FailLocal:  "each process enforces the limits by itself",
 		ratelimiter.FailOpen:   "requests pass unlimited",
@@ -71,20 +75,24 @@ func (r *Rule) describe(out *strings.Builder) {
 		line("except %s", join(r.Except, route.Pattern.Describe, ", and "))
 	}
 	line("%s %s (%s)", r.describeQuota(r.Quota), r.Key.Describe(), AlgorithmName(r.Algorithm))
+	out.WriteString(r.describeShare(r.Quota))
 	for _, plan := range slices.Sorted(maps.Keys(r.Plans)) {
 		line("but %s on the plan %q", r.describeQuota(r.Plans[plan]), plan)
+		out.WriteString(r.describeShare(r.Plans[plan]))
 	}
-	keys := map[string]int64{}
+	keys, quotas := map[string]int64{}, map[string]algorithms.Quota{} // by description
 	for _, q := range r.Overrides {
+		var ownDate string
 		if len(r.Overrides) > maxAnchorsShown && q.Anchor != r.Quota.Anchor { // the zone counts too
-			q.Anchor = time.Time{}
-			keys[r.describeQuota(q)+", from a date of its own,"]++
-		} else {
-			keys[r.describeQuota(q)]++
+			q.Anchor, ownDate = time.Time{}, ", from a date of its own,"
 		}
+		text := r.describeQuota(q) + ownDate
+		keys[text]++
+		quotas[text] = q
 	}
 	for _, quota := range slices.Sorted(maps.Keys(keys)) {
 		line("but %s for %s", quota, plural(keys[quota], "listed key"))
+		out.WriteString(r.describeShare(quotas[quota]))
 	}
 	for _, c := range r.Costs {
 		line("%s to %s costs %d", describeMethods(strings.Fields(c.Method)...), c.Route.Describe(), c.Cost)
@@ -152,6 +160,24 @@ func (r *Rule) describeQuota(q algorithms.Quota) string {
 		text += fmt.Sprintf(", counted from %s in %s,", q.Anchor.Format("Monday 2006-01-02 15:04"), cmp.Or(q.Anchor.Location().String(), q.Anchor.Format("UTC-07:00")))
 	}
 	return text
+}
+
+// describeShare returns the line that goes under a limit, or "" if it has no tolerance to speak of.
+func (r *Rule) describeShare(q algorithms.Quota) string {
+	if r.Tolerance == 0 || q.Limit == 0 {
+		return ""
+	}
+	capacity := int64(backend.Capacity(r.Algorithm, q))
+	share := backend.Share(r.Tolerance, capacity)
+	part := fmt.Sprintf("tolerance: %.12g%% of %d", 100*r.Tolerance, capacity) // in full, 7% would be 7.000000000000001%
+	if share == 0 {
+		return fmt.Sprintf("    %s rounds down to 0, so this limit is exact\n", part)
+	}
+	var costly string
+	if int64(r.Cost) > share || slices.ContainsFunc(r.Costs, func(c Cost) bool { return int64(c.Cost) > share }) {
+		costly = "; a request that costs more waits for it"
+	}
+	return fmt.Sprintf("    %s, so each process may admit up to %d before the storage has answered%s\n", part, share, costly)
 }
 
 // Describe says whose allowance it is, as in "for each client address".

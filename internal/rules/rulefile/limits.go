@@ -10,14 +10,14 @@ import (
 )
 
 // readLimits reads the shorthand sections.
-func readLimits(top fields) (drafts []draft) {
+func readLimits(top fields, tolerance float64) (drafts []draft) {
 	for _, v := range top(LimitsAPI).list() {
 		v.field = "each of the limitsAPI"
 		if v.doc.err != nil {
 			break
 		}
 		f := v.fields("identifier", "limit", "window", "unit")
-		r := Rule{Section: LimitsAPI, Key: keyOf(Global, "")}
+		r := Rule{Section: LimitsAPI, Key: keyOf(Global, ""), Tolerance: tolerance}
 		// An identifier such as "payments" is only a name. With a dot or a colon it could be a host.
 		if identifier := f("identifier").required(`"http://example.com/search"`); strings.ContainsAny(identifier.text(), "/.:?#*{}") {
 			r.Routes = []route.Pattern{identifier.endpoint()}
@@ -30,7 +30,7 @@ func readLimits(top fields) (drafts []draft) {
 
 	everywhere := func(v value, section string, key Key) {
 		if v.present() {
-			rule := Rule{Name: section, Section: section, Routes: []route.Pattern{route.Everything}, Key: key}
+			rule := Rule{Name: section, Section: section, Routes: []route.Pattern{route.Everything}, Key: key, Tolerance: tolerance}
 			drafts = append(drafts, limit(v, v.fields("limit", "window", "unit"), rule))
 		}
 	}

@@ -34,8 +34,8 @@ func (v value) algorithm(otherwise algorithms.Algorithm) algorithms.Algorithm {
 	return choices[v.choice(algorithmNames...)]
 }
 
-func (f *File) readRoutes(top fields) (drafts []draft) {
-	defaults := Rule{Section: Routes, Algorithm: top("algorithm").algorithm(choices[0]), Cost: 1}
+func (f *File) readRoutes(top fields, tolerance float64) (drafts []draft) {
+	defaults := Rule{Section: Routes, Algorithm: top("algorithm").algorithm(choices[0]), Cost: 1, Tolerance: tolerance}
 	for _, v := range top(Routes).list() {
 		v.field = "each of the routes"
 		if v.doc.err != nil {
@@ -48,7 +48,7 @@ func (f *File) readRoutes(top fields) (drafts []draft) {
 
 var ruleFields = []string{
 	"name", "route", "except", "methods", "host", "key", "ignoreCase", "algorithm", "limit", "interval", "burst", "zone", "anchor",
-	"plans", "overrides", "cost", "costs", "countStatus", "wait", "block", "shadow", "message",
+	"plans", "overrides", "cost", "costs", "countStatus", "wait", "block", "tolerance", "shadow", "message",
 }
 
 func readRoute(v value, r Rule, clients *web.Clients) draft {
@@ -68,10 +68,13 @@ func readRoute(v value, r Rule, clients *web.Clients) draft {
 	switch {
 	case !r.InFlight():
 		f("interval").required(`"1m"`)
+		r.Tolerance = f("tolerance").tolerance(r.Tolerance)
 	case r.CountStatus != nil:
 		f("countStatus").fail("an InFlight rule holds a place for every request, so it has no countStatus; remove that")
+	case f("tolerance").present():
+		f("tolerance").fail("an InFlight rule asks the storage for every place, so it has no tolerance; remove that")
 	default:
-		r.Quota.Per = lease
+		r.Quota.Per, r.Tolerance = lease, 0
 	}
 	r.Quota = r.readQuota(f, f)
 	r.readPlans(f)

@@ -15,6 +15,7 @@ import (
 
 	"github.com/ratelimiter/ratelimiter"
 	"github.com/ratelimiter/ratelimiter/algorithms"
+	"github.com/ratelimiter/ratelimiter/internal/backend"
 	"github.com/ratelimiter/ratelimiter/internal/rules/route"
 	"github.com/ratelimiter/ratelimiter/internal/web"
 )
@@ -71,6 +72,9 @@ type Rule struct {
 	Costs       []Cost // the most specific first
 	CountStatus []int  // sorted; none means all
 
+	// Tolerance is the rule's own, or else the file's. It is 0 for an in-flight rule.
+	Tolerance float64
+
 	Wait, Block time.Duration
 	Shadow      bool
 	Message     string
@@ -116,7 +120,7 @@ func Read(name string, r io.Reader) (*File, error) {
 	if !root.present() {
 		root.fail("the file must be an object; put its fields in { }")
 	}
-	top := root.fields("algorithm", Routes, "onFailure", "trustedProxies", "exempt", "ipv6Bits", "planFrom", "headers", "message", "cors",
+	top := root.fields("algorithm", Routes, "onFailure", "tolerance", "trustedProxies", "exempt", "ipv6Bits", "planFrom", "headers", "message", "cors",
 		LimitsAPI, LimitsUser, LimitsIP, "limitByIp", "$schema")
 	file := &File{
 		OnFailure:      ratelimiter.FailurePolicy(top("onFailure").choice(policies...)),
@@ -139,7 +143,8 @@ func Read(name string, r io.Reader) (*File, error) {
 	if slices.ContainsFunc(file.Exempt, func(p netip.Prefix) bool { return p.Bits() == 0 }) {
 		top("exempt").fail(`exempt: a range of /0 would switch limiting off; to refuse nobody, give the rules "shadow": true`)
 	}
-	file.Rules = assignNames(append(file.readRoutes(top), readLimits(top)...))
+	tolerance := top("tolerance").tolerance(0)
+	file.Rules = assignNames(append(file.readRoutes(top, tolerance), readLimits(top, tolerance)...))
 	message := top("message").text()
 	for i := range file.Rules {
 		file.Rules[i].Message = cmp.Or(file.Rules[i].Message, message)
@@ -160,6 +165,17 @@ func (v value) planHeader() string {
 		v.fail(`planFrom must be a header that your backend or proxy sets, as in "header:X-Plan"; a client could choose anything else`)
 	}
 	return http.CanonicalHeaderKey(name)
+}
+
+func (v value) tolerance(otherwise float64) float64 {
+	if !v.present() {
+		return otherwise
+	}
+	tolerance, err := backend.ParseTolerance(v.text())
+	if err != nil {
+		v.fail("%s %v", v.field, err)
+	}
+	return tolerance
 }
 
 // policies is in the order of the ratelimiter.FailurePolicy constants.
