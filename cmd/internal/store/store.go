@@ -146,7 +146,7 @@ func (t *Trouble) OnError(err error) {
 	t.count()
 	if errors.Is(err, backend.ErrUnwritten) {
 		t.lostUsage.Store(true)
-		t.log.Error("usage from the outage is lost", "error", err)
+		t.log.Error("usage could not be written, and is lost", "error", err)
 		return
 	}
 	t.everySecond.Do(func() { t.log.Error("storage trouble", "error", err) })

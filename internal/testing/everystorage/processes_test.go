@@ -33,6 +33,10 @@ func TestMain(m *testing.M) {
 		holder(args[0], args[1:])
 		return
 	}
+	if args := strings.Fields(os.Getenv("SPENDER")); len(args) > 0 {
+		spender(args[0], args[1:])
+		return
+	}
 	m.Run()
 }
 
