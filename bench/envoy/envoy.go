@@ -121,10 +121,16 @@ func Run() []measure.Table {
 	for _, cell := range []struct {
 		name             string
 		callers, perUser int
-	}{{"64 callers", callers, 1_000_000}, {"64 callers, every user over the limit", callers, 1}, {"1 caller", 1, 1_000_000}} {
+		oursOnly         string // the original rejects a file with a field that it does not know
+	}{
+		{"64 callers", callers, 1_000_000, ""},
+		{"64 callers, tolerance 1%", callers, 1_000_000, "tolerance: 1%\n"},
+		{"64 callers, every user over the limit", callers, 1, ""},
+		{"1 caller", 1, 1_000_000, ""},
+	} {
 		var servers measure.Servers
 		yaml := limits(cell.perUser, 0)
-		contenders := []contender{onRedis(&servers, "ours", ours, yaml)}
+		contenders := []contender{onRedis(&servers, "ours", ours, cell.oursOnly+yaml)}
 		for _, settings := range originalSettings {
 			contenders = append(contenders, onRedis(&servers, "original", original, yaml, append(settings, "LOCAL_CACHE_SIZE_IN_BYTES=10000000", "GOGC=400")...))
 		}

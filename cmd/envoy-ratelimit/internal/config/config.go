@@ -14,12 +14,20 @@ import (
 	"google.golang.org/protobuf/types/known/structpb"
 
 	"github.com/ratelimiter/ratelimiter/algorithms"
+	"github.com/ratelimiter/ratelimiter/internal/backend"
 )
 
 // A Config is a valid set of files.
 type Config struct {
-	Domains map[string]*Domain
-	Limits  int // in all of them
+	Domains  map[string]*Domain
+	Limits   int    // in all of them
+	Tolerant []Kind // those of the limits that have a tolerance, each once
+}
+
+// A Kind is what limits must have in common to use one limiter.
+type Kind struct {
+	Algorithm algorithms.Algorithm // nil for the original's windows, which count refused requests too
+	Tolerance float64
 }
 
 // A Domain is the descriptors that requests of one name are matched against.
@@ -34,8 +42,8 @@ type Domain struct {
 
 // A Limit is the rate limit of one descriptor.
 type Limit struct {
+	Kind
 	Unlimited    bool
-	Algorithm    algorithms.Algorithm // nil for the original's windows, which count refused requests too
 	Quota        algorithms.Quota
 	CurrentLimit *rls.RateLimitResponse_RateLimit // as a status shows it
 	Replaces     []string
@@ -46,6 +54,11 @@ type Limit struct {
 	path     []string // as the metrics name it: key or key_value, for each level
 	detailed bool
 	reports  PendingReports
+}
+
+// Share is how much one instance may admit before the storage has answered.
+func (l *Limit) Share() int64 {
+	return backend.Share(l.Tolerance, int64(backend.QuotaOf(&l.Quota).Tokens()))
 }
 
 // Unit is the unit of a limit.
@@ -127,6 +140,9 @@ func (l *Limit) extras() (text string) {
 	}
 	if !l.Quota.Anchor.Equal(unixEpoch) {
 		text += fmt.Sprint(", zone: ", l.Quota.Anchor.Location())
+	}
+	if l.Tolerance > 0 {
+		text += fmt.Sprintf(", tolerance: %.10g%% (a share of %d)", 100*l.Tolerance, l.Share())
 	}
 	return text
 }

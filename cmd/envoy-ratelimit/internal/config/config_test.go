@@ -59,6 +59,13 @@ var faults = map[string]string{
 	limited + "    unit: day\n    zone: Berlin":                   "line 6: unknown zone",
 	limited + "    unit: hour\n    zone: UTC":                     "line 6: a zone needs the unit day",
 	limited + "    {unit: day, algorithm: TokenBucket, burst: 5}": "line 5: burst and requests_per_unit must both be at least 1",
+
+	"domain: d\ntolerance: 0.01":                   "line 2: tolerance needs a % sign",
+	"domain: d\ntolerance: [1%]":                   "line 2: tolerance must be a single value",
+	top + "- key: k\n  tolerance: 1%":              "line 4: tolerance has no effect in a descriptor",
+	limited + "    unit: day\n    tolerance: 51%":  `line 6: tolerance must be at most "50%"`,
+	limited + "    unit: day\n    tolerance: -1%":  "line 6: tolerance must not be negative",
+	limited + "    unit: day\n    tolerance: some": "line 6: tolerance must be a percentage",
 }
 
 func TestAnErrorHasTheFileTheLineAndTheRemedy(t *testing.T) {
@@ -91,6 +98,25 @@ func TestAFileAsPeopleWriteIt(t *testing.T) {
 		require.NoError(t, err, yaml)
 		assert.Equal(t, "d.port_80: unit=MINUTE requests_per_unit=10, shadow_mode: true, quota_mode: false\n", printed(c), yaml)
 	}
+}
+
+func TestALimitHasItsOwnToleranceOrItsFiles(t *testing.T) {
+	c, err := read("tolerance: 1%\n" + top + `
+- {key: a, rate_limit: {unit: day, requests_per_unit: 1000}}
+- {key: b, rate_limit: {unit: day, requests_per_unit: 1000, tolerance: 0%}}
+- {key: c, rate_limit: {unit: day, requests_per_unit: 1000, tolerance: 7%, algorithm: token_bucket, burst: 200}}
+- {key: d, descriptors: [{key: e, rate_limit: {unit: day, requests_per_unit: 5}}]}
+---
+domain: other
+descriptors: [{key: a, rate_limit: {unit: day, requests_per_unit: 1000}}]
+`)
+	require.NoError(t, err)
+	assert.Equal(t, `d.a: unit=DAY requests_per_unit=1000, tolerance: 1% (a share of 10)
+d.b: unit=DAY requests_per_unit=1000
+d.c: unit=DAY requests_per_unit=1000, algorithm: token_bucket, burst: 200, tolerance: 7% (a share of 14)
+d.d.e: unit=DAY requests_per_unit=5, tolerance: 1% (a share of 0)
+other.a: unit=DAY requests_per_unit=1000
+`, strings.ReplaceAll(printed(c), ", shadow_mode: false, quota_mode: false", ""))
 }
 
 func TestMatching(t *testing.T) {

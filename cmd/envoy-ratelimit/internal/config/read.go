@@ -12,16 +12,17 @@ import (
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/ratelimiter/ratelimiter/algorithms"
+	"github.com/ratelimiter/ratelimiter/internal/backend"
 )
 
 var (
 	// Envoy Gateway writes a name at the top, which means nothing.
-	fileLevel       = &level{"at the top of the file", []string{"domain", "descriptors", "all_or_none", "name"}}
+	fileLevel       = &level{"at the top of the file", []string{"domain", "descriptors", "all_or_none", "tolerance", "name"}}
 	descriptorLevel = &level{"in a descriptor, beside its key", []string{
 		"key", "value", "rate_limit", "descriptors", "shadow_mode", "quota_mode", "share_threshold", "detailed_metric", "value_to_metric", "metadata",
 	}}
 	limitLevel = &level{"under rate_limit", []string{
-		"unit", "requests_per_unit", "unit_multiplier", "unlimited", "name", "replaces", "algorithm", "burst", "zone",
+		"unit", "requests_per_unit", "unit_multiplier", "unlimited", "name", "replaces", "algorithm", "burst", "zone", "tolerance",
 	}}
 	replacesLevel = &level{"in an entry of replaces", []string{"name"}}
 
@@ -32,7 +33,8 @@ var (
 type reader struct {
 	*Config
 	Options
-	zones map[string]*time.Location
+	zones     map[string]*time.Location
+	tolerance float64 // of the limits that have none of their own
 }
 
 // Add reads one more file, with a domain in each of its documents. After an error, c must not be used.
@@ -59,7 +61,7 @@ func (c *Config) addDomain(name string, root value, opts Options) error {
 	}
 	if root.doc.err == nil {
 		d.AllOrNone = allOrNone.boolean() || d.AllOrNone
-		r := reader{c, opts, map[string]*time.Location{}}
+		r := reader{c, opts, map[string]*time.Location{}, f.get("tolerance").tolerance(0)}
 		r.readDescriptors(f.get("descriptors"), &d.root, nil)
 	}
 	return root.doc.err
@@ -121,6 +123,7 @@ func (r *reader) readLimit(v value) *Limit {
 	if multiplier := f.get("unit_multiplier"); multiplier.present() {
 		l.CurrentLimit.UnitMultiplier = wrapperspb.UInt32(multiplier.count())
 	}
+	l.Tolerance = f.get("tolerance").tolerance(r.tolerance)
 
 	switch hasUnit := unitLengths[l.CurrentLimit.GetUnit()] != 0; {
 	case l.Unlimited && hasUnit:
@@ -135,8 +138,22 @@ func (r *reader) readLimit(v value) *Limit {
 		}
 		l.readAlgorithm(f)
 		r.readZone(f.get("zone"), l)
+		if l.Tolerance > 0 && !slices.Contains(r.Tolerant, l.Kind) {
+			r.Tolerant = append(r.Tolerant, l.Kind)
+		}
 	}
 	return l
+}
+
+func (v value) tolerance(ifAbsent float64) float64 {
+	if !v.present() {
+		return ifAbsent
+	}
+	tolerance, err := backend.ParseTolerance(v.text())
+	if err != nil {
+		v.fail("%s %v", v.field, err)
+	}
+	return tolerance
 }
 
 // Algorithms are those that a limit can have, in the order of algorithmNames. The first is the default.

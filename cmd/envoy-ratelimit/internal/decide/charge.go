@@ -53,9 +53,15 @@ func never(*item) bool  { return false }
 // count does as the original: it adds each cost to its window whatever comes of it, and a
 // descriptor is over if the sum then is. So the limiter is given a limit that nothing reaches.
 func (d *Decider) count(ctx context.Context, items []*item) error {
+	isTolerated := len(items) > 0 && !slices.ContainsFunc(items, exceedsShare)
+	if isTolerated && !slices.ContainsFunc(items, d.full.has) {
+		if fitted, err := addIfAllFit(ctx, items); fitted || err != nil {
+			return err
+		}
+	}
 	charged := always
 	if d.opts.StopIncrementWhenOverLimit {
-		if err := add(ctx, items, never); err != nil {
+		if err := d.add(ctx, items, never); err != nil {
 			return err
 		}
 		wouldBeOver := func(it *item) bool { return it.used+int64(it.cost) > int64(it.Quota.Limit) }
@@ -63,13 +69,40 @@ func (d *Decider) count(ctx context.Context, items []*item) error {
 			charged = wouldBeOver
 		}
 	}
-	return add(ctx, items, charged)
+	err := d.add(ctx, items, charged)
+	for i := 0; i < len(items) && isTolerated && err == nil; i++ {
+		d.full.note(items[i])
+	}
+	return err
 }
 
-func add(ctx context.Context, items []*item, charged func(*item) bool) error {
+// exceedsShare is true of a peek too, which always asks the storage.
+func exceedsShare(it *item) bool { return it.cost == 0 || int64(it.cost) > it.Share() }
+
+// addIfAllFit takes under the real limits, since a share of a counter's would bound nothing.
+// A window holds the same count under either.
+func addIfAllFit(ctx context.Context, items []*item) (fitted bool, err error) {
+	charges := make([]ratelimiter.Charge, 0, enforce.UsualCharges)
+	for _, it := range items {
+		charges = append(charges, ratelimiter.Charge{Bucket: it.bucket.WithQuota(it.Quota), Cost: it.cost})
+	}
+	results, err := ratelimiter.TakeAll(ctx, charges...)
+	if !enforce.Decided(err) {
+		return false, err
+	}
+	if !results.Strictest().Allowed {
+		return false, nil
+	}
+	for i, it := range items {
+		it.setCount(&results[i])
+	}
+	return true, nil
+}
+
+func (d *Decider) add(ctx context.Context, items []*item, charged func(*item) bool) error {
 	charges := make([]enforce.Charge, 0, enforce.UsualCharges)
 	for _, it := range items {
-		c := enforce.Charge{Limit: enforced, Bucket: it.counter()}
+		c := enforce.Charge{Limit: enforced, Bucket: d.counter(it)}
 		if charged(it) {
 			c.Cost = it.cost
 		}
@@ -79,19 +112,22 @@ func add(ctx context.Context, items []*item, charged func(*item) bool) error {
 		return strictest.Err
 	}
 	for i, it := range items {
-		r := &charges[i].Result
-		it.used, it.resetAfter = int64(r.Limit-r.Remaining), it.untilReset(r)
-		it.over = it.used > int64(it.Quota.Limit)
-		it.retryAfter = it.resetAfter
-		if it.cost > it.Quota.Limit {
-			it.retryAfter = algorithms.Never
-		}
+		it.setCount(&charges[i].Result)
 	}
 	return nil
 }
 
-func (it *item) counter() ratelimiter.Bucket {
-	return it.bucket.WithQuota(algorithms.Quota{Limit: math.MaxInt, Per: it.Quota.Per, Anchor: it.Quota.Anchor})
+func (it *item) setCount(r *ratelimiter.Result) {
+	it.used, it.resetAfter = int64(r.Limit-r.Remaining), it.untilReset(r)
+	it.over = it.used > int64(it.Quota.Limit)
+	it.retryAfter = it.resetAfter
+	if it.cost > it.Quota.Limit {
+		it.retryAfter = algorithms.Never
+	}
+}
+
+func (d *Decider) counter(it *item) ratelimiter.Bucket {
+	return d.windows.GetOrAdd(it.key).WithQuota(algorithms.Quota{Limit: math.MaxInt, Per: it.Quota.Per, Anchor: it.Quota.Anchor})
 }
 
 // untilReset gives the end of a window that has had no use too, as the original does.
@@ -216,7 +252,7 @@ func settle(ctx context.Context, b ratelimiter.Bucket, taken, actual int) error 
 func (d *Decider) refund(ctx context.Context, it *item) error {
 	b := it.bucket.WithQuota(it.Quota)
 	if it.Algorithm == nil {
-		b = it.counter()
+		b = d.counter(it)
 	}
 	if err := d.settleInTime(ctx, b, it.cost, 0); err != nil {
 		return err

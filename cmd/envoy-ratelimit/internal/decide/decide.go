@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"maps"
 	"math"
 	"strconv"
 	"sync"
@@ -39,40 +40,75 @@ type Decider struct {
 	Metrics *Metrics
 
 	opts     Options
-	config   atomic.Pointer[config.Config]
-	limiters map[algorithms.Algorithm]*ratelimiter.BucketLimiter // the original's windows are under nil
-	settling sync.WaitGroup                                      // debts and refunds, which can outlast their calls
+	limiter  ratelimiter.Options
+	current  atomic.Pointer[setup]
+	windows  *ratelimiter.BucketLimiter // the original's, with no tolerance
+	full     fullKeys
+	settling sync.WaitGroup // debts and refunds, which can outlast their calls
+}
+
+// A setup does not change once in use.
+type setup struct {
+	config *config.Config
+
+	// These have one name, so a limit keeps its counts when its tolerance changes.
+	// None is closed at a reload, since calls under way may still use it.
+	limiters map[config.Kind]*ratelimiter.BucketLimiter
 }
 
 // New returns a Decider that has no configuration yet.
 func New(limiter ratelimiter.Options, opts Options) (*Decider, error) {
-	d := &Decider{Metrics: newMetrics(opts.NearLimit), opts: opts, limiters: map[algorithms.Algorithm]*ratelimiter.BucketLimiter{}}
 	limiter.Name = "envoy-" + limiter.Name
 	limiter.Storage = backend.Configured{Storage: limiter.Storage, GroupPrefix: groupLength}
+	d := &Decider{Metrics: newMetrics(opts.NearLimit), opts: opts, limiter: limiter}
+	s := &setup{limiters: map[config.Kind]*ratelimiter.BucketLimiter{}}
 	for _, algorithm := range config.Algorithms {
-		l, err := enforce.NewQuotaLimiter(cmp.Or[algorithms.Algorithm](algorithm, algorithms.CalendarWindow{}), limiter)
-		if err != nil {
+		if err := s.open(config.Kind{Algorithm: algorithm}, limiter); err != nil {
 			return nil, err
 		}
-		d.limiters[algorithm] = l
 	}
+	d.windows = s.limiters[config.Kind{}]
+	d.current.Store(s)
 	return d, nil
 }
 
-// Close writes back what an outage has left, and leaves the storage open.
+func (s *setup) open(kind config.Kind, opts ratelimiter.Options) error {
+	if s.limiters[kind] != nil {
+		return nil
+	}
+	opts.Tolerance = kind.Tolerance
+	l, err := enforce.NewQuotaLimiter(cmp.Or[algorithms.Algorithm](kind.Algorithm, algorithms.CalendarWindow{}), opts)
+	if err == nil {
+		s.limiters[kind] = l
+	}
+	return err
+}
+
+// Close writes back what a tolerance or an outage has left, and leaves the storage open.
 func (d *Decider) Close() (err error) {
 	d.settling.Wait()
-	for _, l := range d.limiters {
+	for _, l := range d.current.Load().limiters {
 		err = errors.Join(err, l.Close())
 	}
 	return err
 }
 
-// SetConfig replaces the limits, and keeps their counts.
-func (d *Decider) SetConfig(c *config.Config) { d.config.Store(c) }
+// SetConfig replaces the limits, and keeps their counts. It must not run beside itself or Close.
+func (d *Decider) SetConfig(c *config.Config) error {
+	next := *d.current.Load()
+	next.limiters = maps.Clone(next.limiters)
+	defer d.current.Store(&next) // after an error too, so that Close finds what was opened
+	for _, kind := range c.Tolerant {
+		if err := next.open(kind, d.limiter); err != nil {
+			return err
+		}
+	}
+	next.config = c
+	return nil
+}
 
 // Config returns nil until one has been set.
-func (d *Decider) Config() *config.Config { return d.config.Load() }
+func (d *Decider) Config() *config.Config { return d.current.Load().config }
 
 // ErrStorage wraps the errors that are not the request's or the configuration's fault.
 var ErrStorage = errors.New("the storage gave no decision")
@@ -95,6 +131,7 @@ var errLogRefund = errors.New("a sliding_window_log takes no negative hits, sinc
 // An item is one descriptor of a request.
 type item struct {
 	config.Match
+	key      string
 	bucket   ratelimiter.Bucket // under no quota yet
 	cost     int
 	isRefund bool
@@ -111,7 +148,7 @@ func (it *item) limited() bool { return it.Limit != nil && !it.Unlimited }
 
 // Decide answers one call.
 func (d *Decider) Decide(ctx context.Context, req *rls.RateLimitRequest) (*rls.RateLimitResponse, error) {
-	c := d.config.Load()
+	s := d.current.Load()
 	switch {
 	case req.GetDomain() == "":
 		return nil, errNoDomain
@@ -119,12 +156,12 @@ func (d *Decider) Decide(ctx context.Context, req *rls.RateLimitRequest) (*rls.R
 		return nil, errNoDescriptors
 	case len(req.GetDescriptors()) > maxDescriptors:
 		return nil, errTooManyDescriptors
-	case c == nil:
+	case s.config == nil:
 		return nil, errNoConfig
 	}
 	items := make([]item, len(req.GetDescriptors()))
-	if domain := c.Domains[req.GetDomain()]; domain != nil {
-		if err := d.match(items, domain, req); err != nil {
+	if domain := s.config.Domains[req.GetDomain()]; domain != nil {
+		if err := d.match(items, s, domain, req); err != nil {
 			return nil, err
 		}
 		if err := d.charge(withDueTime(ctx), items, domain.AllOrNone); err != nil {
@@ -147,7 +184,7 @@ func withDueTime(ctx context.Context) context.Context {
 	return &backend.DueContext{Context: ctx, Due: backend.SaturatingAdd(backend.Now(), int64(budget))}
 }
 
-func (d *Decider) match(items []item, domain *config.Domain, req *rls.RateLimitRequest) (err error) {
+func (d *Decider) match(items []item, s *setup, domain *config.Domain, req *rls.RateLimitRequest) (err error) {
 	var replaced map[string]bool
 	buffer := make([]byte, groupLength, 256)
 	buffer = web.AppendPart(buffer, req.GetDomain())
@@ -166,7 +203,8 @@ func (d *Decider) match(items []item, domain *config.Domain, req *rls.RateLimitR
 			replaced[name] = true
 		}
 		if it.limited() {
-			it.bucket = d.limiters[it.Algorithm].GetOrAdd(keyOf(&it.Match, req.GetDomain(), descriptor))
+			it.key = keyOf(&it.Match, req.GetDomain(), descriptor)
+			it.bucket = s.limiters[it.Kind].GetOrAdd(it.key)
 			it.cost = costOf(req, descriptor)
 			it.isRefund = descriptor.GetIsNegativeHits()
 			if it.isRefund && it.Algorithm == (algorithms.SlidingWindowLog{}) {

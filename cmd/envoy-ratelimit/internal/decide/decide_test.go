@@ -42,7 +42,7 @@ func run(t *testing.T, opts decide.Options, yaml string, test func(service)) {
 func (s service) load(yaml string) {
 	c := &config.Config{Domains: map[string]*config.Domain{}}
 	require.NoError(s.t, c.Add("f", []byte("domain: d\n"+yaml), s.opts.Config))
-	s.SetConfig(c)
+	require.NoError(s.t, s.SetConfig(c))
 }
 
 // request takes descriptors, each with an optional cost as in "user=a 5". A negative one is a refund.

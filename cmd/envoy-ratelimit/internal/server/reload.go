@@ -16,11 +16,13 @@ func (s *server) load() (err error) {
 	} else {
 		c, err = config.Load(s.loaded, s.decide.Config)
 	}
+	if err == nil {
+		err = s.decider.SetConfig(c)
+	}
 	if err != nil {
 		s.metrics.loadErrors.Inc()
 		return err
 	}
-	s.decider.SetConfig(c)
 	s.metrics.loads.Inc()
 	if c.Limits == 0 {
 		s.log.Warn("the files have no limits, so nothing is limited", "folder", s.dir)
