@@ -15,6 +15,8 @@ type outbox struct {
 	changes    int           // to view, since it was built
 	metFailure bool          // the storage has failed it, or a call on its key
 	unwritten
+
+	firstSum [1]sum // is where sums starts out, which spares each call a cache miss
 }
 
 type unwritten struct {
@@ -61,6 +63,7 @@ func (o *outbox) size() int {
 func (k *key) openOutbox(l *limiter) *outbox {
 	if k.outbox == nil {
 		k.outbox = &outbox{view: k.cached.Clone()}
+		k.outbox.sums = k.outbox.firstSum[:0]
 		s := k.shard
 		if s.withOutbox == nil {
 			s.withOutbox = map[*key]struct{}{}

@@ -121,8 +121,10 @@ func (k *key) hasRoomInOutbox(l *limiter, op *backend.Op, now int64) bool {
 		return !o.metFailure && !isOverdue && len(o.ops) < mostEarlyRefunds
 	}
 	s := k.shard
-	return len(s.withOutbox) < mostEarlyOutboxes && s.bytes <= maxBytes/shardCount &&
-		s.engine.flushes.Load() < l.mostFlushes && !l.queueOf(k).breaker.failing.Load()
+	if k.isUnknown(now) && s.engine.flushes.Load() >= 2*l.mostFlushes { // it needs one at once, and the flusher may have half
+		return false
+	}
+	return len(s.withOutbox) < mostEarlyOutboxes && s.bytes <= maxBytes/shardCount && !l.queueOf(k).breaker.failing.Load()
 }
 
 // unwrittenCost is what has been admitted under a period, and not yet been answered by the storage.
