@@ -28,7 +28,7 @@ import (
 	"github.com/ratelimiter/ratelimiter/bench/storages"
 )
 
-var order = []string{"decisions", "inputs", "verbs", "memory", "flood", "file", "redis", "memcached", "postgres", "middleware", "interceptors", "outgoing", "service", "envoy", "replay"}
+var order = []string{"decisions", "inputs", "verbs", "memory", "flood", "file", "redis", "memcached", "postgres", "tolerance", "middleware", "interceptors", "outgoing", "service", "envoy", "replay"}
 
 var suites = map[string]func() []measure.Table{
 	"decisions":    inprocess.Run,
@@ -38,6 +38,7 @@ var suites = map[string]func() []measure.Table{
 	"flood":        inprocess.Flood,
 	"file":         file.Run,
 	"postgres":     storages.Postgres,
+	"tolerance":    storages.Tolerance,
 	"redis":        storages.Redis,
 	"memcached":    storages.Memcached,
 	"middleware":   middleware.Run,

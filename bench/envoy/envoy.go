@@ -39,6 +39,10 @@ const (
 	callers = 64
 	users   = 10_000
 	sample  = time.Second
+
+	// With a tolerance, Redis gets a call's charge up to a second later. So that sample
+	// is longer, and Redis's CPU is read only after the last write.
+	tolerantSample = 4 * time.Second
 )
 
 // limits has one for each user and one for each of 20 paths, and so many more for named tenants.
@@ -60,6 +64,8 @@ type contender struct {
 	name  string
 	conn  *grpc.ClientConn
 	redis *testserver.Server // nil if it has none
+
+	isTolerant bool
 }
 
 // A result is one sample.
@@ -68,10 +74,14 @@ type result struct{ perSecond, p99, redisMicros float64 }
 // load has the callers share one connection, as the requests of one of Envoy's workers do.
 func (c contender) load(requests []encoded, callers int) result {
 	latencies, redisBefore, began := make([][]float64, callers), c.redisSeconds(), time.Now()
+	length, lastWrite := sample, time.Duration(0)
+	if c.isTolerant {
+		length, lastWrite = tolerantSample, time.Second
+	}
 	var all sync.WaitGroup
 	for i := range callers {
 		all.Go(func() {
-			for sent := time.Now(); sent.Sub(began) < sample; {
+			for sent := time.Now(); sent.Sub(began) < length; {
 				ctx, stop := context.WithTimeout(context.Background(), time.Second) // Envoy's calls have a deadline
 				measure.Check(c.conn.Invoke(ctx, rls.RateLimitService_ShouldRateLimit_FullMethodName, requests[rand.IntN(len(requests))], nil))
 				stop()
@@ -83,6 +93,7 @@ func (c contender) load(requests []encoded, callers int) result {
 	all.Wait()
 	took, each := time.Since(began), slices.Concat(latencies...)
 	calls := float64(len(each))
+	time.Sleep(lastWrite)
 	return result{calls / took.Seconds(), measure.Quantile(each, 0.99), (c.redisSeconds() - redisBefore) * 1e6 / calls}
 }
 
@@ -119,14 +130,15 @@ func Run() []measure.Table {
 	p99 := measure.Table{Title: "99th percentile, ms", Better: measure.Lower}
 	redis := measure.Table{Title: "µs of Redis's CPU a call", Better: measure.Lower}
 	for _, cell := range []struct {
-		name             string
-		callers, perUser int
-		oursOnly         string // the original rejects a file with a field that it does not know
+		name                    string
+		callers, users, perUser int
+		oursOnly                string // the original rejects a file with a field that it does not know
 	}{
-		{"64 callers", callers, 1_000_000, ""},
-		{"64 callers, tolerance 1%", callers, 1_000_000, "tolerance: 1%\n"},
-		{"64 callers, every user over the limit", callers, 1, ""},
-		{"1 caller", 1, 1_000_000, ""},
+		{"64 callers", callers, users, 1_000_000, ""},
+		{"64 callers, every user over the limit", callers, users, 1, ""},
+		{"1 caller", 1, users, 1_000_000, ""},
+		{"64 callers, tolerance 1%", callers, users, 1_000_000, "tolerance: 1%\n"},
+		{"64 callers, tolerance 1%, 1,000 users", callers, 1000, 1_000_000, "tolerance: 1%\n"},
 	} {
 		var servers measure.Servers
 		yaml := limits(cell.perUser, 0)
@@ -134,7 +146,7 @@ func Run() []measure.Table {
 		for _, settings := range originalSettings {
 			contenders = append(contenders, onRedis(&servers, "original", original, yaml, append(settings, "LOCAL_CACHE_SIZE_IN_BYTES=10000000", "GOGC=400")...))
 		}
-		results := race(contenders, requests, cell.callers)
+		results := race(contenders, requests[:cell.users], cell.callers)
 		rate.Rows = append(rate.Rows, row(cell.name, results, slices.Max, func(r result) float64 { return r.perSecond }))
 		p99.Rows = append(p99.Rows, row(cell.name, results, slices.Min, func(r result) float64 { return r.p99 }))
 		redis.Rows = append(redis.Rows, row(cell.name, results, slices.Min, func(r result) float64 { return r.redisMicros }))
@@ -145,7 +157,8 @@ func Run() []measure.Table {
 
 func onRedis(servers *measure.Servers, name, binary, yaml string, environ ...string) contender {
 	redis := testserver.Redis(servers)
-	return contender{name, envoytest.New(servers, yaml, append(environ, "REDIS_URL="+redis.Addr)...).Start(binary).Dial(lightClient...), redis}
+	conn := envoytest.New(servers, yaml, append(environ, "REDIS_URL="+redis.Addr)...).Start(binary).Dial(lightClient...)
+	return contender{name, conn, redis, strings.Contains(yaml, "tolerance")}
 }
 
 // race returns the samples of each contender, after one to warm up.

@@ -18,7 +18,7 @@ import (
 func Run() []measure.Table {
 	r := newRig()
 	defer r.Close()
-	return append(r.headline(), r.inputs(), r.setups(), r.features(), r.onFile(), loading())
+	return append(r.headline(), r.inputs(), r.setups(), r.withTolerance(), r.features(), r.onFile(), loading())
 }
 
 const (
@@ -102,6 +102,23 @@ func (r *rig) setups() measure.Table {
 		r.contender("forward auth, IPv6", r.ours(one, "-mode", "caddy"), ipv6),
 		r.contender("Redis", r.ours(one, "-storage", "redis://"+testserver.Redis(r).Addr), usual(1)),
 	)}}
+}
+
+// withTolerance times the second of two runs, which pays for the writes that the first has left.
+func (r *rig) withTolerance() measure.Table {
+	table := measure.Table{Title: "service at a tolerance of 1%, requests a second", Better: measure.Higher}
+	for _, c := range [][2]string{{"10,000 keys, a limit per minute", `"limit": 1000000, "interval": "1m"`}, {"10,000 keys, a limit per second", plenty}} {
+		file := routes(1, c[1]+`, "tolerance": "1%"`)
+		redis := r.contender("Redis", r.ours(file, "-storage", "redis://"+testserver.Redis(r).Addr), usual(1))
+		table.Rows = append(table.Rows, measure.Compare(c[0],
+			measure.Contender{Name: redis.Name, Sample: func() float64 {
+				defer time.Sleep(time.Second) // or its last write would fall in memory's time
+				redis.Sample()
+				return redis.Sample()
+			}},
+			r.contender("memory", r.ours(file), usual(1))))
+	}
+	return table
 }
 
 // onFile has a rule under which every key lasts for a day, and so is written. The writer shares the server's core.

@@ -19,20 +19,24 @@ func upsert(pool *pgxpool.Pool) decider {
 	}
 }
 
-// Postgres compares the limiter, on a default pool, with single upserts on pools of
-// several sizes. The ratio is to the best of them. Every commit waits for the disk.
-func Postgres() []measure.Table {
-	var servers measure.Servers
-	defer servers.Close()
-	url := testserver.PostgresURL(testserver.Postgres(&servers, "-c", "fsync=on", "-c", "max_connections=200").Addr)
-	connect := func(options string) *pgxpool.Pool {
+// startPostgres returns our storage on a default pool, and a way to other pools. Every commit waits for the disk.
+func startPostgres(servers *measure.Servers) (_ *postgres.Storage, connect func(options string) *pgxpool.Pool) {
+	url := testserver.PostgresURL(testserver.Postgres(servers, "-c", "fsync=on", "-c", "max_connections=200").Addr)
+	connect = func(options string) *pgxpool.Pool {
 		pool := measure.Must(pgxpool.New(ctx, url+options))
 		servers.Cleanup(pool.Close)
 		return pool
 	}
 	pool := connect("")
-	s := measure.Must(postgres.New(ctx, pool, postgres.Options{}))
 	measure.Must(pool.Exec(ctx, `CREATE TABLE counters (key text COLLATE "C" PRIMARY KEY, count bigint NOT NULL, expires timestamptz NOT NULL) WITH (fillfactor = 70)`))
+	return measure.Must(postgres.New(ctx, pool, postgres.Options{})), connect
+}
+
+// Postgres compares the limiter with single upserts on pools of several sizes. The ratio is to the best of them.
+func Postgres() []measure.Table {
+	var servers measure.Servers
+	defer servers.Close()
+	s, connect := startPostgres(&servers)
 	sizes := []string{"1", "4", "16", "64"}
 	loops := map[string]decider{}
 	for _, size := range sizes {

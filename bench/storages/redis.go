@@ -89,6 +89,11 @@ func p99(name string, clients []decider) measure.Contender {
 	}}
 }
 
+func cpuSeconds(server *redis.Client) float64 {
+	info := measure.Must(server.InfoMap(ctx, "CPU").Result())["CPU"]
+	return measure.Must(strconv.ParseFloat(info["used_cpu_sys"], 64)) + measure.Must(strconv.ParseFloat(info["used_cpu_user"], 64))
+}
+
 // Redis compares the limiters on one server. Ours has a default client, and the
 // peers on go-redis a pool as large as their callers.
 func Redis() []measure.Table {
@@ -97,9 +102,6 @@ func Redis() []measure.Table {
 	server := testserver.Redis(&servers)
 	near := dialer{&servers, server.Addr}
 	admin := near.goRedis(0)
-	info := func(section, field string) float64 {
-		return measure.Must(strconv.ParseFloat(measure.Must(admin.InfoMap(ctx, section).Result())[section][field], 64))
-	}
 	compare := func(cell string, contender func(name string, connect func(addr string) decider) measure.Contender) measure.Row {
 		var contenders []measure.Contender
 		for _, l := range redisLimiters {
@@ -127,11 +129,11 @@ func Redis() []measure.Table {
 		}),
 		inFlightP99(dialer{&servers, distant.Addr}),
 		compare("µs of Redis CPU a decision: "+manyKeys.name, func(name string, connect func(string) decider) measure.Contender {
-			d, cpu := connect(server.Addr), func() float64 { return info("CPU", "used_cpu_sys") + info("CPU", "used_cpu_user") }
+			d := connect(server.Addr)
 			return measure.Contender{Name: name, Sample: func() float64 {
-				before := cpu()
+				before := cpuSeconds(admin)
 				latencies, _ := manyKeys.run(d)
-				return (cpu() - before) * 1e6 / float64(len(latencies))
+				return (cpuSeconds(admin) - before) * 1e6 / float64(len(latencies))
 			}}
 		}),
 		compare("bytes of Redis memory a key, after 1 to 16 calls", func(name string, connect func(string) decider) measure.Contender {

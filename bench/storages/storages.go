@@ -37,8 +37,12 @@ func verdict(allowed bool, err error) error {
 
 // limiterOn returns a limiter that shares its keys with all others of its algorithm.
 func limiterOn(s ratelimiter.Storage, a algorithms.Algorithm) *ratelimiter.BucketLimiter {
+	return limiterWith(s, a, 0)
+}
+
+func limiterWith(s ratelimiter.Storage, a algorithms.Algorithm, tolerance float64) *ratelimiter.BucketLimiter {
 	template := measure.Must(algorithms.New(a, algorithms.Quota{Limit: limit, Per: per}))
-	return measure.Must(ratelimiter.New(template, ratelimiter.Options{Storage: s, Name: "b", OnFailure: ratelimiter.FailClosed, Timeout: time.Second}))
+	return measure.Must(ratelimiter.New(template, ratelimiter.Options{Storage: s, Name: "b", OnFailure: ratelimiter.FailClosed, Timeout: time.Second, Tolerance: tolerance}))
 }
 
 func taker(l *ratelimiter.BucketLimiter) decider {

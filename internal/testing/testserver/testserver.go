@@ -33,7 +33,7 @@ func Require(t T, program string) string {
 		if os.Getenv("RATELIMITER_REQUIRE_SERVERS") == "1" {
 			stop = t.Fatalf
 		}
-		stop("%s is not on PATH; scripts/test.sh installs it", program)
+		stop("%s is not on PATH; scripts/test.sh installs the programs that the tests need", program)
 	}
 	return path
 }
