@@ -77,7 +77,7 @@ func (f *flush) finish(calls []call) {
 	if err := f.end(calls); err != nil {
 		f.err = err
 	}
-	if f.err != nil {
+	if f.err != nil && !f.limiter.closed.Load() { // Close reports what it could not write
 		f.limiter.Report(f.err)
 	}
 	f.limiter.engine.flushes.Add(-1)

@@ -3,6 +3,7 @@ package shared
 import (
 	"fmt"
 	"math"
+	"runtime"
 	"time"
 
 	"github.com/ratelimiter/ratelimiter/internal/backend"
@@ -32,6 +33,15 @@ func (e *Engine) listOutboxes(keep func(listing) bool) (list []listing) {
 	return list
 }
 
+// scheduleFlush also keeps the engine alive until then, in case its limiter is dropped without a Close.
+func (e *Engine) scheduleFlush(due, now int64) {
+	e.flusher.Schedule(time.Duration(due - now))
+	if time.Duration(now-e.keptAt.Load()) > longestInterval {
+		e.keptAt.Store(now)
+		time.AfterFunc(3*longestInterval, func() { runtime.KeepAlive(e) })
+	}
+}
+
 // flushDue leaves out the servers that have failed. Their probes will call it again.
 func (e *Engine) flushDue() (again time.Duration) {
 	if e.limiters.Load() == 0 {
@@ -51,7 +61,7 @@ func (e *Engine) flushDue() (again time.Duration) {
 	})
 	flushListed(due, func(each listing) bool {
 		each.limiter.reportDropped()
-		return !each.limiter.closed.Load() && each.limiter.queueOf(each.key).isWell(each.limiter, each.key)
+		return each.limiter.queueOf(each.key).isWell(each.limiter, each.key)
 	})
 	if n := e.outboxes.Load(); n > 0 {
 		retry := probeInterval + time.Duration(n)*10*time.Microsecond // a pass in an outage costs about a twentieth of that

@@ -265,13 +265,16 @@ type written struct {
 }
 
 // A key remembers so many. The refund of an older take goes by its own time, which only a sliding log cannot find.
-const mostWritten = 32
+const (
+	mostWritten      = 2
+	mostWrittenToLog = 1024
+)
 
 func (k *key) noteWritten(s sum, at int64) {
 	q := s.quota.Plain()
 	horizon := at - int64(backend.Refill(k.algorithm, q, backend.Capacity(k.algorithm, q)))
 	k.written = slices.DeleteFunc(k.written, func(w written) bool { return w.per == q.Per && w.at < horizon })
-	if len(k.written) == mostWritten {
+	if len(k.written) >= mostWrittenToLog || len(k.written) >= mostWritten && !k.cached.HasLog() {
 		k.written = slices.Delete(k.written, 1, 2) // the first may have opened a window, which starts after its takes
 	}
 	k.written = append(k.written, written{q.Per, max(s.since, horizon), s.until, at, s.cost})

@@ -49,6 +49,7 @@ type Engine struct {
 	flushes  atomic.Int64 // under way
 	flushing atomic.Bool  // the flusher is running
 	flusher  *weaktimer.Timer
+	keptAt   atomic.Int64 // when it was last kept alive for the flusher
 	sweptAt  atomic.Int64
 }
 

@@ -106,6 +106,10 @@ func (k *key) mayGoEarly(l *limiter, op *backend.Op, now int64, out *backend.Out
 	if op.Verb == backend.Settle {
 		return share, true
 	}
+	// A sum is written as a settlement, which leaves the key's quota as it is, and so its rate of refill.
+	if usage := k.view().Find(op.Quota); usage != nil && usage.Quota != op.Quota && !backend.HasWindows(k.algorithm) {
+		return 0, false
+	}
 	k.peekView(op, 0, k.storageTime(now), out)
 	near := max(share, int64(float64(capacity)*min(nearFactor*k.othersShare, largestNear)))
 	if out.Remaining == capacity && k.outbox != nil && backend.HasWindows(k.algorithm) {
@@ -170,7 +174,7 @@ func (k *key) goEarly(l *limiter, op *backend.Op, share, now int64, out *backend
 	// The timer comes a little early, so that a long pass still ends in time.
 	if due := now + int64(interval*4/5); o.dueAt == 0 || due < o.dueAt {
 		o.dueAt, o.interval = due, interval
-		k.shard.engine.flusher.Schedule(time.Duration(due - now))
+		k.shard.engine.scheduleFlush(due, now)
 	}
 	isUnknown := isNew && k.isUnknown(now)
 	if k.flush != nil || !isUnknown && (pending == nil || pending.cost < (share+1)/2) && len(o.ops) < mostEarlyRefunds/2 {

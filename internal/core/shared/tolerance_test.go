@@ -3,6 +3,7 @@ package shared_test
 import (
 	"fmt"
 	"math/rand/v2"
+	"runtime"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -282,5 +283,76 @@ func TestCallersWaitWhenKeysComeFasterThanTheStorageTakesThem(t *testing.T) {
 		assert.Less(t, p.engine.Stats().Outboxes, keys/4)
 		require.NoError(t, p.Close())
 		assert.Len(t, f.server.records, keys)
+	})
+}
+
+func TestALoweredQuotaSlowsTheRefill(t *testing.T) {
+	admittedAt := func(tolerance float64) (admitted int) {
+		synctest.Test(t, func(t *testing.T) {
+			f := newTolerantFleet(t, "journal", algorithms.TokenBucket{}, algorithms.Quota{Limit: 6 * largeLimit, Per: time.Minute}, 0)
+			b := f.start(tolerance).GetOrAdd("key")
+			_, err := b.Take(t.Context(), 100)
+			require.NoError(t, err)
+			for end := time.Now().Add(time.Minute); time.Now().Before(end); time.Sleep(10 * time.Millisecond) {
+				if b.WithQuota(algorithms.Quota{Limit: largeLimit, Per: time.Minute}).Allow() {
+					admitted++
+				}
+			}
+		})
+		return admitted
+	}
+	assert.InDelta(t, admittedAt(0), admittedAt(onePercent), share)
+}
+
+func TestASlowRefundFindsItsTake(t *testing.T) {
+	forEachDriverAndAlgorithm(t, func(t *testing.T, driver string, a algorithms.Algorithm) {
+		const takes = 100
+		f := newTolerantFleet(t, driver, a, lasting, 1)
+		b := f.processes[0].GetOrAdd("key")
+		var results []ratelimiter.Result
+		for range takes {
+			r, err := b.Take(t.Context(), 5)
+			require.NoError(t, err)
+			results = append(results, r)
+			time.Sleep(time.Second)
+		}
+		for _, r := range results {
+			require.NoError(t, b.Settle(t.Context(), r, 1))
+		}
+		time.Sleep(time.Second)
+		assert.Equal(t, takes, f.stored("key"))
+	})
+}
+
+func TestALimiterThatIsDroppedStillWritesItsCharges(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newTolerantFleet(t, "update", algorithms.FixedWindow{}, lasting, 0)
+		limiter, err := ratelimiter.New(f.template, ratelimiter.Options{Storage: linkTo(f.server, time.Millisecond), Name: "api", Tolerance: onePercent})
+		require.NoError(t, err)
+		for range 3 {
+			require.True(t, limiter.GetOrAdd("key").Allow())
+			time.Sleep(10 * time.Millisecond)
+		}
+		runtime.GC()
+		runtime.GC()
+		runtime.GC()
+		time.Sleep(time.Second)
+		assert.Equal(t, 3, f.stored("key"))
+	})
+}
+
+func TestWhatAClosedLimiterCouldNotWriteIsLeftToTheOthers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newTolerantFleet(t, "journal", algorithms.FixedWindow{}, lasting, 0)
+		l := linkTo(f.server, time.Millisecond)
+		s := l.storage("journal")
+		stays, leaves := limiterOn(t, s, largeLimit), limiterOn(t, s, largeLimit)
+		l.setOutage(refused)
+		take(t, stays.GetOrAdd("key"))
+		take(t, leaves.GetOrAdd("key"))
+		require.NoError(t, leaves.Close())
+		l.heal()
+		time.Sleep(time.Second)
+		assert.Equal(t, 2, f.stored("key"))
 	})
 }
