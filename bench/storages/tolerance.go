@@ -24,8 +24,9 @@ const (
 	tolerant   = "tolerance 1%"
 	exact      = "exact"
 
-	// A sample is long enough to pay for its writes, which come up to a second after their calls.
-	longSample = 2 * time.Second
+	// Writes come up to 0.8 s after their calls. So a sample pays for those of its warm-up in place of its own last ones.
+	warmUp     = 800 * time.Millisecond
+	longSample = 2 * warmUp
 )
 
 // A stream is so many callers, each of which asks next for its keys.
@@ -78,26 +79,24 @@ func (s stream) run(length time.Duration, deciders ...decider) float64 {
 	return float64(calls.Load())
 }
 
-// ours has a new limiter on each storage for a sample, and includes the time that Close takes to write the rest.
-func (s stream) ours(tolerance float64, storages ...ratelimiter.Storage) (calls float64, took time.Duration) {
-	var limiters []*ratelimiter.BucketLimiter
+// ours has a new limiter on each storage for a sample. calls includes the warm-up.
+func (s stream) ours(tolerance float64, storages ...ratelimiter.Storage) (perSecond, calls float64) {
 	var deciders []decider
 	for _, storage := range storages {
 		l := limiterWith(storage, algorithms.TokenBucket{}, tolerance)
-		limiters, deciders = append(limiters, l), append(deciders, taker(l))
+		defer l.Close()
+		deciders = append(deciders, taker(l))
 	}
+	untimed := s.run(warmUp, deciders...)
 	began := time.Now()
-	calls = s.run(longSample, deciders...)
-	for _, l := range limiters {
-		measure.Check(l.Close())
-	}
-	return calls, time.Since(began)
+	timed := s.run(longSample, deciders...)
+	return timed / time.Since(began).Seconds(), untimed + timed
 }
 
 func (s stream) ourRate(name string, tolerance float64, storages ...ratelimiter.Storage) measure.Contender {
 	return measure.Contender{Name: name, Sample: func() float64 {
-		calls, took := s.ours(tolerance, storages...)
-		return calls / took.Seconds()
+		perSecond, _ := s.ours(tolerance, storages...)
+		return perSecond
 	}}
 }
 
@@ -122,6 +121,7 @@ func Tolerance() []measure.Table {
 	for _, s := range []stream{
 		busy,
 		{"1 caller, 20,000 keys", 1, busy.next},
+		{"64 callers, 1,000 keys", 64, uniform(1000)},
 		{"64 callers, Zipf on 100,000 keys", 64, zipf(100_000)},
 		{"64 callers, a million keys", 64, uniform(1_000_000)},
 		flood,
@@ -173,11 +173,10 @@ func tolerantCosts(near dialer, flood stream) measure.Table {
 		}),
 		bothModes("MB of heap after 5 s of new keys", func(tolerance float64) float64 {
 			measure.Check(client.FlushAll(ctx).Err())
-			before := heapSize()
 			l := limiterWith(redisstore.New(client, redisstore.Options{}), algorithms.TokenBucket{}, tolerance)
 			defer l.Close()
 			flood.run(5*time.Second, taker(l))
-			return (heapSize() - before) / 1e6
+			return heapSize() / 1e6
 		}),
 	}}
 }
@@ -217,9 +216,9 @@ func tolerantCluster(servers *measure.Servers, busy stream) measure.Table {
 		s, costs := stream{callers: 64, next: keys.next}, map[float64][]float64{}
 		table.Rows = append(table.Rows, bothModes(keys.name+": decisions a second", func(tolerance float64) float64 {
 			before := cpu()
-			calls, took := s.ours(tolerance, storages...)
+			perSecond, calls := s.ours(tolerance, storages...)
 			costs[tolerance] = append(costs[tolerance], (cpu()-before)*1e6/calls)
-			return calls / took.Seconds()
+			return perSecond
 		}), bothModes(keys.name+": µs of Redis CPU a decision", func(tolerance float64) float64 { return measure.Quantile(costs[tolerance], 0.5) }))
 	}
 	return table
