@@ -11,6 +11,10 @@ import (
 
 // This file writes the outboxes for which no caller waits: on a timer, and at Close.
 
+// The flusher has so many flushes under way. It is few enough that a server can
+// answer those of a whole fleet within a timeout, since one that times out may be lost.
+const mostFlushes = 512
+
 // A listing is a key that had an outbox when the shards were read.
 type listing struct {
 	key      *key
@@ -89,7 +93,7 @@ func flushListed(list []listing, should func(listing) bool) (unconfirmed int) {
 	var again []listing
 	for round := range 2 {
 		for _, each := range list {
-			for int64(len(underWay)) >= each.limiter.mostFlushes {
+			for len(underWay) >= mostFlushes {
 				awaitOldest()
 			}
 			if !should(each) {

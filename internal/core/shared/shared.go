@@ -102,8 +102,6 @@ type limiter struct {
 	algorithm algorithms.Algorithm
 	idle      *idleKeys // may be nil
 
-	mostFlushes int64 // that it starts without a caller waiting for them
-
 	lastQueue  atomic.Pointer[queue]
 	exchanges  sync.Pool    // its own, since a channel must not leave its synctest bubble
 	background atomic.Int64 // exchanges for which no caller waits
@@ -126,11 +124,7 @@ func (e *Engine) open(ns *backend.Namespace) (*limiter, error) {
 	if e.limiters.Add(1) == 1 && e.outboxes.Load() > 0 {
 		e.flusher.Schedule(probeInterval)
 	}
-	l := &limiter{Namespace: ns, engine: e, algorithm: a, mostFlushes: 256}
-	if s := e.serverOf(ns.Prefix); s.Journal != nil || s.Updater != nil { // which take many keys at a time
-		l.mostFlushes = maxWorkers * maxBatchSize
-	}
-	return l, nil
+	return &limiter{Namespace: ns, engine: e, algorithm: a}, nil
 }
 
 // OpenAny returns the backend of a storage that provides none. One with only the three methods

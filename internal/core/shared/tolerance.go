@@ -125,7 +125,7 @@ func (k *key) hasRoomInOutbox(l *limiter, op *backend.Op, now int64) bool {
 		return !o.metFailure && !isOverdue && len(o.ops) < mostEarlyRefunds
 	}
 	s := k.shard
-	if k.isUnknown(now) && s.engine.flushes.Load() >= 2*l.mostFlushes { // it needs one at once, and the flusher may have half
+	if k.isUnknown(now) && s.engine.flushes.Load() >= 2*mostFlushes { // it needs one at once, and the flusher may have half
 		return false
 	}
 	return len(s.withOutbox) < mostEarlyOutboxes && s.bytes <= maxBytes/shardCount && !l.queueOf(k).breaker.failing.Load()
