@@ -36,6 +36,10 @@ func (s *Storage) explain(err error) error {
 		return nil
 	}
 	if _, fromServer := errors.AsType[redis.Error](err); !fromServer {
+		// Redis hangs up after it refuses a long command for a missing login, which the next call may find.
+		if refusal := s.misconfiguration.Load(); refusal != nil && !s.hasServed.Load() {
+			return *refusal
+		}
 		if op, ok := errors.AsType[*net.OpError](err); ok && op.Op == "dial" || errors.Is(err, redis.ErrPoolTimeout) {
 			return shared.NotWritten(err)
 		}
@@ -63,7 +67,9 @@ func (s *Storage) misconfigured(err error, remedy string) error {
 	if s.hasServed.Load() {
 		return shared.NotWritten(err)
 	}
-	return fmt.Errorf("redisstore: %w: %w; %s", errors.ErrUnsupported, err, remedy)
+	err = fmt.Errorf("redisstore: %w: %w; %s", errors.ErrUnsupported, err, remedy)
+	s.misconfiguration.Store(&err)
+	return err
 }
 
 // misrouted reports whether a call went where its keys are not, so that nothing ran.

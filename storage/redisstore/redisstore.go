@@ -40,7 +40,9 @@ type Storage struct {
 	byAddress     sync.Map // from a node's address to its *server
 	slotsLoaded   atomic.Bool
 	hasServed     atomic.Bool
-	wholeRing     redis.ConsistentHash // nil unless the client is a Ring
+
+	misconfiguration atomic.Pointer[error] // the last refusal of the login or the database
+	wholeRing        redis.ConsistentHash  // nil unless the client is a Ring
 }
 
 type provider = backend.Provider
