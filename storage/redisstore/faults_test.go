@@ -43,16 +43,17 @@ func TestALoginThatNeverWorkedIsNoOutage(t *testing.T) {
 
 func TestAPasswordThatChangesIsAnOutage(t *testing.T) {
 	server := testserver.Redis(t)
-	admin, b := dial(t, server), process(t, at(server.Addr)).GetOrAdd("key")
-	take(t, b, 1)
-	session := admin.(*redis.Client).Conn()
+	session := dial(t, server).(*redis.Client).Conn()
 	defer session.Close()
+	require.NoError(t, session.ConfigSet(t.Context(), "requirepass", "old").Err())
+	b := process(t, redis.NewClient(&redis.Options{Addr: server.Addr, Password: "old"})).GetOrAdd("key")
+	take(t, b, 1)
 	require.NoError(t, session.ConfigSet(t.Context(), "requirepass", "new").Err())
 	require.NoError(t, session.ClientKillByFilter(t.Context(), "TYPE", "normal").Err())
 	for range 5 {
 		assert.True(t, take(t, b, 1).Degraded)
 	}
-	require.NoError(t, session.ConfigSet(t.Context(), "requirepass", "").Err())
+	require.NoError(t, session.ConfigSet(t.Context(), "requirepass", "old").Err())
 	comesTo(t, b, 94)
 }
 
