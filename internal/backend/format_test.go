@@ -175,8 +175,8 @@ func FuzzDecode(f *testing.F) {
 	periods := unhex(f, goldenPeriods)
 	f.Add(periods[2:len(periods)-4], []byte{})
 	leases := unhex(f, goldenLeases)
-	f.Add(leases[2:len(leases)-4], (&JournalOp{Op: Op{Verb: Renew, Cost: 1, Quota: quota}}).Record(nil, algorithms.InFlight{}, start))
-	f.Add([]byte{}, (&JournalOp{Op: Op{Verb: Take, Cost: 1, Quota: quota}}).Record(nil, algorithms.CalendarWindow{}, start))
+	f.Add(leases[2:len(leases)-4], (&JournalOp{Verb: Renew, Cost: 1, Quota: quota}).Record(nil, algorithms.InFlight{}, start))
+	f.Add([]byte{}, (&JournalOp{Verb: Take, Cost: 1, Quota: quota}).Record(nil, algorithms.CalendarWindow{}, start))
 	for _, snapshot := range goldenSnapshots {
 		value := unhex(f, snapshot)
 		for _, h := range history {

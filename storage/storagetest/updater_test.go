@@ -58,7 +58,7 @@ func (s flawedUpdater) writeLocked(w storage.Write, now time.Time) {
 		return
 	}
 	s.version++
-	i := item{Record: storage.Record{Value: bytes.Clone(w.Value), Version: s.version}}
+	i := item{Value: bytes.Clone(w.Value), Version: s.version}
 	if s.flaw == "keeps what is written" {
 		i.Value = w.Value
 	}

@@ -1,7 +1,7 @@
 // This module pins envoyproxy/ratelimit, so that it is built with its own dependencies.
 module github.com/ratelimiter/ratelimiter/bench/envoy/original
 
-go 1.26.0
+go 1.27.0
 
 tool github.com/envoyproxy/ratelimit/src/service_cmd
 

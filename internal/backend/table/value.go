@@ -58,7 +58,7 @@ func (r *rule) status(s algorithms.State, now int64) status {
 
 // unpack returns the entry in a slot that has not spilled.
 func (t *Table) unpack(sl *slot) backend.Entry {
-	return backend.Entry{Usage: backend.Usage{State: sl.state(), Quota: t.rules.get(sl.rule).quota}}
+	return backend.Entry{State: sl.state(), Quota: t.rules.get(sl.rule).quota}
 }
 
 func (t *Table) life(s *shard, sl *slot, now int64) time.Duration {

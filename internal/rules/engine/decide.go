@@ -24,7 +24,7 @@ type Verdict struct {
 // Decide charges a request to every rule that matches it, or to none. It returns the charges
 // too, using the room in buffer. If a rule has CountStatus or is InFlight, see [enforce.Decide] for what must follow.
 func (e *Engine) Decide(ctx context.Context, req *Request, buffer []enforce.Charge) (Verdict, []enforce.Charge) {
-	v := Verdict{Answer: web.Answer{Result: ratelimiter.Result{Allowed: true}}, set: e.set.Load()}
+	v := Verdict{Result: ratelimiter.Result{Allowed: true}, set: e.set.Load()}
 	charges, err := v.set.appendCharges(buffer[:0], req)
 	if len(charges) == 0 && err == nil || v.set.Exempt != nil && req.Message.Client(&v.set.trust).In(v.set.Exempt) {
 		return v, nil

@@ -99,7 +99,7 @@ func (r *replay) newCall() *call {
 	c.request.OnCharge = func(rule int, key string, quota algorithms.Quota, cost int) {
 		c.matches = append(c.matches, match{
 			rule: rule, key: key, quota: quota,
-			demand: demand{at: c.logged.Time, cost: int64(cost), duration: c.logged.Duration, status: c.logged.Status},
+			at: c.logged.Time, cost: int64(cost), duration: c.logged.Duration, status: c.logged.Status,
 		})
 	}
 	if r.suggesting { // the others have the same requests and keys

@@ -25,7 +25,7 @@ type plot struct {
 
 // class leaves colors to the page's styles, which have a light and a dark set. The size is for measuring text.
 func class(name string) chartdraw.Style {
-	return chartdraw.Style{ClassName: name, FontStyle: chartdraw.FontStyle{Font: chartdraw.GetDefaultFont(), FontSize: 9}}
+	return chartdraw.Style{ClassName: name, Font: chartdraw.GetDefaultFont(), FontSize: 9}
 }
 
 func (p plot) svg(width int) g.Node {

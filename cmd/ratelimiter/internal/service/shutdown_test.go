@@ -14,7 +14,7 @@ func TestAShutdownFitsInThirtySeconds(t *testing.T) {
 		0: 20 * time.Second, 2 * time.Second: 22 * time.Second, maxShutdownDelay: 25 * time.Second,
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			s := &service{Config: Config{shutdownDelay: delay}, log: slog.New(slog.DiscardHandler)}
+			s := &service{shutdownDelay: delay, log: slog.New(slog.DiscardHandler)}
 			s.proxied.begin() // and it never ends
 			began := time.Now()
 			assert.ErrorContains(t, s.shutdown(nil, true), "still under way")
