@@ -8,11 +8,14 @@ import (
 	"sync"
 	"time"
 
-	"github.com/ratelimiter/ratelimiter/internal/backend"
+	"github.com/ratelimiter/ratelimiter/internal/arithmetic"
+	"github.com/ratelimiter/ratelimiter/internal/core/backend"
+	"github.com/ratelimiter/ratelimiter/internal/core/clock"
+	"github.com/ratelimiter/ratelimiter/internal/core/entry"
 )
 
 // decide is the path of every take and peek, of one charge or several.
-func decide(ctx context.Context, verb backend.Verb, charges []Charge, results Results) error {
+func decide(ctx context.Context, verb entry.Verb, charges []Charge, results Results) error {
 	if len(charges) == 0 {
 		return nil
 	}
@@ -25,7 +28,7 @@ func decide(ctx context.Context, verb backend.Verb, charges []Charge, results Re
 
 // change is the path of the other verbs, after which the key's waiters must look
 // again. taken is the receipt of a settlement.
-func (b *Bucket) change(ctx context.Context, verb backend.Verb, cost int64, taken *Result) (uncertain bool, err error) {
+func (b *Bucket) change(ctx context.Context, verb entry.Verb, cost int64, taken *Result) (uncertain bool, err error) {
 	batch := batches.Get().(*batch)
 	batch.resize(1)
 	op := &batch.ops[0]
@@ -33,8 +36,8 @@ func (b *Bucket) change(ctx context.Context, verb backend.Verb, cost int64, take
 	op.Verb, op.Cost = verb, cost
 	if taken != nil {
 		op.Receipt = taken.receipt()
-		if taken.Reserved && cost < 0 && backend.IsTokenBucket(b.l.ns.Algorithm) {
-			op.Verb, op.FullAt = backend.Cancel, backend.SaturatingAdd(taken.At, max(taken.ResetAfter, 0))
+		if taken.Reserved && cost < 0 && entry.IsTokenBucket(b.l.ns.Algorithm) {
+			op.Verb, op.FullAt = entry.Cancel, arithmetic.SaturatingAdd(taken.At, max(taken.ResetAfter, 0))
 		}
 	}
 	op.Namespace.Backend.Apply(ctx, op.Namespace.Clock.Now(), batch.ops, batch.out)
@@ -47,7 +50,7 @@ func (b *Bucket) change(ctx context.Context, verb backend.Verb, cost int64, take
 // address says whose key an op is about, and under which quota.
 func (b *Bucket) address(op *backend.Op) {
 	op.Namespace, op.Key = b.l.ns, b.key
-	op.Quota, op.Anchor = backend.QuotaOf(b.quota()), b.quota().Anchor
+	op.Quota, op.Anchor = entry.QuotaOf(b.quota()), b.quota().Anchor
 	op.Quota.FromRate = b.custom.Per == 0 && b.l.ns.Quota.FromRate
 }
 
@@ -55,12 +58,12 @@ func (b *Bucket) address(op *backend.Op) {
 // in parallel with the charges. Batches are pooled, since whatever passes through
 // an interface lives on the heap.
 type batch struct {
-	verb   backend.Verb
-	clock  *backend.Clock
+	verb   entry.Verb
+	clock  *clock.Clock
 	queued bool // it is waiting, and the wait says what is reserved
 	parts  []part
 	ops    []backend.Op
-	out    []backend.Outcome
+	out    []entry.Outcome
 }
 
 // A part is what the core knows of a charge beside its op.
@@ -76,7 +79,7 @@ var batches = sync.Pool{New: func() any { return new(batch) }}
 // largestPooledBatch keeps one huge call from pinning its memory.
 const largestPooledBatch = 64
 
-func newBatch(verb backend.Verb, charges []Charge) *batch {
+func newBatch(verb entry.Verb, charges []Charge) *batch {
 	b := batches.Get().(*batch)
 	b.verb, b.queued, b.clock = verb, false, nil
 	b.resize(len(charges))
@@ -92,7 +95,7 @@ func newBatch(verb backend.Verb, charges []Charge) *batch {
 
 func (b *batch) resize(n int) {
 	if n > cap(b.ops) {
-		b.parts, b.ops, b.out = make([]part, n), make([]backend.Op, n), make([]backend.Outcome, n)
+		b.parts, b.ops, b.out = make([]part, n), make([]backend.Op, n), make([]entry.Outcome, n)
 	}
 	b.parts, b.ops, b.out = b.parts[:n], b.ops[:n], b.out[:n]
 }
@@ -126,9 +129,9 @@ func (b *batch) try(ctx context.Context, charges []Charge, now int64) {
 	// Nothing is charged, but a caller's headers should still tell the truth.
 	for i := range charges {
 		err := b.out[i].Err
-		b.out[i] = backend.Outcome{}
+		b.out[i] = entry.Outcome{}
 		if err == nil || errors.Is(err, ErrCostTooLarge) {
-			b.ops[i] = b.ops[i].AsPeek()
+			b.ops[i].Op = b.ops[i].AsPeek()
 			backend.Apply(ctx, now, b.ops[i:i+1], b.out[i:i+1])
 		}
 		if err != nil {
@@ -143,7 +146,7 @@ func (b *batch) prepare(ctx context.Context, charges []Charge, i int) error {
 	op.Verb, op.Cost = b.verb, 0
 	if err := c.Bucket.check(ctx); err != nil {
 		p.size = size{}
-		if errors.Is(err, errCloner) && b.verb == backend.Take && len(charges) == 1 && c.Cost == 1 && c.Bucket.custom.Per == 0 {
+		if errors.Is(err, errCloner) && b.verb == entry.Take && len(charges) == 1 && c.Cost == 1 && c.Bucket.custom.Per == 0 {
 			return nil
 		}
 		return err
@@ -157,9 +160,9 @@ func (b *batch) prepare(ctx context.Context, charges []Charge, i int) error {
 		return fmt.Errorf("%w, got %d", ErrInvalidCost, cost)
 	case *c.Bucket.quota() == unlimited:
 	case cost > int64(p.capacity)-p.earlier:
-		return fmt.Errorf("%w: %d is more than %d", ErrCostTooLarge, backend.SaturatingAdd(p.earlier, cost), p.capacity)
+		return fmt.Errorf("%w: %d is more than %d", ErrCostTooLarge, arithmetic.SaturatingAdd(p.earlier, cost), p.capacity)
 	default:
-		op.Cost, op.Reserved = cost, backend.SaturatingAdd(p.reserved, p.earlier)
+		op.Cost, op.Reserved = cost, arithmetic.SaturatingAdd(p.reserved, p.earlier)
 	}
 	return nil
 }
@@ -193,20 +196,20 @@ func (b *batch) sumRepeats(charges []Charge) {
 		if previous >= 0 {
 			before := &b.parts[previous]
 			b.parts[i].first = before.first
-			b.parts[i].earlier = backend.SaturatingAdd(before.earlier, int64(max(charges[previous].Cost, 0)))
+			b.parts[i].earlier = arithmetic.SaturatingAdd(before.earlier, int64(max(charges[previous].Cost, 0)))
 		}
 	}
 }
 
 // failed reports whether any charge met an error, which no waiting would mend.
 func (b *batch) failed() bool {
-	return slices.ContainsFunc(b.out, func(out backend.Outcome) bool { return out.Err != nil })
+	return slices.ContainsFunc(b.out, func(out entry.Outcome) bool { return out.Err != nil })
 }
 
 // finish fills in the results, and tells each limiter that charged or refused.
 // It returns the first error, or else cause: why a wait ended.
 func (b *batch) finish(charges []Charge, results Results, cause error) (err error) {
-	charged := b.verb.Takes() && backend.AllAllowed(b.out)
+	charged := b.verb.Takes() && entry.AllAllowed(b.out)
 	for i := range charges {
 		c, p, out, r := &charges[i], &b.parts[i], &b.out[i], &results[i]
 		r.Allowed, r.Blocked, r.Degraded = out.Allowed, out.Blocked, out.Degraded

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/ratelimiter/ratelimiter/algorithms"
-	"github.com/ratelimiter/ratelimiter/internal/backend"
+	"github.com/ratelimiter/ratelimiter/internal/core/entry"
 )
 
 // A Bucket is one key's limiter, from [BucketLimiter.GetOrAdd]. It is a small
@@ -44,9 +44,9 @@ func (b *Bucket) setQuota(q algorithms.Quota) {
 	own, template := &b.custom, &b.l.quota
 	own.Limit, own.Per, own.Burst = q.Limit, cmp.Or(q.Per, missingPer), q.Burst
 	if q.Burst > 0 {
-		own.Burst = backend.Normalize(b.l.ns.Algorithm, q).Burst
+		own.Burst = entry.Normalize(b.l.ns.Algorithm, q).Burst
 	}
-	ownAnchor := b.l.calendar && backend.HasAnchor(&q)
+	ownAnchor := b.l.calendar && entry.HasAnchor(&q)
 	own.Anchor = template.Anchor
 	if ownAnchor {
 		own.Anchor = q.Anchor
@@ -78,23 +78,23 @@ func (b Bucket) Allow() bool {
 // Take charges n if all of it fits. If this limiter has waiters on the key, n must fit
 // in what they leave over. A denial charges nothing and is not an error.
 func (b Bucket) Take(ctx context.Context, n int) (r Result, err error) {
-	if done, err := b.decideDirectly(ctx, backend.Take, n, &r); done {
+	if done, err := b.decideDirectly(ctx, entry.Take, n, &r); done {
 		b.observe(&r, err)
 		return r, err
 	}
 	var results [1]Result
-	err = decide(ctx, backend.Take, []Charge{{b, n}}, results[:])
+	err = decide(ctx, entry.Take, []Charge{{b, n}}, results[:])
 	return results[0], err
 }
 
 // Peek reports whether a take of 1 would pass, and charges nothing. The result's
 // Remaining is the allowance as it is now.
 func (b Bucket) Peek(ctx context.Context) (r Result, err error) {
-	if done, err := b.decideDirectly(ctx, backend.Peek, 1, &r); done {
+	if done, err := b.decideDirectly(ctx, entry.Peek, 1, &r); done {
 		return r, err
 	}
 	var results [1]Result
-	err = decide(ctx, backend.Peek, []Charge{{b, 1}}, results[:])
+	err = decide(ctx, entry.Peek, []Charge{{b, 1}}, results[:])
 	return results[0], err
 }
 
@@ -104,7 +104,7 @@ func (b Bucket) Block(ctx context.Context, d time.Duration) error {
 	if err := b.check(ctx); err != nil || d <= 0 {
 		return err
 	}
-	_, err := b.change(ctx, backend.Block, int64(d), nil)
+	_, err := b.change(ctx, entry.Block, int64(d), nil)
 	return err
 }
 
@@ -115,7 +115,7 @@ func (b Bucket) Reset(ctx context.Context) error {
 	if err := b.check(ctx); err != nil {
 		return err
 	}
-	_, err := b.change(ctx, backend.Reset, 0, nil)
+	_, err := b.change(ctx, entry.Reset, 0, nil)
 	return err
 }
 
@@ -141,8 +141,8 @@ type size struct {
 }
 
 func sizeOf(a algorithms.Algorithm, q algorithms.Quota) size {
-	capacity := backend.Capacity(a, q)
-	return size{capacity, backend.Refill(a, q, capacity)}
+	capacity := entry.Capacity(a, q)
+	return size{capacity, entry.Refill(a, q, capacity)}
 }
 
 func (b *Bucket) size() size {

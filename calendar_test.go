@@ -14,7 +14,7 @@ import (
 
 	"github.com/ratelimiter/ratelimiter"
 	"github.com/ratelimiter/ratelimiter/algorithms"
-	"github.com/ratelimiter/ratelimiter/internal/backend"
+	"github.com/ratelimiter/ratelimiter/internal/core/clock"
 )
 
 func at(t require.TestingT, wall, zone string) time.Time {
@@ -184,12 +184,12 @@ func TestAnOutageIsWrittenBackToTheKeysOwnWindow(t *testing.T) {
 
 // steppableClock returns a function that sets the system's clock so far ahead of the monotonic one.
 func steppableClock(t *testing.T) (setAhead func(time.Duration)) {
-	original := backend.SystemClock()
-	t.Cleanup(func() { backend.SetSystemClock(original) })
-	backend.SetSystemClock(new(backend.ClockSteps))
+	original := clock.SystemClock()
+	t.Cleanup(func() { clock.SetSystemClock(original) })
+	clock.SetSystemClock(new(clock.ClockSteps))
 	return func(d time.Duration) {
 		time.Sleep(time.Hour)
-		backend.SystemClock().Observe(backend.Now(), backend.Now()+int64(d))
+		clock.SystemClock().Observe(clock.Now(), clock.Now()+int64(d))
 	}
 }
 

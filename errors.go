@@ -3,7 +3,8 @@ package ratelimiter
 import (
 	"errors"
 
-	"github.com/ratelimiter/ratelimiter/internal/backend"
+	"github.com/ratelimiter/ratelimiter/internal/core/backend"
+	"github.com/ratelimiter/ratelimiter/internal/core/entry"
 )
 
 // A denial is a [Result], not an error. These errors mean that no decision was
@@ -26,11 +27,11 @@ var (
 
 	// ErrCorrupt is stored state that is damaged, or from a newer release.
 	// [Bucket.Reset] clears it.
-	ErrCorrupt = backend.ErrCorrupt
+	ErrCorrupt = entry.ErrCorrupt
 
 	// ErrFull is a new key for which a bounded storage has no room, or a
 	// new period on a key that has too many.
-	ErrFull = backend.ErrFull
+	ErrFull = entry.ErrFull
 
 	// ErrClosed is a call on a limiter or storage after its Close.
 	ErrClosed = backend.ErrClosed

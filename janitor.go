@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/ratelimiter/ratelimiter/internal/backend/weaktimer"
+	"github.com/ratelimiter/ratelimiter/internal/core/weaktimer"
 )
 
 // shortestSweepInterval keeps a tiny DeleteAfter from burning a core.

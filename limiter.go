@@ -9,12 +9,15 @@ import (
 	"time"
 
 	"github.com/ratelimiter/ratelimiter/algorithms"
-	"github.com/ratelimiter/ratelimiter/internal/backend"
-	"github.com/ratelimiter/ratelimiter/internal/backend/table"
-	"github.com/ratelimiter/ratelimiter/internal/backend/weaktimer"
+	"github.com/ratelimiter/ratelimiter/internal/core/backend"
+	"github.com/ratelimiter/ratelimiter/internal/core/entry"
 	"github.com/ratelimiter/ratelimiter/internal/core/lease"
 	"github.com/ratelimiter/ratelimiter/internal/core/shared"
-	"github.com/ratelimiter/ratelimiter/internal/waitqueue"
+	"github.com/ratelimiter/ratelimiter/internal/core/table"
+	"github.com/ratelimiter/ratelimiter/internal/core/waitqueue"
+	"github.com/ratelimiter/ratelimiter/internal/core/weaktimer"
+	"github.com/ratelimiter/ratelimiter/internal/errorlog"
+	"github.com/ratelimiter/ratelimiter/internal/tolerance"
 )
 
 // Options configure a [BucketLimiter]. The zero value works, in memory.
@@ -105,7 +108,7 @@ func New(template Limiter, opts Options) (*BucketLimiter, error) {
 	}
 	l := &BucketLimiter{
 		ns: ns, quota: ns.Quota.Plain(), template: sizeOf(ns.Algorithm, ns.Quota.Plain()), onDecision: opts.OnDecision,
-		calendar: backend.IsCalendar(ns.Algorithm), inFlight: backend.IsInFlight(ns.Algorithm), settled: new(receipts),
+		calendar: entry.IsCalendar(ns.Algorithm), inFlight: entry.IsInFlight(ns.Algorithm), settled: new(receipts),
 	}
 	l.quota.Anchor = ns.Anchor
 	ns.Storage, ns.Report = opts.Storage, opts.OnError
@@ -117,7 +120,7 @@ func New(template Limiter, opts Options) (*BucketLimiter, error) {
 		ns.Storage = NewInMemoryStorage()
 	}
 	if ns.Report == nil {
-		ns.Report = backend.LogSparingly(opts.Name)
+		ns.Report = errorlog.New(opts.Name, backend.ErrUnwritten)
 	}
 	if err := backend.Open(ns, shared.OpenAny); err != nil {
 		return nil, err
@@ -142,8 +145,8 @@ func (o *Options) validate() error {
 		return fmt.Errorf("ratelimiter: deleteAfter (Options.DeleteAfter) must not be negative, got %v", o.DeleteAfter)
 	case o.Timeout < 0:
 		return fmt.Errorf("ratelimiter: Timeout must not be negative, got %v", o.Timeout)
-	case !(o.Tolerance >= 0 && o.Tolerance <= backend.MaxTolerance): // so NaN too
-		return fmt.Errorf("ratelimiter: Tolerance must be from 0 to %v, where 0.01 is 1%%, got %v", backend.MaxTolerance, o.Tolerance)
+	case !(o.Tolerance >= 0 && o.Tolerance <= tolerance.Max): // so NaN too
+		return fmt.Errorf("ratelimiter: Tolerance must be from 0 to %v, where 0.01 is 1%%, got %v", tolerance.Max, o.Tolerance)
 	case o.OnFailure < FailLocal || o.OnFailure > FailClosed:
 		return fmt.Errorf("ratelimiter: OnFailure must be FailLocal, FailOpen or FailClosed, got %d", o.OnFailure)
 	}

@@ -5,7 +5,8 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/ratelimiter/ratelimiter/internal/backend"
+	"github.com/ratelimiter/ratelimiter/internal/core/clock"
+	"github.com/ratelimiter/ratelimiter/internal/core/entry"
 )
 
 // A limiter remembers about a million settlements. They come roughly in the order
@@ -41,7 +42,7 @@ const (
 	removedSlot
 )
 
-func fingerprint(r backend.Receipt) uint64 {
+func fingerprint(r entry.Receipt) uint64 {
 	const odd = 0x9e3779b97f4a7c15
 	return max((uint64(r.At)*odd+uint64(r.ID))*odd, removedSlot+1)
 }
@@ -56,7 +57,7 @@ func (g *generation) slot(fingerprint uint64) *uint64 {
 }
 
 // add reports whether r is new.
-func (s *receipts) add(r backend.Receipt) (bool, error) {
+func (s *receipts) add(r entry.Receipt) (bool, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if r.At <= s.olderUpTo && s.findLocked(r) != nil {
@@ -81,7 +82,7 @@ func (s *receipts) add(r backend.Receipt) (bool, error) {
 	return true, nil
 }
 
-func (s *receipts) findLocked(r backend.Receipt) *uint64 {
+func (s *receipts) findLocked(r entry.Receipt) *uint64 {
 	for i := len(s.generations) - 1; i >= 0; i-- {
 		if g := &s.generations[i]; r.At <= g.upTo {
 			if slot := g.slot(fingerprint(r)); *slot != emptySlot {
@@ -99,7 +100,7 @@ func (s *receipts) startGenerationLocked() {
 	} else {
 		oldest := s.generations[0]
 		s.generations = slices.Delete(s.generations, 0, 1)
-		s.forgotUpTo = max(s.forgotUpTo, min(oldest.upTo, backend.Now())) // a receipt from the future must not void all others
+		s.forgotUpTo = max(s.forgotUpTo, min(oldest.upTo, clock.Now())) // a receipt from the future must not void all others
 		next.slots = oldest.slots
 		clear(next.slots[:])
 	}
@@ -111,7 +112,7 @@ func (s *receipts) startGenerationLocked() {
 }
 
 // remove lets a settlement that was not applied be tried again.
-func (s *receipts) remove(r backend.Receipt) {
+func (s *receipts) remove(r entry.Receipt) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if slot := s.findLocked(r); slot != nil {

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/ratelimiter/ratelimiter/internal/backend"
+	"github.com/ratelimiter/ratelimiter/internal/core/entry"
 )
 
 // Release ends a take of an in-flight limit, and frees the places that it held. It is safe
@@ -24,7 +24,7 @@ func (b Bucket) Release(taken Result) {
 	} else if taken.Owner == b.l.ns.Backend.Owner(b.key) {
 		b.l.leases.Drop(taken.receipt())
 		b.setQuota(taken.Quota)
-		_, _ = b.change(context.Background(), backend.Release, 0, &taken) // the backend reports any error
+		_, _ = b.change(context.Background(), entry.Release, 0, &taken) // the backend reports any error
 	}
 }
 

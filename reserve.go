@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/ratelimiter/ratelimiter/internal/arithmetic"
-	"github.com/ratelimiter/ratelimiter/internal/backend"
+	"github.com/ratelimiter/ratelimiter/internal/core/entry"
 )
 
 var errCannotReserve = fmt.Errorf("ratelimiter: %w: only a token bucket can Reserve; use Take or WaitN", errors.ErrUnsupported)
@@ -23,17 +23,17 @@ var errCannotReserve = fmt.Errorf("ratelimiter: %w: only a token bucket can Rese
 // To cancel a reservation, [Bucket.Settle] it to 0. Later reservations keep their times,
 // so while any of them is still waiting, their cost is left out of the refund.
 func (b Bucket) Reserve(ctx context.Context, n int) (Result, time.Duration, error) {
-	if b.l != nil && !backend.IsTokenBucket(b.l.ns.Algorithm) {
+	if b.l != nil && !entry.IsTokenBucket(b.l.ns.Algorithm) {
 		b.observe(new(Result), errCannotReserve)
 		return Result{}, 0, errCannotReserve
 	}
 	charges, results := []Charge{{b, n}}, make(Results, 1)
-	batch := newBatch(backend.Take, charges)
+	batch := newBatch(entry.Take, charges)
 	defer batch.release()
 	op, out := &batch.ops[0], &batch.out[0]
 	quota, intoDebt := op.Quota, b.mayGoIntoDebt(ctx)
 	if intoDebt {
-		batch.verb, batch.queued = backend.Reserve, true // a waiter that comes from now on is behind it
+		batch.verb, batch.queued = entry.Reserve, true // a waiter that comes from now on is behind it
 	}
 	batch.try(ctx, charges, batch.clock.Now())
 

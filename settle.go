@@ -6,18 +6,20 @@ import (
 	"fmt"
 
 	"github.com/ratelimiter/ratelimiter/algorithms"
-	"github.com/ratelimiter/ratelimiter/internal/backend"
+	"github.com/ratelimiter/ratelimiter/internal/arithmetic"
 	"github.com/ratelimiter/ratelimiter/internal/calendar"
+	"github.com/ratelimiter/ratelimiter/internal/core/clock"
+	"github.com/ratelimiter/ratelimiter/internal/core/entry"
 )
 
 // setReceipt gives the result of a take its receipt.
-func (b *Bucket) setReceipt(r *Result, cost int, receipt backend.Receipt) {
+func (b *Bucket) setReceipt(r *Result, cost int, receipt entry.Receipt) {
 	r.Cost, r.At, r.ID, r.Owner = cost, receipt.At, receipt.ID, receipt.Owner
 	r.Quota = *b.quota()
 }
 
-func (r *Result) receipt() backend.Receipt {
-	return backend.Receipt{At: r.At, ID: r.ID, Owner: r.Owner}
+func (r *Result) receipt() entry.Receipt {
+	return entry.Receipt{At: r.At, ID: r.ID, Owner: r.Owner}
 }
 
 // Settle corrects a take to its actual cost. An actual cost of 0 refunds the take. If it
@@ -63,7 +65,7 @@ func (b Bucket) Settle(ctx context.Context, taken Result, actual int) error {
 	if !taken.Reserved && b.settleDirectly(actual-taken.Cost, taken.At) {
 		return nil
 	}
-	uncertain, err := b.change(ctx, backend.Settle, int64(actual-taken.Cost), &taken)
+	uncertain, err := b.change(ctx, entry.Settle, int64(actual-taken.Cost), &taken)
 	if err != nil && !uncertain {
 		b.l.settled.remove(taken.receipt())
 	}
@@ -76,8 +78,8 @@ func (b Bucket) Settle(ctx context.Context, taken Result, actual int) error {
 // windowOfOldAnchorHasEnded is for a take in a window that was opened before the key's anchor
 // moved. By the new anchor the storage would count that take to the next window.
 func (r *Result) windowOfOldAnchorHasEnded(q *algorithms.Quota) bool {
-	end := backend.SaturatingAdd(r.At, r.ResetAfter)
-	return r.ResetAfter > 0 && backend.Now() >= end && end < (&calendar.Schedule{Anchor: q.Anchor, Per: q.Per}).Around(r.At).At[1]
+	end := arithmetic.SaturatingAdd(r.At, r.ResetAfter)
+	return r.ResetAfter > 0 && clock.Now() >= end && end < (&calendar.Schedule{Anchor: q.Anchor, Per: q.Per}).Around(r.At).At[1]
 }
 
 // useQuotaOf keeps b's own anchor if that is the take's. JSON keeps an anchor's offset but not its zone.

@@ -4,8 +4,9 @@ import (
 	"context"
 
 	"github.com/ratelimiter/ratelimiter/algorithms"
-	"github.com/ratelimiter/ratelimiter/internal/backend"
-	"github.com/ratelimiter/ratelimiter/internal/backend/table"
+	"github.com/ratelimiter/ratelimiter/internal/core/clock"
+	"github.com/ratelimiter/ratelimiter/internal/core/entry"
+	"github.com/ratelimiter/ratelimiter/internal/core/table"
 )
 
 // This file is the short cut for speed, and the only place where the core knows
@@ -21,7 +22,7 @@ func (l *BucketLimiter) canTakeDirectly() bool {
 // hasShortcut is false for a calendar window once the system's clock has stepped, since the
 // short cut reads only the monotonic clock.
 func (l *BucketLimiter) hasShortcut() bool {
-	return l.table != nil && (!l.calendar || !backend.SystemClock().HasStepped())
+	return l.table != nil && (!l.calendar || !clock.SystemClock().HasStepped())
 }
 
 // directQuota returns nil for the template's, and no capacity for one that is
@@ -38,7 +39,7 @@ func (b *Bucket) directQuota() (*algorithms.Quota, size) {
 	return &b.custom, b.size()
 }
 
-func (b *Bucket) decideDirectly(ctx context.Context, verb backend.Verb, n int, r *Result) (done bool, err error) {
+func (b *Bucket) decideDirectly(ctx context.Context, verb entry.Verb, n int, r *Result) (done bool, err error) {
 	if !b.l.canTakeDirectly() || ctx.Err() != nil {
 		return false, nil
 	}
@@ -47,8 +48,8 @@ func (b *Bucket) decideDirectly(ctx context.Context, verb backend.Verb, n int, r
 		return false, nil
 	}
 	var v algorithms.Verdict
-	var receipt backend.Receipt
-	if verb == backend.Take {
+	var receipt entry.Receipt
+	if verb == entry.Take {
 		v, receipt, r.Blocked, err = b.l.table.Take(b.key, custom, int64(n))
 	} else {
 		v, _, r.Blocked, err = b.l.table.Peek(b.key, custom)
@@ -56,7 +57,7 @@ func (b *Bucket) decideDirectly(ctx context.Context, verb backend.Verb, n int, r
 	r.Limit, r.Per = size.capacity, size.refill
 	r.Allowed = err == nil && v.RetryAfter == 0
 	r.setVerdict(v)
-	if r.Allowed && verb == backend.Take {
+	if r.Allowed && verb == entry.Take {
 		b.setReceipt(r, n, receipt)
 	}
 	return true, err

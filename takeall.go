@@ -3,7 +3,7 @@ package ratelimiter
 import (
 	"context"
 
-	"github.com/ratelimiter/ratelimiter/internal/backend"
+	"github.com/ratelimiter/ratelimiter/internal/core/entry"
 )
 
 // A Charge is one part of a [TakeAll] or [WaitAll].
@@ -31,7 +31,7 @@ func takeAll(ctx context.Context, charges []Charge, buffer Results) (Results, er
 	if takeAllDirectly(ctx, charges, results, false) {
 		return results, nil
 	}
-	return results, decide(ctx, backend.Take, charges, results)
+	return results, decide(ctx, entry.Take, charges, results)
 }
 
 func resultsIn(buffer Results, n int) Results {

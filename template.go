@@ -11,7 +11,8 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/ratelimiter/ratelimiter/algorithms"
-	"github.com/ratelimiter/ratelimiter/internal/backend"
+	"github.com/ratelimiter/ratelimiter/internal/core/backend"
+	"github.com/ratelimiter/ratelimiter/internal/core/entry"
 )
 
 // A Limiter is a template: the limiter that each key gets a copy of. It must be a
@@ -59,14 +60,14 @@ func namespaceOf(template Limiter, opts *Options) (*backend.Namespace, error) {
 			return nil, errors.New("ratelimiter: template is an empty algorithms.Limiter; make it with algorithms.New")
 		}
 		ns.Algorithm, identity.Per = t.Algorithm(), t.Quota().Per
-		quota = backend.Normalize(t.Algorithm(), t.Quota())
-		if backend.IsCalendar(ns.Algorithm) {
+		quota = entry.Normalize(t.Algorithm(), t.Quota())
+		if entry.IsCalendar(ns.Algorithm) {
 			ns.Anchor = quota.Anchor
 		}
 		quota.Anchor = ns.Anchor
 	case Cloner:
 		kind = fmt.Sprintf("%T", t)
-		ns.Cloner = &backend.Cloner{Idle: cmp.Or(opts.DeleteAfter, time.Hour), Clone: func() (backend.Clone, error) {
+		ns.Cloner = &entry.Cloner{Idle: cmp.Or(opts.DeleteAfter, time.Hour), Clone: func() (entry.Clone, error) {
 			if clone := t.Clone(); clone != nil {
 				return clone, nil
 			}
@@ -80,9 +81,9 @@ func namespaceOf(template Limiter, opts *Options) (*backend.Namespace, error) {
 	}
 	if ns.Unnamed {
 		identity = quota
-		identity.Burst = backend.QuotaOf(&quota).Tokens()
+		identity.Burst = entry.QuotaOf(&quota).Tokens()
 	}
-	ns.Quota, ns.Prefix = backend.TemplateQuota(quota), backend.Prefix(kind, opts.Name, identity)
+	ns.Quota, ns.Prefix = entry.TemplateQuota(quota), backend.Prefix(kind, opts.Name, identity)
 	return ns, nil
 }
 

@@ -7,8 +7,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/ratelimiter/ratelimiter/internal/backend"
-	"github.com/ratelimiter/ratelimiter/internal/waitqueue"
+	"github.com/ratelimiter/ratelimiter/internal/arithmetic"
+	"github.com/ratelimiter/ratelimiter/internal/core/entry"
+	"github.com/ratelimiter/ratelimiter/internal/core/waitqueue"
 )
 
 // Wait is [Bucket.WaitN] for a cost of 1. An in-flight limit refuses it, as it does [Bucket.Allow].
@@ -32,7 +33,7 @@ func (b Bucket) WaitN(ctx context.Context, n int) (Result, error) {
 }
 
 func (b *Bucket) wait(ctx context.Context, n int, results *[1]Result) error {
-	if done, err := b.decideDirectly(ctx, backend.Take, n, &results[0]); done && (results[0].Allowed || err != nil) {
+	if done, err := b.decideDirectly(ctx, entry.Take, n, &results[0]); done && (results[0].Allowed || err != nil) {
 		b.observe(&results[0], err)
 		return err
 	}
@@ -63,12 +64,12 @@ func waitFor(ctx context.Context, charges []Charge, results Results) error {
 	if err := refuseCloners(charges, results); err != nil {
 		return err
 	}
-	b := newBatch(backend.Take, charges)
+	b := newBatch(entry.Take, charges)
 	now := b.clock.Now()
 	defer b.release()
 	var cause error
 	b.try(ctx, charges, now)
-	if !backend.AllAllowed(b.out) && !b.failed() {
+	if !entry.AllAllowed(b.out) && !b.failed() {
 		cause = newWait(ctx, b, charges).run(now)
 	}
 	return b.finish(charges, results, cause)
@@ -125,7 +126,7 @@ func (w *wait) run(now int64) error {
 	bounded, _ := w.ctx.(*waitqueue.BoundedContext)
 	var waiting int
 	if bounded != nil {
-		w.giveUpAt = backend.SaturatingAdd(now, bounded.MaxWait)
+		w.giveUpAt = arithmetic.SaturatingAdd(now, bounded.MaxWait)
 		defer w.reportOwnWaits()
 	}
 	if tooLong, err := w.wouldTakeTooLong(); tooLong {
@@ -178,7 +179,7 @@ func (w *wait) retry(due int64) error {
 		w.waiter.DueAt(asOf)
 		w.reserveForOlder()
 		w.try(w.ctx, w.charges, asOf)
-		if backend.AllAllowed(w.out) || w.failed() || asOf >= w.giveUpAt {
+		if entry.AllAllowed(w.out) || w.failed() || asOf >= w.giveUpAt {
 			return nil
 		}
 		if tooLong, err := w.wouldTakeTooLong(); tooLong {
@@ -211,8 +212,8 @@ func (w *wait) makeClaims(now int64) {
 }
 
 // after turns a wait in an outcome into a time.
-func after(out *backend.Outcome, wait time.Duration) int64 {
-	return backend.SaturatingAdd(out.At-out.Skew, wait)
+func after(out *entry.Outcome, wait time.Duration) int64 {
+	return arithmetic.SaturatingAdd(out.At-out.Skew, wait)
 }
 
 // updateClaims brings the claims up to date with the last try.
@@ -249,7 +250,7 @@ func (w *wait) enqueue(asOf int64) (due int64) {
 		// A key is held only from when it must be, to have room by the time that the
 		// slowest has. Or a client far over its own limit would stall a shared one.
 		if op := &w.ops[i]; c.fitsAt < allFitAt {
-			lead := backend.SaturatingAdd(longestLag, backend.TimeToRegain(op.Namespace.Algorithm, op.Quota.Plain(), c.cost))
+			lead := arithmetic.SaturatingAdd(longestLag, entry.TimeToRegain(op.Namespace.Algorithm, op.Quota.Plain(), c.cost))
 			if holdFrom := allFitAt - int64(lead); holdFrom > w.clock.Now() {
 				c.Leave(c.remaining, asOf)
 				due = min(due, holdFrom)
@@ -268,7 +269,7 @@ func (w *wait) enqueue(asOf int64) (due int64) {
 
 // leave makes the next waiters due when this one took or, if it gave up, now.
 func (w *wait) leave() {
-	took, asOf := backend.AllAllowed(w.out), w.waiter.AsOf()
+	took, asOf := entry.AllAllowed(w.out), w.waiter.AsOf()
 	if took {
 		w.updateClaims()
 	} else {

@@ -15,7 +15,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/ratelimiter/ratelimiter"
-	"github.com/ratelimiter/ratelimiter/internal/backend"
+	"github.com/ratelimiter/ratelimiter/internal/core/backend"
+	"github.com/ratelimiter/ratelimiter/internal/errorlog"
 	"github.com/ratelimiter/ratelimiter/internal/limitmetrics"
 	"github.com/ratelimiter/ratelimiter/internal/rules/engine"
 	"github.com/ratelimiter/ratelimiter/rules"
@@ -77,7 +78,7 @@ func (c *Collector) RulesOptions(opts rules.Options) rules.Options {
 
 func (c *Collector) countErrors(next func(error), limiterName string) func(error) {
 	if next == nil {
-		next = backend.LogSparingly(limiterName)
+		next = errorlog.New(limiterName, backend.ErrUnwritten)
 	}
 	return func(err error) {
 		c.metrics.CountStorageError()

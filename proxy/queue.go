@@ -4,9 +4,9 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/ratelimiter/ratelimiter/internal/core/waitqueue"
 	"github.com/ratelimiter/ratelimiter/internal/enforce"
 	"github.com/ratelimiter/ratelimiter/internal/pace"
-	"github.com/ratelimiter/ratelimiter/internal/waitqueue"
 	"github.com/ratelimiter/ratelimiter/internal/web"
 )
 

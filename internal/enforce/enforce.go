@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/ratelimiter/ratelimiter"
-	"github.com/ratelimiter/ratelimiter/internal/waitqueue"
+	"github.com/ratelimiter/ratelimiter/internal/core/waitqueue"
 )
 
 // A Limit says how one limit treats requests. It must not change once in use.

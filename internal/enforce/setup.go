@@ -9,8 +9,8 @@ import (
 
 	"github.com/ratelimiter/ratelimiter"
 	"github.com/ratelimiter/ratelimiter/algorithms"
-	"github.com/ratelimiter/ratelimiter/internal/backend"
-	"github.com/ratelimiter/ratelimiter/internal/waitqueue"
+	"github.com/ratelimiter/ratelimiter/internal/core/entry"
+	"github.com/ratelimiter/ratelimiter/internal/core/waitqueue"
 )
 
 // Options are those that httplimit and grpclimit have in common. Errors use the names that they have there.
@@ -44,7 +44,7 @@ func NewLimits(o Options) (limits []*Limit, settles bool, err error) {
 	for _, l := range o.Limits {
 		limit := &Limit{
 			Name: cmp.Or(l.Name, "default"), Block: l.Block, Shadow: l.Shadow, Wait: wait,
-			InFlight: backend.IsInFlight(l.Limiter.Algorithm()),
+			InFlight: entry.IsInFlight(l.Limiter.Algorithm()),
 		}
 		if !limit.InFlight { // a place is held to the end, whatever the outcome
 			limit.Counts = l.Counts

@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 	bolt "go.etcd.io/bbolt"
 
-	"github.com/ratelimiter/ratelimiter/internal/backend/boltlog"
+	"github.com/ratelimiter/ratelimiter/internal/core/boltlog"
 	"github.com/ratelimiter/ratelimiter/storage/file"
 )
 

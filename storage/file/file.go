@@ -15,10 +15,10 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/ratelimiter/ratelimiter/internal/backend"
-	"github.com/ratelimiter/ratelimiter/internal/backend/boltlog"
-	"github.com/ratelimiter/ratelimiter/internal/backend/table"
+	"github.com/ratelimiter/ratelimiter/internal/core/backend"
+	"github.com/ratelimiter/ratelimiter/internal/core/boltlog"
 	"github.com/ratelimiter/ratelimiter/internal/core/shared"
+	"github.com/ratelimiter/ratelimiter/internal/core/table"
 	"github.com/ratelimiter/ratelimiter/storage/memory"
 )
 

@@ -16,7 +16,7 @@ import (
 
 	"github.com/ratelimiter/ratelimiter"
 	"github.com/ratelimiter/ratelimiter/algorithms"
-	"github.com/ratelimiter/ratelimiter/internal/backend/boltlog"
+	"github.com/ratelimiter/ratelimiter/internal/core/boltlog"
 	"github.com/ratelimiter/ratelimiter/storage/file"
 	"github.com/ratelimiter/ratelimiter/storage/storagetest"
 )

@@ -14,7 +14,8 @@ import (
 
 	"github.com/ratelimiter/ratelimiter"
 	"github.com/ratelimiter/ratelimiter/algorithms"
-	"github.com/ratelimiter/ratelimiter/internal/backend"
+	"github.com/ratelimiter/ratelimiter/internal/core/backend"
+	"github.com/ratelimiter/ratelimiter/internal/core/clock"
 	"github.com/ratelimiter/ratelimiter/storage/file"
 )
 
@@ -208,8 +209,8 @@ func TestACrashBetweenTheStepsOfASnapshot(t *testing.T) {
 }
 
 func TestUsageAndBlocksSurviveARestartAfterASuspend(t *testing.T) {
-	original := backend.SystemClock()
-	t.Cleanup(func() { backend.SetSystemClock(original) })
+	original := clock.SystemClock()
+	t.Cleanup(func() { clock.SetSystemClock(original) })
 	for _, a := range []algorithms.Algorithm{
 		algorithms.TokenBucket{}, algorithms.FixedWindow{}, algorithms.SlidingWindowLog{}, algorithms.SlidingWindowCounter{}, algorithms.CalendarWindow{},
 	} {
@@ -227,8 +228,8 @@ func TestUsageAndBlocksSurviveARestartAfterASuspend(t *testing.T) {
 				require.NoError(t, s.Close())
 			}
 			const suspend = 54 * time.Hour
-			backend.SetSystemClock(new(backend.ClockSteps))
-			backend.SystemClock().Observe(backend.Now(), backend.Now()+int64(suspend))
+			clock.SetSystemClock(new(clock.ClockSteps))
+			clock.SystemClock().Observe(clock.Now(), clock.Now()+int64(suspend))
 			run(func(used, blocked ratelimiter.Bucket) {
 				for range 3 {
 					require.True(t, used.Allow())
@@ -237,7 +238,7 @@ func TestUsageAndBlocksSurviveARestartAfterASuspend(t *testing.T) {
 				require.NoError(t, blocked.Block(t.Context(), time.Hour))
 			})
 
-			backend.SetSystemClock(new(backend.ClockSteps)) // a new process starts with its clocks equal
+			clock.SetSystemClock(new(clock.ClockSteps)) // a new process starts with its clocks equal
 			time.Sleep(suspend)
 			run(func(used, blocked ratelimiter.Bucket) {
 				r, err := used.Peek(t.Context())
@@ -252,21 +253,21 @@ func TestUsageAndBlocksSurviveARestartAfterASuspend(t *testing.T) {
 }
 
 func TestAFileWatchesTheSystemClockWithoutACalendarWindow(t *testing.T) {
-	original := backend.SystemClock()
-	t.Cleanup(func() { backend.SetSystemClock(original) })
-	backend.SetSystemClock(new(backend.ClockSteps))
-	backend.SystemClock().Observe(backend.Now(), backend.Now()+int64(day)) // which a look at the real clock corrects
+	original := clock.SystemClock()
+	t.Cleanup(func() { clock.SetSystemClock(original) })
+	clock.SetSystemClock(new(clock.ClockSteps))
+	clock.SystemClock().Observe(clock.Now(), clock.Now()+int64(day)) // which a look at the real clock corrects
 	daily(t, open(t, newPath(t), 0), 1)
-	assert.WithinDuration(t, time.Now(), time.Unix(0, backend.SystemClock().At(backend.Now())), time.Hour)
+	assert.WithinDuration(t, time.Now(), time.Unix(0, clock.SystemClock().At(clock.Now())), time.Hour)
 }
 
 func TestALockoutSurvivesARestartAfterASuspend(t *testing.T) {
-	original := backend.SystemClock()
-	t.Cleanup(func() { backend.SetSystemClock(original) })
+	original := clock.SystemClock()
+	t.Cleanup(func() { clock.SetSystemClock(original) })
 	synctest.Test(t, func(t *testing.T) {
 		const maxKeys, suspend = 400, 54 * time.Hour
-		backend.SetSystemClock(new(backend.ClockSteps))
-		backend.SystemClock().Observe(backend.Now(), backend.Now()+int64(suspend))
+		clock.SetSystemClock(new(clock.ClockSteps))
+		clock.SystemClock().Observe(clock.Now(), clock.Now()+int64(suspend))
 		path := newPath(t)
 		s := open(t, path, maxKeys)
 		l := daily(t, backend.Configured{Storage: s, GroupPrefix: 2}, 1)
@@ -276,7 +277,7 @@ func TestALockoutSurvivesARestartAfterASuspend(t *testing.T) {
 		take(t, l.GetOrAdd("g:"), 1) // which evicts an exhausted key
 		require.NoError(t, s.Close())
 
-		backend.SetSystemClock(new(backend.ClockSteps))
+		clock.SetSystemClock(new(clock.ClockSteps))
 		time.Sleep(suspend)
 		l = daily(t, backend.Configured{Storage: open(t, path, 2*maxKeys), GroupPrefix: 2}, 1)
 		for i := range maxKeys {

@@ -8,16 +8,16 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/ratelimiter/ratelimiter/internal/backend"
+	"github.com/ratelimiter/ratelimiter/internal/core/clock"
 )
 
 func TestAFileThatIsOpenedAfterASuspendKeepsItsTimes(t *testing.T) {
-	original := backend.SystemClock()
-	t.Cleanup(func() { backend.SetSystemClock(original) })
+	original := clock.SystemClock()
+	t.Cleanup(func() { clock.SetSystemClock(original) })
 	for _, step := range []time.Duration{54 * time.Hour, -54 * time.Hour} { // the second is a clock that was set back
 		synctest.Test(t, func(t *testing.T) {
-			backend.SetSystemClock(new(backend.ClockSteps))
-			backend.SystemClock().Observe(backend.Now(), backend.Now()+int64(step))
+			clock.SetSystemClock(new(clock.ClockSteps))
+			clock.SystemClock().Observe(clock.Now(), clock.Now()+int64(step))
 			path := newPath(t)
 			s := open(t, path, 0)
 			take(t, daily(t, s, 1).GetOrAdd("key"), 1)

@@ -7,9 +7,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/ratelimiter/ratelimiter/internal/backend"
-	"github.com/ratelimiter/ratelimiter/internal/backend/boltlog"
-	"github.com/ratelimiter/ratelimiter/internal/backend/table"
+	"github.com/ratelimiter/ratelimiter/internal/core/backend"
+	"github.com/ratelimiter/ratelimiter/internal/core/boltlog"
+	"github.com/ratelimiter/ratelimiter/internal/core/table"
 )
 
 const (

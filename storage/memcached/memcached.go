@@ -21,9 +21,10 @@ import (
 
 	"github.com/bradfitz/gomemcache/memcache"
 
-	"github.com/ratelimiter/ratelimiter/internal/backend"
-	"github.com/ratelimiter/ratelimiter/internal/backend/weaktimer"
+	"github.com/ratelimiter/ratelimiter/internal/core/backend"
+	"github.com/ratelimiter/ratelimiter/internal/core/entry"
 	"github.com/ratelimiter/ratelimiter/internal/core/shared"
+	"github.com/ratelimiter/ratelimiter/internal/core/weaktimer"
 	"github.com/ratelimiter/ratelimiter/storage"
 )
 
@@ -93,7 +94,7 @@ func (s *Storage) Load(ctx context.Context, key string) (storage.Record, error) 
 	case item.CasID == 0:
 		return storage.Record{}, errNoCAS
 	case len(item.Value) == 0:
-		return storage.Record{}, backend.ErrDamaged
+		return storage.Record{}, entry.ErrDamaged
 	}
 	// Another reader of the same key may have been given the same item.
 	return storage.Record{Value: bytes.Clone(item.Value), Version: item.CasID}, nil

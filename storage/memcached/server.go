@@ -12,8 +12,8 @@ import (
 
 	"github.com/bradfitz/gomemcache/memcache"
 
-	"github.com/ratelimiter/ratelimiter/internal/backend/weaktimer"
 	"github.com/ratelimiter/ratelimiter/internal/core/shared"
+	"github.com/ratelimiter/ratelimiter/internal/core/weaktimer"
 )
 
 const usualConnections = 64

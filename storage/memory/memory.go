@@ -8,7 +8,7 @@ import (
 	"cmp"
 	"fmt"
 
-	"github.com/ratelimiter/ratelimiter/internal/backend/table"
+	"github.com/ratelimiter/ratelimiter/internal/core/table"
 )
 
 // Options configure a [Storage]. The zero value works.

@@ -12,7 +12,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/ratelimiter/ratelimiter/internal/backend"
+	"github.com/ratelimiter/ratelimiter/internal/core/entry"
 	"github.com/ratelimiter/ratelimiter/internal/core/shared"
 )
 
@@ -126,10 +126,10 @@ func readReply(cmd *redis.Cmd, appends []*shared.Append) error {
 	if len(replies) > 0 {
 		stamp, _ = replies[0].(string)
 	}
-	if len(stamp) != backend.StampSize {
+	if len(stamp) != entry.StampSize {
 		return errBadReply
 	}
-	at := backend.StampTime([]byte(stamp))
+	at := entry.StampTime([]byte(stamp))
 	for _, a := range appends {
 		a.Stamp, a.Matched = at, true
 	}
@@ -147,7 +147,7 @@ func readReply(cmd *redis.Cmd, appends []*shared.Append) error {
 		if len(fields) > 2 { // or else the key was absent
 			a.Value, _ = fields[2].(string)
 			if a.Value == "" {
-				a.Err = backend.ErrDamaged
+				a.Err = entry.ErrDamaged
 			}
 		}
 	}

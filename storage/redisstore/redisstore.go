@@ -19,7 +19,8 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/ratelimiter/ratelimiter/internal/backend"
+	"github.com/ratelimiter/ratelimiter/internal/core/backend"
+	"github.com/ratelimiter/ratelimiter/internal/core/entry"
 	"github.com/ratelimiter/ratelimiter/internal/core/shared"
 	"github.com/ratelimiter/ratelimiter/storage"
 )
@@ -86,7 +87,7 @@ func (s *Storage) Load(ctx context.Context, key string) (storage.Record, error) 
 	case errors.Is(err, redis.Nil):
 		return storage.Record{}, s.explain(nil)
 	case err == nil && len(value) == 0, redis.HasErrorPrefix(err, "WRONGTYPE"):
-		return storage.Record{}, backend.ErrDamaged
+		return storage.Record{}, entry.ErrDamaged
 	}
 	return storage.Record{Value: value}, s.explain(err)
 }

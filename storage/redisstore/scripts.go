@@ -5,7 +5,8 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/ratelimiter/ratelimiter/internal/backend"
+	"github.com/ratelimiter/ratelimiter/internal/core/backend"
+	"github.com/ratelimiter/ratelimiter/internal/core/entry"
 )
 
 // appendScript carries out a shared.Append on each key. It knows nothing of algorithms.
@@ -66,7 +67,7 @@ for i = 1, #keys do
 		replies[#replies+1] = {i, 0, value or nil}
 	end
 end
-return replies`, backend.FormatOnePeriod, backend.FormatPeriods, backend.FormatLeases, backend.Forever.Milliseconds()))
+return replies`, entry.FormatOnePeriod, entry.FormatPeriods, entry.FormatLeases, backend.Forever.Milliseconds()))
 
 // swapScript is Store: its arguments are the value expected, the new one, and its time to live.
 var swapScript = newScript(`

@@ -11,7 +11,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/ratelimiter/ratelimiter/internal/backend"
+	"github.com/ratelimiter/ratelimiter/internal/core/clock"
 	"github.com/ratelimiter/ratelimiter/internal/core/shared"
 )
 
@@ -119,7 +119,7 @@ func (sv *server) keysPerCall() int {
 	const checkEvery, most = time.Minute, 256
 	const worthChecking = 16 // batches, so that a process which has few spares the server the check
 	if _, single := sv.storage.client.(*redis.Client); single && sv.largerBatches.Add(1) > worthChecking {
-		if next, now := sv.nextKeyCheck.Load(), backend.Now(); now >= next && sv.nextKeyCheck.CompareAndSwap(next, now+int64(checkEvery)) {
+		if next, now := sv.nextKeyCheck.Load(), clock.Now(); now >= next && sv.nextKeyCheck.CompareAndSwap(next, now+int64(checkEvery)) {
 			go func() { sv.manyKeys.Store(sv.hasAllKeys()) }()
 		}
 	}

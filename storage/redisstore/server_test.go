@@ -17,7 +17,7 @@ import (
 
 	"github.com/ratelimiter/ratelimiter"
 	"github.com/ratelimiter/ratelimiter/algorithms"
-	"github.com/ratelimiter/ratelimiter/internal/backend"
+	"github.com/ratelimiter/ratelimiter/internal/core/backend"
 	"github.com/ratelimiter/ratelimiter/internal/testing/testserver"
 	"github.com/ratelimiter/ratelimiter/storage/redisstore"
 )

@@ -17,8 +17,8 @@ import (
 
 	"github.com/dgraph-io/ristretto/v2"
 
-	"github.com/ratelimiter/ratelimiter/internal/backend"
-	"github.com/ratelimiter/ratelimiter/internal/backend/table"
+	"github.com/ratelimiter/ratelimiter/internal/core/backend"
+	"github.com/ratelimiter/ratelimiter/internal/core/table"
 	"github.com/ratelimiter/ratelimiter/storage/memory"
 )
 

@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ratelimiter/ratelimiter/cmd/internal/cli"
-	"github.com/ratelimiter/ratelimiter/internal/backend"
+	"github.com/ratelimiter/ratelimiter/internal/core/backend"
 	"github.com/ratelimiter/ratelimiter/internal/testing/testserver"
 )
 

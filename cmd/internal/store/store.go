@@ -13,7 +13,7 @@ import (
 
 	"github.com/ratelimiter/ratelimiter"
 	"github.com/ratelimiter/ratelimiter/cmd/internal/cli"
-	"github.com/ratelimiter/ratelimiter/internal/backend"
+	"github.com/ratelimiter/ratelimiter/internal/core/backend"
 	"github.com/ratelimiter/ratelimiter/storage/file"
 	"github.com/ratelimiter/ratelimiter/storage/memory"
 	"github.com/ratelimiter/ratelimiter/storage/ristretto"

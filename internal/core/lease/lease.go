@@ -8,8 +8,11 @@ import (
 	"sync"
 	"time"
 
-	"github.com/ratelimiter/ratelimiter/internal/backend"
-	"github.com/ratelimiter/ratelimiter/internal/backend/weaktimer"
+	"github.com/ratelimiter/ratelimiter/internal/arithmetic"
+	"github.com/ratelimiter/ratelimiter/internal/core/backend"
+	"github.com/ratelimiter/ratelimiter/internal/core/clock"
+	"github.com/ratelimiter/ratelimiter/internal/core/entry"
+	"github.com/ratelimiter/ratelimiter/internal/core/weaktimer"
 )
 
 const (
@@ -27,7 +30,7 @@ type Renewer struct {
 	timer *weaktimer.Timer
 
 	mu   sync.Mutex
-	held map[backend.Receipt]*held
+	held map[entry.Receipt]*held
 }
 
 type held struct {
@@ -47,23 +50,23 @@ func interval(op *backend.Op) time.Duration {
 }
 
 // Hold renews the lease of a take from now on.
-func (r *Renewer) Hold(take *backend.Op, receipt backend.Receipt) {
+func (r *Renewer) Hold(take *backend.Op, receipt entry.Receipt) {
 	if r == nil || take.Cost == 0 {
 		return
 	}
-	h := &held{renewal: *take, due: backend.SaturatingAdd(backend.Now(), interval(take))}
-	h.renewal.Verb, h.renewal.Receipt, h.renewal.Reserved = backend.Renew, receipt, 0
+	h := &held{renewal: *take, due: arithmetic.SaturatingAdd(clock.Now(), interval(take))}
+	h.renewal.Verb, h.renewal.Receipt, h.renewal.Reserved = entry.Renew, receipt, 0
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.held == nil {
-		r.held = map[backend.Receipt]*held{}
+		r.held = map[entry.Receipt]*held{}
 	}
 	r.held[receipt] = h
 	r.timer.Schedule(interval(take))
 }
 
 // Drop undoes Hold.
-func (r *Renewer) Drop(receipt backend.Receipt) {
+func (r *Renewer) Drop(receipt entry.Receipt) {
 	if r == nil {
 		return
 	}
@@ -81,14 +84,14 @@ func (r *Renewer) Stop() {
 
 func (r *Renewer) renewDue() (again time.Duration) {
 	for ops := range slices.Chunk(r.takeDue(), largestRenewal) {
-		out := make([]backend.Outcome, len(ops))
-		r.ns.Backend.Apply(context.Background(), backend.Now(), ops, out)
+		out := make([]entry.Outcome, len(ops))
+		r.ns.Backend.Apply(context.Background(), clock.Now(), ops, out)
 		r.conclude(ops, out)
 	}
 
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	now := backend.Now()
+	now := clock.Now()
 	for _, h := range r.held {
 		if wait := max(time.Duration(h.due-now), time.Millisecond); again == 0 || wait < again {
 			again = wait
@@ -103,20 +106,20 @@ func (r *Renewer) renewDue() (again time.Duration) {
 func (r *Renewer) takeDue() (due []backend.Op) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	now := backend.Now()
+	now := clock.Now()
 	for _, h := range r.held {
 		if wait := interval(&h.renewal); h.due-int64(wait/2) <= now {
-			h.due = backend.SaturatingAdd(now, wait)
+			h.due = arithmetic.SaturatingAdd(now, wait)
 			due = append(due, h.renewal)
 		}
 	}
 	return due
 }
 
-func (r *Renewer) conclude(ops []backend.Op, out []backend.Outcome) {
+func (r *Renewer) conclude(ops []backend.Op, out []entry.Outcome) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	retryAt := backend.Now() + int64(retryInterval)
+	retryAt := clock.Now() + int64(retryInterval)
 	for i := range ops {
 		switch h := r.held[ops[i].Receipt]; {
 		case h == nil:

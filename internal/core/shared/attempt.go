@@ -5,7 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/ratelimiter/ratelimiter/internal/backend"
+	"github.com/ratelimiter/ratelimiter/internal/core/clock"
 )
 
 // An attempt is the context in which a storage carries out a batch. It has the values of one
@@ -57,7 +57,7 @@ func (a *attempt) writeFailed() { a.state.CompareAndSwap(sent, unsent) }
 // Heard notes that the server has answered a step on the way, so the timeout starts again.
 func Heard(ctx context.Context) {
 	if a := attemptOf(ctx); a != nil {
-		a.heardAt.Store(backend.Now())
+		a.heardAt.Store(clock.Now())
 	}
 }
 

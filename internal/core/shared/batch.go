@@ -7,7 +7,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/ratelimiter/ratelimiter/internal/backend"
+	"github.com/ratelimiter/ratelimiter/internal/core/backend"
+	"github.com/ratelimiter/ratelimiter/internal/core/entry"
 )
 
 // A batch is what a driver carries out in one go. A driver sees only its items and requests,
@@ -37,9 +38,9 @@ type request struct {
 	next   int  // the item's next request, or 0
 	joined bool // it is charged with the request before it, all or none
 
-	op     backend.JournalOp
+	op     entry.JournalOp
 	seed   []byte
-	out    backend.Outcome
+	out    entry.Outcome
 	resend bool
 }
 
@@ -48,8 +49,8 @@ type item struct {
 	key         *key
 	first, last int // of its requests
 
-	entry     backend.Entry // after the requests
-	at        int64         // when they were applied, by the storage's clock
+	entry     entry.Entry // after the requests
+	at        int64       // when they were applied, by the storage's clock
 	seen      seen
 	valueSize int
 	changed   bool // it has to be written
@@ -108,12 +109,12 @@ func (b *batch) requestsOf(it *item) func(yield func(*request) bool) {
 }
 
 // isNoOp reports whether the op changes nothing, and is only there to be written.
-func (r *request) isNoOp() bool { return r.op.Verb == backend.Settle && r.op.Cost == 0 }
+func (r *request) isNoOp() bool { return r.op.Verb == entry.Settle && r.op.Cost == 0 }
 
 // apply carries out a request on its item's entry.
 func (b *batch) apply(r *request) {
 	it := &b.items[r.item]
-	if r.op.Verb == backend.Reset && !errors.Is(it.err, backend.ErrDeleting) { // which works on corrupt state too
+	if r.op.Verb == entry.Reset && !errors.Is(it.err, entry.ErrDeleting) { // which works on corrupt state too
 		it.err = nil
 	}
 	if it.err != nil {
@@ -122,7 +123,7 @@ func (b *batch) apply(r *request) {
 	defer recoverAlgorithm(&it.err)
 	a := it.key.algorithm
 	if r.seed != nil && it.entry.Life(a, it.at) == 0 {
-		it.entry, it.err = backend.Decode(a, r.seed)
+		it.entry, it.err = entry.Decode(a, r.seed)
 		it.changed = true
 	}
 	if r.op.Verb.Takes() {
@@ -133,11 +134,11 @@ func (b *batch) apply(r *request) {
 
 // load starts an item from a whole value.
 func (it *item) load(value []byte, at int64) {
-	it.entry, it.at, it.valueSize, it.changed = backend.Entry{}, at, len(value), false
+	it.entry, it.at, it.valueSize, it.changed = entry.Entry{}, at, len(value), false
 	defer recoverAlgorithm(&it.err)
-	value, it.err = backend.SkipTombstone(value, at)
+	value, it.err = entry.SkipTombstone(value, at)
 	if it.err == nil {
-		it.entry, it.err = backend.Decode(it.key.algorithm, value)
+		it.entry, it.err = entry.Decode(it.key.algorithm, value)
 	}
 }
 
@@ -188,7 +189,7 @@ func (b *batch) drive() (err error) {
 // isForResending reports whether err says that nothing was done, and that another try may work.
 func isForResending(err error) bool {
 	_, locked := errors.AsType[*LockedError](err)
-	return locked || errors.Is(err, ErrMisrouted) || errors.Is(err, backend.ErrDeleting)
+	return locked || errors.Is(err, ErrMisrouted) || errors.Is(err, entry.ErrDeleting)
 }
 
 // verdict says whether the server took a write and, if it served no key at all, why not.
@@ -249,7 +250,7 @@ func (b *batch) answerItem(it *item, now int64) {
 	if it.err == nil && it.at != 0 {
 		it.err = k.remember(it, b.sentAt, now)
 	}
-	if it.err != nil && errors.Is(it.err, backend.ErrCorrupt) {
+	if it.err != nil && errors.Is(it.err, entry.ErrCorrupt) {
 		k.isCorrupt = true
 	}
 	for r := range b.requestsOf(it) {
@@ -260,7 +261,7 @@ func (b *batch) answerItem(it *item, now int64) {
 				continue
 			}
 		} else if c.outage != nil && r.out.Allowed {
-			r.out = backend.Outcome{Err: c.outage}
+			r.out = entry.Outcome{Err: c.outage}
 		}
 		if r.out.Err == nil {
 			c.releaseClaim()
@@ -285,7 +286,7 @@ func (b *batch) noteLock(it *item) {
 }
 
 // failure is the outcome of a call whose item has an error, unless the call is to be sent again.
-func (b *batch) failure(it *item, c *call, now int64) (out backend.Outcome, resend bool) {
+func (b *batch) failure(it *item, c *call, now int64) (out entry.Outcome, resend bool) {
 	unwritten, isUnwritten := errors.AsType[notWritten](it.err)
 	_, isLocked := errors.AsType[*LockedError](it.err)
 	overdue := time.Duration(now-c.exchange.sentAt) >= b.queue.timeout
@@ -294,20 +295,20 @@ func (b *batch) failure(it *item, c *call, now int64) (out backend.Outcome, rese
 		// Only the callers of the locked key give up, and only if it stayed so.
 		since := c.lockedSince()
 		if since != 0 && overdue && time.Duration(now-since) >= b.queue.timeout {
-			return backend.Outcome{Err: asOutage(it.err)}, false
+			return entry.Outcome{Err: asOutage(it.err)}, false
 		}
 		return out, true
-	case errors.Is(it.err, backend.ErrDeleting):
-		return backend.Outcome{Err: backend.ErrContended}, !overdue && !c.exchange.atomic
+	case errors.Is(it.err, entry.ErrDeleting):
+		return entry.Outcome{Err: backend.ErrContended}, !overdue && !c.exchange.atomic
 	case errors.Is(it.err, ErrMisrouted) || unwritten.canRead && !c.isProbe:
 		const mostResends = 3
 		if c.resends++; c.resends <= mostResends {
 			return out, true
 		}
-		return backend.Outcome{Err: asOutage(it.err)}, false
+		return entry.Outcome{Err: asOutage(it.err)}, false
 	}
 	mayHaveArrived := b.attempt.state.Load() == sent && !isUnwritten && c.outage == nil && isOutage(it.err)
-	return backend.Outcome{Err: it.err, Uncertain: mayHaveArrived}, false
+	return entry.Outcome{Err: it.err, Uncertain: mayHaveArrived}, false
 }
 
 // answerTimedOut lets the callers of an abandoned batch go. Its driver may still be running.
@@ -316,6 +317,6 @@ func (b *batch) answerTimedOut() {
 	b.attempt.cancel()
 	for i := range b.requests {
 		c := b.requests[i].call
-		c.end(backend.Outcome{Err: errTimeout, Uncertain: wasSent && c.outage == nil})
+		c.end(entry.Outcome{Err: errTimeout, Uncertain: wasSent && c.outage == nil})
 	}
 }

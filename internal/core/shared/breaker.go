@@ -5,8 +5,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/ratelimiter/ratelimiter/internal/backend"
-	"github.com/ratelimiter/ratelimiter/internal/backend/weaktimer"
+	"github.com/ratelimiter/ratelimiter/internal/core/entry"
+	"github.com/ratelimiter/ratelimiter/internal/core/weaktimer"
 )
 
 const (
@@ -46,7 +46,7 @@ func (br *breaker) admits(c *call) bool {
 		c.outage = br.cause
 		return true
 	}
-	return br.canRead && (c.op.Verb == backend.Peek || c.op.Verb == backend.Reset) // a delete needs no memory
+	return br.canRead && (c.op.Verb == entry.Peek || c.op.Verb == entry.Reset) // a delete needs no memory
 }
 
 func (br *breaker) aimProbe(l *limiter, k *key) {

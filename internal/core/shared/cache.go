@@ -12,7 +12,8 @@ import (
 	"unsafe"
 
 	"github.com/ratelimiter/ratelimiter/algorithms"
-	"github.com/ratelimiter/ratelimiter/internal/backend"
+	"github.com/ratelimiter/ratelimiter/internal/core/clock"
+	"github.com/ratelimiter/ratelimiter/internal/core/entry"
 )
 
 const (
@@ -39,10 +40,10 @@ type key struct {
 	name      string
 	algorithm algorithms.Algorithm
 
-	cached     backend.Entry
+	cached     entry.Entry
 	seen       seen  // while it is set, batches may be reading cached, which then must not change in place
 	readAt     int64 // by the storage's clock
-	answeredAt int64 // by backend.Now
+	answeredAt int64 // by clock.Now
 	valueSize  int   // in the storage
 
 	outbox   *outbox // nil if all is written
@@ -121,14 +122,14 @@ func (s *shard) remove(k *key) {
 }
 
 // view is the key as this process takes it to be.
-func (k *key) view() *backend.Entry {
+func (k *key) view() *entry.Entry {
 	if k.outbox != nil {
 		return &k.outbox.view
 	}
 	return &k.cached
 }
 
-// storageTime is the storage's time at now, which is a time of [backend.Now].
+// storageTime is the storage's time at now, which is a time of [clock.Now].
 func (k *key) storageTime(now int64) int64 { return max(k.shard.engine.clock.at(now), k.readAt) }
 
 // remember takes over the entry in an answer, unless it has a later one.
@@ -158,7 +159,7 @@ func (k *key) remember(it *item, sentAt, now int64) (err error) {
 }
 
 // changeCached returns the cached entry, to be made into one that the storage has not shown.
-func (k *key) changeCached() *backend.Entry {
+func (k *key) changeCached() *entry.Entry {
 	if k.seen.bytes != "" {
 		k.cached, k.seen = k.cached.Clone(), seen{}
 	}
@@ -225,7 +226,7 @@ const (
 func (s *shard) evictOne(spared *key) (evicted bool) {
 	const usualSample, largestSample = 4, 64
 	var victim *key
-	least, sampled, now := math.Inf(1), 0, backend.Now()
+	least, sampled, now := math.Inf(1), 0, clock.Now()
 	for _, k := range s.keys { // from a random place
 		if sampled >= usualSample && least < worthExhausted || sampled == largestSample {
 			break
@@ -271,10 +272,10 @@ func (k *key) worth(now int64) (worth float64, err error) {
 
 // sweep drops the keys that are as good as new. Every limiter's janitor calls it.
 func (e *Engine) sweep(ctx context.Context) {
-	if now := backend.Now(); time.Duration(now-e.sweptAt.Load()) >= time.Second {
+	if now := clock.Now(); time.Duration(now-e.sweptAt.Load()) >= time.Second {
 		e.sweptAt.Store(now)
 		for i := 0; i < shardCount && ctx.Err() == nil; i++ {
-			e.shards[i].sweep(backend.Now())
+			e.shards[i].sweep(clock.Now())
 		}
 	}
 }

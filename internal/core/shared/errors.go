@@ -7,7 +7,8 @@ import (
 	"regexp"
 	"time"
 
-	"github.com/ratelimiter/ratelimiter/internal/backend"
+	"github.com/ratelimiter/ratelimiter/internal/core/backend"
+	"github.com/ratelimiter/ratelimiter/internal/core/entry"
 )
 
 // errTimeout is the outage of a server that was silent. It is not
@@ -43,7 +44,7 @@ func asOutage(err error) error {
 	if errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled) {
 		return errTimeout
 	}
-	for _, known := range [...]error{backend.ErrStorage, backend.ErrContended, backend.ErrCorrupt, backend.ErrFull, backend.ErrClosed, errors.ErrUnsupported} {
+	for _, known := range [...]error{backend.ErrStorage, backend.ErrContended, entry.ErrCorrupt, entry.ErrFull, backend.ErrClosed, errors.ErrUnsupported} {
 		if errors.Is(err, known) {
 			return redact(err)
 		}
@@ -56,7 +57,7 @@ func isOutage(err error) bool { return err != nil && errors.Is(err, backend.ErrS
 // recoverAlgorithm keeps a user's algorithm from ending the process on a goroutine of ours.
 func recoverAlgorithm(err *error) {
 	if p := recover(); p != nil {
-		*err = fmt.Errorf("%w: its algorithm panicked: %v; Reset clears it", backend.ErrCorrupt, p)
+		*err = fmt.Errorf("%w: its algorithm panicked: %v; Reset clears it", entry.ErrCorrupt, p)
 	}
 }
 

@@ -5,7 +5,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/ratelimiter/ratelimiter/internal/backend"
+	"github.com/ratelimiter/ratelimiter/internal/core/backend"
+	"github.com/ratelimiter/ratelimiter/internal/core/clock"
+	"github.com/ratelimiter/ratelimiter/internal/core/entry"
 )
 
 // An exchange is some calls that are sent together, and waited for together.
@@ -14,7 +16,7 @@ type exchange struct {
 	ctx     context.Context // the caller's
 	calls   []call
 	atomic  bool  // the calls are takes that one transaction charges all or none
-	sentAt  int64 // by backend.Now
+	sentAt  int64 // by clock.Now
 
 	unanswered atomic.Int64
 	done       chan struct{} // gets a token when that reaches 0
@@ -26,7 +28,8 @@ type call struct {
 	exchange *exchange
 	limiter  *limiter
 	key      *key
-	op       backend.Op
+	userKey  string // as the caller gave it; empty if there is no caller
+	op       entry.Op
 	seed     []byte // unless nil, what the key starts from if it is as good as new
 	isProbe  bool
 
@@ -38,7 +41,7 @@ type call struct {
 	// These are guarded by the key's lock until the exchange is done.
 	claimed  int64 // its part of the key's claim
 	answered bool
-	out      backend.Outcome
+	out      entry.Outcome
 }
 
 func (l *limiter) newExchange(ctx context.Context) *exchange {
@@ -61,7 +64,7 @@ func (x *exchange) release() {
 }
 
 // add returns the call, which is valid until the next add.
-func (x *exchange) add(l *limiter, k *key, op *backend.Op) *call {
+func (x *exchange) add(l *limiter, k *key, op *entry.Op) *call {
 	x.calls = append(x.calls, call{})
 	c := &x.calls[len(x.calls)-1]
 	c.exchange, c.limiter, c.key, c.op = x, l, k, *op
@@ -89,7 +92,7 @@ func (x *exchange) run() (done bool) {
 }
 
 func (x *exchange) send(mayRunInline bool) {
-	x.sentAt = backend.Now()
+	x.sentAt = clock.Now()
 	x.unanswered.Store(int64(len(x.calls)))
 	calls := make([]*call, 0, 4)
 	for i := range x.calls {
@@ -164,10 +167,10 @@ func (c *call) lockedSince() (since int64) {
 // failUnsent ends a call that was not sent, because of an outage that others have met and reported.
 func (c *call) failUnsent(outage error) {
 	c.outage = outage
-	c.end(backend.Outcome{Err: outage})
+	c.end(entry.Outcome{Err: outage})
 }
 
-func (c *call) end(out backend.Outcome) {
+func (c *call) end(out entry.Outcome) {
 	c.key.shard.mu.Lock()
 	c.out, c.answered = out, true
 	c.key.unlock()
@@ -218,7 +221,8 @@ func (x *exchange) reconcileLater(admitted bool) {
 				c.limiter.Report(err)
 			}
 			if c.charged() && !admitted && c.op.Cost > 0 {
-				c.limiter.Apply(context.WithoutCancel(x.ctx), backend.Now(), []backend.Op{c.op.Refund(&c.out)}, make([]backend.Outcome, 1))
+				refund := backend.Op{Op: c.op.Refund(&c.out), Namespace: c.limiter.Namespace, Key: c.userKey}
+				c.limiter.Apply(context.WithoutCancel(x.ctx), clock.Now(), []backend.Op{refund}, make([]entry.Outcome, 1))
 			}
 		}
 		x.release()
@@ -227,7 +231,7 @@ func (x *exchange) reconcileLater(admitted bool) {
 
 // reconcile keeps what the caller counts on, if the storage has not taken it.
 func (c *call) reconcile(admitted bool) (err error) {
-	if c.op.Verb == backend.Reset {
+	if c.op.Verb == entry.Reset {
 		return nil
 	}
 	k := c.key.lock()
@@ -239,7 +243,7 @@ func (c *call) reconcile(admitted bool) (err error) {
 		missing = admitted && !c.charged() && (missing || c.out.Err == nil) && c.limiter.OnFailure == backend.FailLocal
 	}
 	if forced, ok := c.op.Forced(k.algorithm); missing && ok {
-		k.applyHere(c.limiter, &forced, c.out.Uncertain, k.storageTime(backend.Now()), new(backend.Outcome))
+		k.applyHere(c.limiter, &forced, c.out.Uncertain, k.storageTime(clock.Now()), new(entry.Outcome))
 	}
 	return nil
 }

@@ -5,7 +5,8 @@ import (
 	"context"
 	"errors"
 
-	"github.com/ratelimiter/ratelimiter/internal/backend"
+	"github.com/ratelimiter/ratelimiter/internal/core/clock"
+	"github.com/ratelimiter/ratelimiter/internal/core/entry"
 )
 
 // A flush brings the storage up to date on one key. It carries over what an earlier release stored
@@ -35,7 +36,7 @@ func (k *key) isBeingWritten() bool { return k.flush != nil && k.flush.started }
 func (k *key) newFlush(l *limiter) *flush {
 	k.flush = &flush{key: k, limiter: l, done: make(chan struct{})}
 	k.flush.carries = k.readableName != ""
-	k.flush.showsOthers = !k.isUnknown(backend.Now())
+	k.flush.showsOthers = !k.isUnknown(clock.Now())
 	l.background.Add(1)
 	l.engine.flushes.Add(1)
 	return k.flush
@@ -57,7 +58,7 @@ func (f *flush) run() {
 
 // write sees to it that finish is called.
 func (f *flush) write() {
-	var ops []backend.Op
+	var ops []entry.Op
 	if f.err == nil {
 		ops, f.err = f.start()
 	}
@@ -86,14 +87,14 @@ func (f *flush) finish(calls []call) {
 }
 
 // start empties the outbox, and returns it as ops: the sums first.
-func (f *flush) start() (ops []backend.Op, err error) {
+func (f *flush) start() (ops []entry.Op, err error) {
 	k := f.key.lock()
 	defer k.unlock()
 	defer recoverAlgorithm(&err)
 	if k.outbox == nil {
 		return nil, nil
 	}
-	at := k.storageTime(backend.Now())
+	at := k.storageTime(clock.Now())
 	k.capSums(at)
 	f.started, f.sending, k.outbox.unwritten = true, k.outbox.unwritten, unwritten{}
 	for i := range f.sending.ops {
@@ -121,7 +122,7 @@ func (f *flush) end(calls []call) (err error) {
 		return nil
 	}
 
-	at := k.storageTime(backend.Now())
+	at := k.storageTime(clock.Now())
 	var again unwritten
 	for i := range calls {
 		c, isSum := &calls[i], i < len(f.sending.sums)
@@ -131,7 +132,7 @@ func (f *flush) end(calls []call) (err error) {
 		case !sendAgain:
 		case isSum:
 			again.addSum(f.sending.sums[i])
-		case c.op.Verb == backend.Block:
+		case c.op.Verb == entry.Block:
 			again.blockedUntil = f.sending.blockedUntil
 		default:
 			again.ops = append(again.ops, c.op)
@@ -157,8 +158,8 @@ func (f *flush) mustSendAgain(c *call, at int64) bool {
 	case err == nil:
 		return false
 	case c.out.Uncertain && !isRepeatable(&c.op):
-		f.key.changeCached().Apply(f.key.algorithm, &c.op, at, new(backend.Outcome))
-	case !errors.Is(err, backend.ErrCorrupt) && !errors.Is(err, backend.ErrFull):
+		f.key.changeCached().Apply(f.key.algorithm, &c.op, at, new(entry.Outcome))
+	case !errors.Is(err, entry.ErrCorrupt) && !errors.Is(err, entry.ErrFull):
 		return true
 	}
 	f.outdated = true
@@ -177,7 +178,7 @@ func (f *flush) carryOver() error {
 	}
 	x := l.newExchange(context.Background())
 	defer x.release()
-	old, peek := k.underName(name), &backend.Op{Verb: backend.Peek, Quota: l.Quota}
+	old, peek := k.underName(name), &entry.Op{Verb: entry.Peek, Quota: l.Quota}
 	x.add(l, k, peek) // so that a caller who cannot wait for more has a view of the key
 	x.add(l, old, peek)
 	x.run()
@@ -209,6 +210,6 @@ func (k *key) underName(name string) *key {
 }
 
 // noOp returns an op that is written, and changes no decision.
-func (l *limiter) noOp() backend.Op {
-	return backend.Op{Verb: backend.Settle, Quota: l.Quota, Receipt: backend.NoTake}
+func (l *limiter) noOp() entry.Op {
+	return entry.Op{Verb: entry.Settle, Quota: l.Quota, Receipt: entry.NoTake}
 }

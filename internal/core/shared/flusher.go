@@ -6,7 +6,9 @@ import (
 	"runtime"
 	"time"
 
-	"github.com/ratelimiter/ratelimiter/internal/backend"
+	"github.com/ratelimiter/ratelimiter/internal/core/backend"
+	"github.com/ratelimiter/ratelimiter/internal/core/clock"
+	"github.com/ratelimiter/ratelimiter/internal/core/entry"
 )
 
 // This file writes the outboxes for which no caller waits: on a timer, and at Close.
@@ -55,7 +57,7 @@ func (e *Engine) flushDue() (again time.Duration) {
 		return 10 * time.Millisecond
 	}
 	defer e.flushing.Store(false)
-	now, next := backend.Now(), int64(math.MaxInt64)
+	now, next := clock.Now(), int64(math.MaxInt64)
 	due := e.listOutboxes(func(each listing) bool {
 		isDue := each.dueAt-int64(each.interval/5) <= now // those that nearly are go too, in the same batches
 		if !isDue {
@@ -69,7 +71,7 @@ func (e *Engine) flushDue() (again time.Duration) {
 	})
 	if n := e.outboxes.Load(); n > 0 {
 		retry := probeInterval + time.Duration(n)*10*time.Microsecond // a pass in an outage costs about a twentieth of that
-		return max(min(retry, time.Duration(next-backend.Now())), 1)
+		return max(min(retry, time.Duration(next-clock.Now())), 1)
 	}
 	return 0
 }
@@ -120,7 +122,7 @@ func (l *limiter) reportDropped() {
 		return
 	}
 	if n := l.dropped.Swap(0); n > 0 {
-		l.Report(fmt.Errorf("%w: the outbox is full, and has dropped the charges of %d keys", backend.ErrFull, n))
+		l.Report(fmt.Errorf("%w: the outbox is full, and has dropped the charges of %d keys", entry.ErrFull, n))
 	}
 }
 
@@ -135,13 +137,13 @@ func (l *limiter) awaitBackground() {
 
 // flushAtClose tries even a server that was down, once, since no probe will.
 func (l *limiter) flushAtClose() {
-	deadline := backend.Now() + int64(l.longestClose())
+	deadline := clock.Now() + int64(l.longestClose())
 	l.awaitBackground() // which may add to an outbox
 	l.reportDropped()
 	probed := map[*queue]bool{}
 	sharesKeys := func(each listing) bool { return each.limiter.Prefix == l.Prefix }
 	lost := flushListed(l.engine.listOutboxes(sharesKeys), func(each listing) bool {
-		if backend.Now() >= deadline {
+		if clock.Now() >= deadline {
 			return false
 		}
 		q := each.limiter.queueOf(each.key)

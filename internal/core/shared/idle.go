@@ -11,7 +11,9 @@ import (
 	"time"
 
 	"github.com/ratelimiter/ratelimiter/algorithms"
-	"github.com/ratelimiter/ratelimiter/internal/backend"
+	"github.com/ratelimiter/ratelimiter/internal/arithmetic"
+	"github.com/ratelimiter/ratelimiter/internal/core/backend"
+	"github.com/ratelimiter/ratelimiter/internal/core/entry"
 )
 
 const (
@@ -127,7 +129,7 @@ func (k *idleKeys) awaitDeletes() {
 func (k *idleKeys) deleteIfIdle(ctx context.Context, key string) error {
 	s, tombstoned := k.ns.Storage, false
 	deadline := time.Now().Add(2 * k.ns.Timeout)
-	tombstone := backend.Tombstone(backend.SaturatingAdd(deadline.UnixNano(), tombstoneLease))
+	tombstone := entry.Tombstone(arithmetic.SaturatingAdd(deadline.UnixNano(), tombstoneLease))
 	err := guardUntil(ctx, deadline, func(ctx context.Context) error {
 		// An expired record loads as absent, and may still take up room.
 		prev, err := s.Load(ctx, key)
@@ -136,7 +138,7 @@ func (k *idleKeys) deleteIfIdle(ctx context.Context, key string) error {
 		}
 		now := time.Now().UnixNano()
 		life, err := k.life(prev.Value, now)
-		if errors.Is(err, backend.ErrCorrupt) { // not ours to judge
+		if errors.Is(err, entry.ErrCorrupt) { // not ours to judge
 			return nil
 		}
 		if err == nil && life == 0 {
@@ -173,7 +175,7 @@ func (k *idleKeys) endLease(ctx context.Context, key string, tombstone []byte) e
 	return guardUntil(ctx, time.Now().Add(k.ns.Timeout), func(ctx context.Context) error {
 		prev, err := k.ns.Storage.Load(ctx, key)
 		if err == nil && string(prev.Value) == string(tombstone) {
-			_, err = k.ns.Storage.Store(ctx, key, prev, backend.Tombstone(0), time.Millisecond)
+			_, err = k.ns.Storage.Store(ctx, key, prev, entry.Tombstone(0), time.Millisecond)
 		}
 		return err
 	})
@@ -181,10 +183,10 @@ func (k *idleKeys) endLease(ctx context.Context, key string, tombstone []byte) e
 
 // life is how long a value differs from a new key's.
 func (k *idleKeys) life(value []byte, now int64) (time.Duration, error) {
-	value, err := backend.SkipTombstone(value, now)
+	value, err := entry.SkipTombstone(value, now)
 	if err != nil {
 		return 0, err
 	}
-	e, err := backend.Decode(k.algorithm, value)
+	e, err := entry.Decode(k.algorithm, value)
 	return e.SharedLife(k.algorithm, now), err
 }

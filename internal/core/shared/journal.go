@@ -4,7 +4,9 @@ import (
 	"context"
 	"time"
 
-	"github.com/ratelimiter/ratelimiter/internal/backend"
+	"github.com/ratelimiter/ratelimiter/internal/arithmetic"
+	"github.com/ratelimiter/ratelimiter/internal/core/backend"
+	"github.com/ratelimiter/ratelimiter/internal/core/entry"
 )
 
 // A Journal is a storage in which a value is a snapshot, and then stamped frames of ops. It only
@@ -18,7 +20,7 @@ type Journal interface {
 
 // An Append follows one rule. If the value still has Seen at Offset, Snapshot takes the place of all
 // up to there, unless it is empty. Then the stamp and Frame are added, unless Frame is empty. An absent
-// key starts as [backend.Blank]. A value that has no journal is left alone, and so is any if Writes is false.
+// key starts as [entry.Blank]. A value that has no journal is left alone, and so is any if Writes is false.
 type Append struct {
 	Key      string
 	Offset   int
@@ -30,7 +32,7 @@ type Append struct {
 	// The key then lives for TTL, where 0 is for ever. If its value was not just Seen,
 	// it lives at least as long as Growth makes of what it had left.
 	TTL    time.Duration
-	Growth backend.Growth
+	Growth entry.Growth
 
 	// The reply.
 	Stamp   int64
@@ -83,7 +85,7 @@ func (b *batch) appendTo(j Journal) error {
 }
 
 func (r *request) isWritten() bool {
-	return r.op.Verb != backend.Peek && r.op.Cost != 0 || r.op.Verb == backend.Release || r.isNoOp()
+	return r.op.Verb != entry.Peek && r.op.Cost != 0 || r.op.Verb == entry.Release || r.isNoOp()
 }
 
 // prepareAppend leaves in the item the entry that the seen bytes come to.
@@ -98,7 +100,7 @@ func (b *batch) prepareAppend(it *item, a *Append, now int64) {
 	defer recoverAlgorithm(&it.err)
 
 	var previous *request
-	var growth backend.Growth
+	var growth entry.Growth
 	ops := make([]byte, 0, 256)
 	for r := range b.requestsOf(it) {
 		if !r.isWritten() {
@@ -113,9 +115,9 @@ func (b *batch) prepareAppend(it *item, a *Append, now int64) {
 	if len(ops) == 0 {
 		return
 	}
-	a.Growth.Horizon = backend.SaturatingAdd(a.Growth.Horizon, ttlSlack)
+	a.Growth.Horizon = arithmetic.SaturatingAdd(a.Growth.Horizon, ttlSlack)
 	a.TTL = ttlFor(a.Growth.From(it.entry.SharedLife(k.algorithm, now)))
-	a.Frame = b.keep(backend.AppendFrame(b.buffer, ops))
+	a.Frame = b.keep(entry.AppendFrame(b.buffer, ops))
 	if it.seen.isWorthCompacting() {
 		a.Snapshot = b.keep(it.entry.AppendEncoded(b.buffer))
 	}
@@ -123,7 +125,7 @@ func (b *batch) prepareAppend(it *item, a *Append, now int64) {
 }
 
 func ttlFor(life time.Duration) time.Duration {
-	return backend.TTL(backend.SaturatingAdd(life, ttlSlack))
+	return backend.TTL(arithmetic.SaturatingAdd(life, ttlSlack))
 }
 
 // keep takes the buffer with something appended, and returns that.
@@ -190,11 +192,11 @@ func (it *item) catchUp(a *Append) (frames int, err error) {
 		return it.entry.Replay(it.key.algorithm, []byte(a.Value))
 	}
 	value := []byte(a.Value)
-	if backend.IsTombstone(value) {
-		return 0, backend.ErrDeleting // it expires with its lease
+	if entry.IsTombstone(value) {
+		return 0, entry.ErrDeleting // it expires with its lease
 	}
 	var journal []byte
-	it.entry, journal, err = backend.DecodeSnapshot(it.key.algorithm, value)
+	it.entry, journal, err = entry.DecodeSnapshot(it.key.algorithm, value)
 	if err != nil {
 		return 0, err
 	}
@@ -215,11 +217,11 @@ func (it *item) noteWritten(a *Append) {
 	case a.Matched:
 		value = append(value, s.bytes...)
 	case a.Value == "" && a.Writes:
-		value, s.snapshot = append(value, backend.Blank...), len(backend.Blank)
+		value, s.snapshot = append(value, entry.Blank...), len(entry.Blank)
 	}
 	value = append(value, a.Value...)
 	if a.Writes {
-		value = append(backend.AppendStamp(value, a.Stamp), a.Frame...)
+		value = append(entry.AppendStamp(value, a.Stamp), a.Frame...)
 	}
 	it.valueSize = s.offset + len(value)
 	if s.offset == 0 && s.snapshot >= longSnapshot {

@@ -11,7 +11,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/ratelimiter/ratelimiter/internal/backend"
+	"github.com/ratelimiter/ratelimiter/internal/core/backend"
+	"github.com/ratelimiter/ratelimiter/internal/core/entry"
 	"github.com/ratelimiter/ratelimiter/internal/core/shared"
 	"github.com/ratelimiter/ratelimiter/storage"
 )
@@ -71,7 +72,7 @@ func (s *server) appendTo(a *shared.Append, mayWrite bool) {
 		return
 	}
 	if expires := s.records[a.Key].expires; value == "" {
-		start = backend.Blank
+		start = entry.Blank
 	} else if changed := !a.Matched || a.Value != ""; changed && expires.IsZero() {
 		ttl = 0
 	} else if changed && ttl != 0 {
@@ -79,7 +80,7 @@ func (s *server) appendTo(a *shared.Append, mayWrite bool) {
 	}
 	next := []byte(start)
 	if len(a.Frame) > 0 {
-		next = append(backend.AppendStamp(next, a.Stamp), a.Frame...)
+		next = append(entry.AppendStamp(next, a.Stamp), a.Frame...)
 	}
 	s.set(a.Key, next, ttl)
 }
@@ -254,7 +255,7 @@ func (l *link) Append(ctx context.Context, appends []shared.Append) {
 	var written []string
 	for i := range appends {
 		if slices.ContainsFunc(appends[:i], func(a shared.Append) bool { return a.Key == appends[i].Key }) {
-			appends[i].Err = fmt.Errorf("%w: the key is in the batch twice", backend.ErrCorrupt)
+			appends[i].Err = fmt.Errorf("%w: the key is in the batch twice", entry.ErrCorrupt)
 			return
 		}
 		if appends[i].Writes {

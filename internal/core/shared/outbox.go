@@ -5,15 +5,16 @@ import (
 	"time"
 	"unsafe"
 
-	"github.com/ratelimiter/ratelimiter/internal/backend"
+	"github.com/ratelimiter/ratelimiter/internal/arithmetic"
+	"github.com/ratelimiter/ratelimiter/internal/core/entry"
 )
 
 // An outbox is what this process has done to a key and not yet written.
 type outbox struct {
-	limiter    *limiter      // the last to add to it
-	view       backend.Entry // the cached entry with all of that applied
-	changes    int           // to view, since it was built
-	metFailure bool          // the storage has failed it, or a call on its key
+	limiter    *limiter    // the last to add to it
+	view       entry.Entry // the cached entry with all of that applied
+	changes    int         // to view, since it was built
+	metFailure bool        // the storage has failed it, or a call on its key
 	unwritten
 
 	firstSum [1]sum // is where sums starts out, which spares each call a cache miss
@@ -21,10 +22,10 @@ type outbox struct {
 
 type unwritten struct {
 	sums         []sum
-	ops          []backend.Op // those that name a take, and so cannot be added up: refunds and leases
+	ops          []entry.Op // those that name a take, and so cannot be added up: refunds and leases
 	blockedUntil int64
 
-	// For what went early: when it is to be sent, by backend.Now, and the interval that this follows from.
+	// For what went early: when it is to be sent, by clock.Now, and the interval that this follows from.
 	dueAt    int64
 	interval time.Duration
 }
@@ -33,7 +34,7 @@ func (u *unwritten) isEmpty() bool { return len(u.sums) == 0 && len(u.ops) == 0 
 
 // A sum is the charges of one period. It may hold some that no longer count, until it is capped.
 type sum struct {
-	quota  backend.Quota
+	quota  entry.Quota
 	anchor time.Time
 	cost   int64
 
@@ -45,15 +46,15 @@ type sum struct {
 }
 
 // maxOps bounds those of one key. It is room for every lease to be released and taken again.
-const maxOps = 2 * backend.MaxLeases
+const maxOps = 2 * entry.MaxLeases
 
-func (s *sum) op() backend.Op {
-	return backend.Op{Verb: backend.Settle, Quota: s.quota, Anchor: s.anchor, Cost: s.cost, Receipt: backend.NoTake}
+func (s *sum) op() entry.Op {
+	return entry.Op{Verb: entry.Settle, Quota: s.quota, Anchor: s.anchor, Cost: s.cost, Receipt: entry.NoTake}
 }
 
 func (o *outbox) size() int {
 	const hitSize, mostHits = 32, 2048
-	size := int(unsafe.Sizeof(*o)) + cap(o.sums)*int(unsafe.Sizeof(sum{})) + cap(o.ops)*int(unsafe.Sizeof(backend.Op{}))
+	size := int(unsafe.Sizeof(*o)) + cap(o.sums)*int(unsafe.Sizeof(sum{})) + cap(o.ops)*int(unsafe.Sizeof(entry.Op{}))
 	if o.view.HasLog() {
 		size += hitSize * min(o.changes, mostHits)
 	}
@@ -91,16 +92,16 @@ func (k *key) dropOutbox() {
 }
 
 // peekView tells how a take would fare beside claims of so much.
-func (k *key) peekView(op *backend.Op, claimed, at int64, out *backend.Outcome) {
+func (k *key) peekView(op *entry.Op, claimed, at int64, out *entry.Outcome) {
 	peek := op.AsPeek()
-	peek.Reserved = backend.SaturatingAdd(peek.Reserved, max(claimed, 0))
+	peek.Reserved = arithmetic.SaturatingAdd(peek.Reserved, max(claimed, 0))
 	k.view().Apply(k.algorithm, &peek, at, out)
 }
 
 // applyHere carries out an op that the storage has not answered, and sees to it that the storage
 // gets it once: by the outbox, unless the op was sent and may have arrived. A take must fit.
 // It reports whether the op is now in the outbox.
-func (k *key) applyHere(l *limiter, op *backend.Op, sent bool, at int64, out *backend.Outcome) (kept bool) {
+func (k *key) applyHere(l *limiter, op *entry.Op, sent bool, at int64, out *entry.Outcome) (kept bool) {
 	forced, needed := op.Forced(k.algorithm)
 	if !needed || sent && !isRepeatable(&forced) {
 		k.changeCached().Apply(k.algorithm, op, at, out)
@@ -123,25 +124,25 @@ func (k *key) applyHere(l *limiter, op *backend.Op, sent bool, at int64, out *ba
 }
 
 // isRepeatable reports whether a forced op can be applied twice, as a block and a lease's take and release can.
-func isRepeatable(op *backend.Op) bool { return op.Verb != backend.Settle && op.Verb != backend.Cancel }
+func isRepeatable(op *entry.Op) bool { return op.Verb != entry.Settle && op.Verb != entry.Cancel }
 
 // add notes an op that has been applied to the view.
-func (o *outbox) add(op *backend.Op, at int64) (kept bool) {
+func (o *outbox) add(op *entry.Op, at int64) (kept bool) {
 	switch {
-	case op.Verb == backend.Block:
+	case op.Verb == entry.Block:
 		o.blockedUntil = o.view.BlockedUntil
 		return true
-	case op.Receipt == backend.NoTake:
+	case op.Receipt == entry.NoTake:
 		if usage := o.view.Find(op.Quota); usage != nil { // whose quota a settlement has not changed
 			o.addSum(sum{quota: usage.Quota, anchor: op.Anchor, cost: op.Cost, since: at, until: at})
 		}
 		return true
-	case op.Verb == backend.Release:
-		o.ops = slices.DeleteFunc(o.ops, func(earlier backend.Op) bool { return earlier.Receipt == op.Receipt })
+	case op.Verb == entry.Release:
+		o.ops = slices.DeleteFunc(o.ops, func(earlier entry.Op) bool { return earlier.Receipt == op.Receipt })
 	case op.Cost < 0:
 		s := o.sumOf(op.Quota.Per)
 		inSum := s != nil && op.Receipt.At >= s.since
-		if op.Verb == backend.Cancel { // which may have refunded less than its cost, so it is left to the cap
+		if op.Verb == entry.Cancel { // which may have refunded less than its cost, so it is left to the cap
 			return inSum
 		}
 		if inSum && s.cost >= -op.Cost {
@@ -179,7 +180,7 @@ func (u *unwritten) addSum(later sum) {
 		u.sums = append(u.sums, later)
 		return
 	}
-	later.cost, later.owed, later.since = backend.SaturatingAdd(s.cost, later.cost), s.owed+later.owed, s.since
+	later.cost, later.owed, later.since = arithmetic.SaturatingAdd(s.cost, later.cost), s.owed+later.owed, s.since
 	*s = later
 }
 
@@ -197,7 +198,7 @@ func (k *key) stillCounts(s *sum, at int64) int64 {
 	more := o.view.Used(k.algorithm, s.quota, s.anchor, at) - k.cached.Used(k.algorithm, s.quota, s.anchor, at)
 	for i := range o.ops { // a refund may have come off this process's own charges
 		if op := &o.ops[i]; op.Cost < 0 && op.Quota.Per == s.quota.Per {
-			more = backend.SaturatingAdd(more, -op.Cost)
+			more = arithmetic.SaturatingAdd(more, -op.Cost)
 		}
 	}
 	return max(more, s.owed)
@@ -220,13 +221,13 @@ func (k *key) forgetRecoveredSums(at int64) {
 }
 
 // opsAt returns all that is unwritten as ops, to be applied at about the given time.
-func (u *unwritten) opsAt(at int64, q backend.Quota) (ops []backend.Op) {
+func (u *unwritten) opsAt(at int64, q entry.Quota) (ops []entry.Op) {
 	for i := range u.sums {
 		ops = append(ops, u.sums[i].op())
 	}
 	ops = append(ops, u.ops...)
 	if u.blockedUntil > at {
-		ops = append(ops, backend.Op{Verb: backend.Block, Quota: q, Cost: u.blockedUntil - at})
+		ops = append(ops, entry.Op{Verb: entry.Block, Quota: q, Cost: u.blockedUntil - at})
 	}
 	return ops
 }
@@ -241,14 +242,14 @@ func (k *key) rebuildView(at int64) {
 	}
 	o.view, o.changes = k.cached.Clone(), len(ops)
 	for i := range ops {
-		o.view.Apply(k.algorithm, &ops[i], at, new(backend.Outcome))
+		o.view.Apply(k.algorithm, &ops[i], at, new(entry.Outcome))
 	}
 }
 
 // reset clears the key in this process.
 func (k *key) reset(now int64) {
 	k.dropOutbox()
-	k.cached, k.seen, k.written, k.isCorrupt = backend.Entry{}, seen{}, nil, false
+	k.cached, k.seen, k.written, k.isCorrupt = entry.Entry{}, seen{}, nil, false
 	if k.isBeingWritten() {
 		k.flush.wasReset = true
 	}
@@ -272,7 +273,7 @@ const (
 
 func (k *key) noteWritten(s sum, at int64) {
 	q := s.quota.Plain()
-	horizon := at - int64(backend.Refill(k.algorithm, q, backend.Capacity(k.algorithm, q)))
+	horizon := at - int64(entry.Refill(k.algorithm, q, entry.Capacity(k.algorithm, q)))
 	k.written = slices.DeleteFunc(k.written, func(w written) bool { return w.per == q.Per && w.at < horizon })
 	if len(k.written) >= mostWrittenToLog || len(k.written) >= mostWritten && !k.cached.HasLog() {
 		k.written = slices.Delete(k.written, 1, 2) // the first may have opened a window, which starts after its takes
@@ -281,7 +282,7 @@ func (k *key) noteWritten(s sum, at int64) {
 }
 
 // redate points the refund of a take that was written late to where the storage has it.
-func (k *key) redate(op *backend.Op) {
+func (k *key) redate(op *entry.Op) {
 	for i := range k.written {
 		w := &k.written[i]
 		if op.Cost < 0 && -op.Cost <= w.cost && op.Quota.Per == w.per && w.since <= op.Receipt.At && op.Receipt.At <= w.until {

@@ -6,7 +6,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/ratelimiter/ratelimiter/internal/backend"
+	"github.com/ratelimiter/ratelimiter/internal/core/clock"
+	"github.com/ratelimiter/ratelimiter/internal/core/entry"
 )
 
 // A queue gathers the calls to one server into batches. It never waits for a batch to fill, and
@@ -95,9 +96,9 @@ func (q *queue) laneOf(c *call) laneID {
 		return laneID{driver: byUpdateOfLocked}
 	case s.Updater != nil:
 		return laneID{driver: byUpdate}
-	case s.Journal != nil && c.seed == nil && backend.CanJournal(c.key.algorithm, &c.op):
+	case s.Journal != nil && c.seed == nil && entry.CanJournal(c.key.algorithm, &c.op):
 		return laneID{driver: byJournal}
-	case c.op.Verb == backend.Reset:
+	case c.op.Verb == entry.Reset:
 		return laneID{byDelete, c.key.name}
 	}
 	return laneID{bySwap, c.key.name} // so this process never races itself
@@ -183,7 +184,7 @@ func (q *queue) dispatchLocked(ln *lane, spaced bool) {
 			q.mu.Lock()
 			defer q.mu.Unlock()
 			ln.delayed = false
-			q.dispatchLocked(ln, time.Duration(backend.Now()-ln.sentAt) >= minSpacing)
+			q.dispatchLocked(ln, time.Duration(clock.Now()-ln.sentAt) >= minSpacing)
 		})
 	}
 }
@@ -197,7 +198,7 @@ func (q *queue) work(ln *lane) {
 		if !ln.hasWork() {
 			break
 		}
-		if !q.runBatchLocked(ln, backend.Now(), false) {
+		if !q.runBatchLocked(ln, clock.Now(), false) {
 			return
 		}
 	}
@@ -232,7 +233,7 @@ func (q *queue) runBatchLocked(ln *lane, now int64, inline bool) (stillWorker bo
 	}
 	q.mu.Unlock()
 	b.run()
-	now = backend.Now()
+	now = clock.Now()
 	q.mu.Lock()
 	if !q.unwatchLocked(b) { // it has timed out, and its callers have gone
 		return false

@@ -21,6 +21,7 @@ package shared
 
 import (
 	"context"
+	"fmt"
 	"hash/maphash"
 	"math/rand/v2"
 	"slices"
@@ -30,8 +31,9 @@ import (
 	"weak"
 
 	"github.com/ratelimiter/ratelimiter/algorithms"
-	"github.com/ratelimiter/ratelimiter/internal/backend"
-	"github.com/ratelimiter/ratelimiter/internal/backend/weaktimer"
+	"github.com/ratelimiter/ratelimiter/internal/core/backend"
+	"github.com/ratelimiter/ratelimiter/internal/core/entry"
+	"github.com/ratelimiter/ratelimiter/internal/core/weaktimer"
 	"github.com/ratelimiter/ratelimiter/storage"
 )
 
@@ -113,9 +115,12 @@ type limiter struct {
 func (e *Engine) Open(ns *backend.Namespace) (backend.Backend, error) { return e.open(ns) }
 
 func (e *Engine) open(ns *backend.Namespace) (*limiter, error) {
-	a, err := ns.StoredAlgorithm()
-	if err != nil {
-		return nil, err
+	a := ns.Algorithm
+	if ns.Cloner != nil {
+		var err error
+		if a, err = ns.Cloner.Marshalled(fmt.Sprintf("%T", ns.Storage)); err != nil {
+			return nil, err
+		}
 	}
 	if err := ns.ClaimPrefix(); err != nil {
 		return nil, err
@@ -195,8 +200,8 @@ func (l *limiter) Sweep(ctx context.Context) error {
 }
 
 // newReceipt names a take before it is sent, so that it has that name even if no answer comes.
-func (l *limiter) newReceipt(key string, now int64) backend.Receipt {
-	return backend.Receipt{At: l.engine.clock.at(now), ID: rand.Uint32(), Owner: l.SharedOwner(key)}
+func (l *limiter) newReceipt(key string, now int64) entry.Receipt {
+	return entry.Receipt{At: l.engine.clock.at(now), ID: rand.Uint32(), Owner: l.SharedOwner(key)}
 }
 
 // A storageClock estimates the storage's time. A slow reply makes that clock seem
@@ -205,7 +210,7 @@ type storageClock struct {
 	skew, setAt atomic.Int64
 }
 
-// at takes a time of [backend.Now].
+// at takes a time of [clock.Now].
 func (c *storageClock) at(now int64) int64 { return now + c.skew.Load() }
 
 func (c *storageClock) observe(storageTime, now int64) {

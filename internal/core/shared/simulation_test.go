@@ -18,7 +18,9 @@ import (
 
 	"github.com/ratelimiter/ratelimiter"
 	"github.com/ratelimiter/ratelimiter/algorithms"
-	"github.com/ratelimiter/ratelimiter/internal/backend"
+	"github.com/ratelimiter/ratelimiter/internal/core/backend"
+	"github.com/ratelimiter/ratelimiter/internal/core/clock"
+	"github.com/ratelimiter/ratelimiter/internal/tolerance"
 )
 
 // The simulation runs a fleet of limiters on a network that fails, keeps a ledger of what the
@@ -249,7 +251,7 @@ func storedName(key string) string {
 
 // mostAdmitted is the limit, and a share for each process.
 func (f *fleet) mostAdmitted(limit int) int {
-	return limit + len(f.processes)*int(backend.Share(f.tolerance, int64(limit)))
+	return limit + len(f.processes)*int(tolerance.Share(f.tolerance, int64(limit)))
 }
 
 func (f *fleet) checkLedger() {
@@ -364,7 +366,7 @@ func (c *caller) impatient() context.Context {
 func (c *caller) takeRoomy() {
 	ctx, key, cost := c.Context(), []string{"roomy", token}[c.random.IntN(2)], 1+c.random.IntN(9)
 	if c.random.IntN(3) == 0 { // as the service for Envoy does
-		ctx = &backend.DueContext{Context: ctx, Due: backend.Now() + 1 + c.random.Int64N(int64(3*c.link.delay))}
+		ctx = &backend.DueContext{Context: ctx, Due: clock.Now() + 1 + c.random.Int64N(int64(3*c.link.delay))}
 	}
 	b := c.bucket(key, roomyLimit)
 	r, err := c.take(ctx, b, cost)

@@ -5,7 +5,9 @@ import (
 	"math/rand/v2"
 	"time"
 
-	"github.com/ratelimiter/ratelimiter/internal/backend"
+	"github.com/ratelimiter/ratelimiter/internal/core/backend"
+	"github.com/ratelimiter/ratelimiter/internal/core/clock"
+	"github.com/ratelimiter/ratelimiter/internal/core/entry"
 )
 
 // A batch is given up as contended only after so many lost races, however far the server is.
@@ -65,7 +67,7 @@ func (b *batch) swapOnce(s *Server) error {
 // swapTime is by the clock that the storage's users share: the journal's, or else the wall clock.
 func (b *batch) swapTime() int64 {
 	if b.queue.server.Journal != nil {
-		return b.queue.engine.clock.at(backend.Now())
+		return b.queue.engine.clock.at(clock.Now())
 	}
 	return time.Now().UnixNano()
 }
@@ -76,7 +78,7 @@ func (b *batch) delete(s *Server) error {
 	it := &b.items[0]
 	if s.idle != nil {
 		prev, _ := s.Storage.Load(b.attempt, it.key.name) // the delete meets any error again
-		if _, err := backend.SkipTombstone(prev.Value, b.swapTime()); errors.Is(err, backend.ErrDeleting) {
+		if _, err := entry.SkipTombstone(prev.Value, b.swapTime()); errors.Is(err, entry.ErrDeleting) {
 			return nil
 		}
 	}

@@ -1,7 +1,10 @@
 package shared
 
 import (
-	"github.com/ratelimiter/ratelimiter/internal/backend"
+	"github.com/ratelimiter/ratelimiter/internal/arithmetic"
+	"github.com/ratelimiter/ratelimiter/internal/core/backend"
+	"github.com/ratelimiter/ratelimiter/internal/core/clock"
+	"github.com/ratelimiter/ratelimiter/internal/core/entry"
 )
 
 // Takes are charged all or none. A take that does not fit the view only reads, so that a flood
@@ -39,8 +42,8 @@ func (t *transaction) take() (admitted bool) {
 		p = t.claim(false)
 	}
 	if p == doesNotFit {
-		t.ask(func(int) backend.Verb { return backend.Peek })
-		if !backend.AllAllowed(t.out) {
+		t.ask(func(int) entry.Verb { return entry.Peek })
+		if !entry.AllAllowed(t.out) {
 			return false
 		}
 		// The view was out of date, or others' claims have yet to arrive.
@@ -87,7 +90,7 @@ func (t *transaction) claimKey(i int, mayFlush, othersFit bool) prospect {
 	k := p.limiter.lockKey(op.Key)
 	defer k.unlock()
 	p.key = k
-	k.peekView(op, 0, k.storageTime(t.now), out)
+	k.peekView(&op.Op, 0, k.storageTime(t.now), out)
 	out.Skew = p.limiter.engine.clock.skew.Load()
 	others := k.claimed(op.Quota.Per) - t.claimedByOtherParts(i)
 	p.room = out.Remaining - op.Reserved - op.Cost - others
@@ -146,7 +149,7 @@ func (t *transaction) hasOneUpdater() bool {
 func (t *transaction) charge() (passed bool) {
 	take := t.ops[0].Verb
 	if len(t.parts) == 1 {
-		t.ask(func(int) backend.Verb { return take })
+		t.ask(func(int) entry.Verb { return take })
 		return t.out[0].Allowed
 	}
 	together := t.hasOneUpdater()
@@ -164,18 +167,18 @@ func (t *transaction) charge() (passed bool) {
 		if tightest < 0 {
 			return t.chargeInProcess()
 		}
-		t.ask(func(i int) backend.Verb {
+		t.ask(func(i int) entry.Verb {
 			switch {
 			case !waiting[i]:
 			case i == tightest || t.parts[i].ample || together:
 				waiting[i] = false
 				return take
 			case first:
-				return backend.Peek // it may well refuse, and the caller should learn by how much
+				return entry.Peek // it may well refuse, and the caller should learn by how much
 			}
 			return skip
 		})
-		if !backend.AllAllowed(t.out) {
+		if !entry.AllAllowed(t.out) {
 			return false
 		}
 	}
@@ -199,9 +202,9 @@ func (t *transaction) chargeInProcess() (passed bool) {
 	if ops == nil {
 		return true
 	}
-	out := make([]backend.Outcome, len(ops))
-	backend.Apply(t.ctx, backend.Now(), ops, out)
-	passed = backend.AllAllowed(out)
+	out := make([]entry.Outcome, len(ops))
+	ops[0].Namespace.Backend.Apply(t.ctx, clock.Now(), ops, out)
+	passed = entry.AllAllowed(out)
 	for i := range t.parts {
 		if t.parts[i].limiter == nil {
 			t.out[i], out = out[0], out[1:]
@@ -216,16 +219,16 @@ func (t *transaction) refund() {
 	r := transaction{ctx: t.ctx, now: t.now}
 	for i := range t.parts {
 		if p, op, out := &t.parts[i], &t.ops[i], &t.out[i]; p.charged && op.Cost > 0 {
-			r.ops = append(r.ops, op.Refund(out))
+			r.ops = append(r.ops, backend.Op{Op: op.Refund(out), Namespace: op.Namespace, Key: op.Key})
 			r.parts = append(r.parts, part{limiter: p.limiter, key: p.key})
 			if out.Degraded { // then it is in the outbox
 				r.parts[len(r.parts)-1].failure = p.failure
 			}
-			out.Remaining = backend.SaturatingAdd(out.Remaining, op.Cost)
+			out.Remaining = arithmetic.SaturatingAdd(out.Remaining, op.Cost)
 		}
 	}
 	// A caller that has left, or leaves now, waits no longer. The refunds are made all the same.
-	r.out = make([]backend.Outcome, len(r.ops))
+	r.out = make([]entry.Outcome, len(r.ops))
 	defer r.end(false)
-	r.ask(func(i int) backend.Verb { return r.ops[i].Verb })
+	r.ask(func(i int) entry.Verb { return r.ops[i].Verb })
 }

@@ -3,7 +3,10 @@ package shared
 import (
 	"time"
 
-	"github.com/ratelimiter/ratelimiter/internal/backend"
+	"github.com/ratelimiter/ratelimiter/internal/arithmetic"
+	"github.com/ratelimiter/ratelimiter/internal/core/backend"
+	"github.com/ratelimiter/ratelimiter/internal/core/entry"
+	"github.com/ratelimiter/ratelimiter/internal/tolerance"
 )
 
 // With a tolerance, a charge goes to the outbox early: without the caller waiting for the storage.
@@ -57,12 +60,12 @@ func (t *transaction) applyEarly() (done bool) {
 	return true
 }
 
-func (l *limiter) applyEarly(op *backend.Op, now int64, out *backend.Outcome) (done bool) {
+func (l *limiter) applyEarly(op *backend.Op, now int64, out *entry.Outcome) (done bool) {
 	var f *flush
 	defer func() { f.run() }() // once the key is unlocked
 	k := l.lockKey(op.Key)
 	defer k.unlock()
-	share, ok := k.mayGoEarly(l, op, now, out)
+	share, ok := k.mayGoEarly(l, &op.Op, now, out)
 	if ok {
 		f = k.goEarly(l, op, share, now, out)
 	}
@@ -73,7 +76,7 @@ func (t *transaction) claimShare(i int) (ok bool) {
 	p, op := &t.parts[i], &t.ops[i]
 	p.key = p.limiter.lockKey(op.Key)
 	defer p.key.unlock()
-	p.room, ok = p.key.mayGoEarly(p.limiter, op, t.now, &t.out[i])
+	p.room, ok = p.key.mayGoEarly(p.limiter, &op.Op, t.now, &t.out[i])
 	if ok {
 		p.claimed = op.Cost
 		p.key.addClaim(op.Quota.Per, op.Cost)
@@ -93,33 +96,33 @@ func (t *transaction) spendShare(i int) {
 }
 
 // mayGoEarly returns the key's share if the op is within it. It leaves a peek at the view in out.
-func (k *key) mayGoEarly(l *limiter, op *backend.Op, now int64, out *backend.Outcome) (share int64, ok bool) {
-	if op.Verb != backend.Take && op.Verb != backend.Settle || op.Cost == 0 || k.isCorrupt || l.closed.Load() || !k.hasRoomInOutbox(l, op, now) {
+func (k *key) mayGoEarly(l *limiter, op *entry.Op, now int64, out *entry.Outcome) (share int64, ok bool) {
+	if op.Verb != entry.Take && op.Verb != entry.Settle || op.Cost == 0 || k.isCorrupt || l.closed.Load() || !k.hasRoomInOutbox(l, op, now) {
 		return 0, false
 	}
-	capacity := int64(backend.Capacity(k.algorithm, op.Quota.Plain()))
-	share = backend.Share(l.Tolerance, capacity)
+	capacity := int64(entry.Capacity(k.algorithm, op.Quota.Plain()))
+	share = tolerance.Share(l.Tolerance, capacity)
 	claimed := k.claimed(op.Quota.Per)
 	if max(op.Cost, -op.Cost) > share || op.Cost > 0 && op.Cost > share-claimed-k.unwrittenCost(op.Quota.Per) {
 		return 0, false
 	}
-	if op.Verb == backend.Settle {
+	if op.Verb == entry.Settle {
 		return share, true
 	}
 	// A sum is written as a settlement, which leaves the key's quota as it is, and so its rate of refill.
-	if usage := k.view().Find(op.Quota); usage != nil && usage.Quota != op.Quota && !backend.HasWindows(k.algorithm) {
+	if usage := k.view().Find(op.Quota); usage != nil && usage.Quota != op.Quota && !entry.HasWindows(k.algorithm) {
 		return 0, false
 	}
 	k.peekView(op, 0, k.storageTime(now), out)
 	near := max(share, int64(float64(capacity)*min(nearFactor*k.othersShare, largestNear)))
-	if out.Remaining == capacity && k.outbox != nil && backend.HasWindows(k.algorithm) {
+	if out.Remaining == capacity && k.outbox != nil && entry.HasWindows(k.algorithm) {
 		k.forgetRecoveredSums(out.At)
 	}
 	return share, out.Allowed && out.Remaining-op.Reserved-claimed-op.Cost >= near
 }
 
 // hasRoomInOutbox is false while the storage fails or falls behind, so that callers wait and nothing is dropped.
-func (k *key) hasRoomInOutbox(l *limiter, op *backend.Op, now int64) bool {
+func (k *key) hasRoomInOutbox(l *limiter, op *entry.Op, now int64) bool {
 	if o := k.outbox; o != nil {
 		isOverdue := o.dueAt != 0 && time.Duration(now-o.dueAt) > flushInterval(op.Quota.Per)/2
 		return !o.metFailure && !isOverdue && len(o.ops) < mostEarlyRefunds
@@ -137,18 +140,18 @@ func (k *key) unwrittenCost(per time.Duration) (cost int64) {
 		cost = k.outbox.costOf(per)
 	}
 	if k.flush != nil {
-		cost = backend.SaturatingAdd(cost, k.flush.sending.costOf(per))
+		cost = arithmetic.SaturatingAdd(cost, k.flush.sending.costOf(per))
 	}
 	return cost
 }
 
 // goEarly applies an op that may, and returns a flush if one is to run at once.
-func (k *key) goEarly(l *limiter, op *backend.Op, share, now int64, out *backend.Outcome) *flush {
+func (k *key) goEarly(l *limiter, op *backend.Op, share, now int64, out *entry.Outcome) *flush {
 	isNew := k.outbox == nil
 	o, at, interval := k.openOutbox(l), k.storageTime(now), flushInterval(op.Quota.Per)
 	forced, _ := op.Forced(k.algorithm)
-	if op.Verb == backend.Take {
-		take := *op
+	if op.Verb == entry.Take {
+		take := op.Op
 		take.Reserved, take.Receipt = 0, l.newReceipt(op.Key, now)
 		if !o.view.Apply(k.algorithm, &take, at, out) { // an answer has come since the share was claimed
 			o.view.Apply(k.algorithm, &forced, at, out)
@@ -156,7 +159,7 @@ func (k *key) goEarly(l *limiter, op *backend.Op, share, now int64, out *backend
 		}
 		l.complete(&take, out)
 	} else {
-		o.view.Apply(k.algorithm, op, at, out)
+		o.view.Apply(k.algorithm, &op.Op, at, out)
 	}
 	if out.Err != nil {
 		return nil
@@ -164,7 +167,7 @@ func (k *key) goEarly(l *limiter, op *backend.Op, share, now int64, out *backend
 	o.add(&forced, at)
 	o.changes++
 	pending := o.sumOf(op.Quota.Per)
-	if pending != nil && op.Cost > 0 && !backend.HasWindows(k.algorithm) {
+	if pending != nil && op.Cost > 0 && !entry.HasWindows(k.algorithm) {
 		pending.owed += op.Cost
 	}
 	if isNew || op.Cost < 0 || o.changes%64 == 0 {

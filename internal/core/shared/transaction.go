@@ -6,7 +6,9 @@ import (
 	"fmt"
 	"sync"
 
-	"github.com/ratelimiter/ratelimiter/internal/backend"
+	"github.com/ratelimiter/ratelimiter/internal/core/backend"
+	"github.com/ratelimiter/ratelimiter/internal/core/clock"
+	"github.com/ratelimiter/ratelimiter/internal/core/entry"
 )
 
 // A transaction takes the ops of one caller to their outcomes. Its slices run in parallel.
@@ -14,7 +16,7 @@ type transaction struct {
 	ctx   context.Context
 	now   int64
 	ops   []backend.Op
-	out   []backend.Outcome
+	out   []entry.Outcome
 	parts []part
 
 	left *exchange // one that the caller did not wait for to the end
@@ -37,7 +39,7 @@ type part struct {
 var transactions = sync.Pool{New: func() any { return new(transaction) }}
 
 // Apply implements backend.Backend.
-func (*limiter) Apply(ctx context.Context, now int64, ops []backend.Op, out []backend.Outcome) {
+func (*limiter) Apply(ctx context.Context, now int64, ops []backend.Op, out []entry.Outcome) {
 	t := transactions.Get().(*transaction)
 	t.ctx, t.now, t.ops, t.out = ctx, now, ops, out
 	t.parts = append(t.parts, make([]part, len(ops))...)
@@ -54,12 +56,12 @@ func (*limiter) Apply(ctx context.Context, now int64, ops []backend.Op, out []ba
 	switch verb := ops[0].Verb; {
 	case verb.Takes():
 		admitted = t.take()
-	case verb == backend.Reset:
+	case verb == entry.Reset:
 		t.reset()
-	case verb == backend.Settle && t.applyEarly():
+	case verb == entry.Settle && t.applyEarly():
 	default:
 		t.findKeys()
-		t.ask(func(int) backend.Verb { return verb })
+		t.ask(func(int) entry.Verb { return verb })
 	}
 }
 
@@ -158,7 +160,7 @@ func (t *transaction) reset() {
 	clearHere := func() {
 		p.key = p.limiter.lockKey(op.Key)
 		defer p.key.unlock()
-		p.key.reset(backend.Now())
+		p.key.reset(clock.Now())
 	}
 	clearHere()
 	defer clearHere()
@@ -167,19 +169,19 @@ func (t *transaction) reset() {
 	underWay := k.flush
 	k.unlock()
 	if underWay != nil && !await(t.ctx, underWay.done) {
-		t.out[0] = backend.Outcome{Err: cmp.Or(t.ctx.Err(), backend.ErrLate)}
+		t.out[0] = entry.Outcome{Err: cmp.Or(t.ctx.Err(), backend.ErrLate)}
 		return
 	}
 	x := p.limiter.newExchange(t.ctx)
-	x.add(p.limiter, k, op)
+	x.add(p.limiter, k, &op.Op)
 	if k.isToken { // or else what is under its readable name would be carried over again
-		x.add(p.limiter, k.underName(p.limiter.Prefix+op.Key), op)
+		x.add(p.limiter, k.underName(p.limiter.Prefix+op.Key), &op.Op)
 	}
 	if !x.run() {
-		t.left, t.out[0] = x, backend.Outcome{Err: cmp.Or(t.ctx.Err(), backend.ErrLate)}
+		t.left, t.out[0] = x, entry.Outcome{Err: cmp.Or(t.ctx.Err(), backend.ErrLate)}
 		return
 	}
-	t.out[0] = backend.Outcome{}
+	t.out[0] = entry.Outcome{}
 	for i := range x.calls {
 		x.calls[i].report()
 		t.out[0].Err = cmp.Or(t.out[0].Err, x.calls[i].out.Err)
@@ -188,10 +190,10 @@ func (t *transaction) reset() {
 }
 
 // skip is the verb of an op that is not asked in a round.
-const skip backend.Verb = 0
+const skip entry.Verb = 0
 
 // ask carries out the ops, each with the verb chosen for it, in one round trip.
-func (t *transaction) ask(choose func(i int) backend.Verb) {
+func (t *transaction) ask(choose func(i int) entry.Verb) {
 	var x *exchange
 	asked := make([]int, 0, 4)
 	for i := range t.parts {
@@ -234,24 +236,26 @@ func (t *transaction) ask(choose func(i int) backend.Verb) {
 	x.release()
 }
 
-func (t *transaction) opAs(i int, verb backend.Verb) backend.Op {
-	if verb == backend.Peek {
+func (t *transaction) opAs(i int, verb entry.Verb) entry.Op {
+	if verb == entry.Peek {
 		return t.ops[i].AsPeek()
 	}
-	op := t.ops[i]
+	op := t.ops[i].Op
 	if l := t.parts[i].limiter; l != nil && verb.Takes() {
-		op.Receipt = l.newReceipt(op.Key, t.now)
+		op.Receipt = l.newReceipt(t.ops[i].Key, t.now)
 	}
 	return op
 }
 
-func (t *transaction) applyInProcess(i int, op backend.Op) {
-	backend.Apply(t.ctx, t.now, []backend.Op{op}, t.out[i:i+1])
+func (t *transaction) applyInProcess(i int, op entry.Op) {
+	ns := t.ops[i].Namespace
+	ns.Backend.Apply(t.ctx, t.now, []backend.Op{{Op: op, Namespace: ns, Key: t.ops[i].Key}}, t.out[i:i+1])
 }
 
-func (t *transaction) addCall(x *exchange, i int, op *backend.Op) {
+func (t *transaction) addCall(x *exchange, i int, op *entry.Op) {
 	p := &t.parts[i]
 	c := x.add(p.limiter, p.key, op)
+	c.userKey = t.ops[i].Key
 	switch {
 	case op.Verb.Takes():
 		c.claimed, p.claimed = p.claimed, 0
@@ -275,34 +279,34 @@ func (t *transaction) conclude(i int, c *call) {
 }
 
 // decideHere answers an op whose storage has not. sent says that it may have got the op all the same.
-func (t *transaction) decideHere(i int, op *backend.Op, sent bool) {
+func (t *transaction) decideHere(i int, op *entry.Op, sent bool) {
 	p, out := &t.parts[i], &t.out[i]
 	l := p.limiter
-	*out = backend.Outcome{Err: p.failure, Uncertain: sent}
-	isDecision := op.Verb.Takes() || op.Verb == backend.Peek
+	*out = entry.Outcome{Err: p.failure, Uncertain: sent}
+	isDecision := op.Verb.Takes() || op.Verb == entry.Peek
 	switch {
 	case !isOutage(p.failure) || l.OnFailure == backend.FailClosed:
 		return
 	case l.OnFailure == backend.FailOpen:
 		if isDecision {
-			*out = backend.Outcome{Allowed: true, Degraded: true}
-			out.Remaining = int64(backend.Capacity(l.algorithm, op.AsPeek().Quota.Plain()))
+			*out = entry.Outcome{Allowed: true, Degraded: true}
+			out.Remaining = int64(entry.Capacity(l.algorithm, op.AsPeek().Quota.Plain()))
 		}
 		return
 	}
 
 	k := p.key.lock()
 	defer k.unlock()
-	at := k.storageTime(backend.Now())
+	at := k.storageTime(clock.Now())
 	if !isDecision {
-		if k.applyHere(l, op, sent, at, new(backend.Outcome)) && op.Verb != backend.Block {
+		if k.applyHere(l, op, sent, at, new(entry.Outcome)) && op.Verb != entry.Block {
 			out.Err, out.Uncertain = fmt.Errorf("%w; %w", p.failure, backend.ErrSettlementKept), true
 		}
 		return
 	}
 
 	others := k.claimed(op.Quota.Per) - p.claimed
-	if op.Verb == backend.Peek {
+	if op.Verb == entry.Peek {
 		others -= t.claimedByOtherParts(i)
 	} else {
 		op.Reserved = 0 // the view or the storage has shown that there is room for the waiters
@@ -318,13 +322,13 @@ func (t *transaction) decideHere(i int, op *backend.Op, sent bool) {
 }
 
 // completeDegraded completes an outcome from the view, beside claims of so much.
-func (l *limiter) completeDegraded(op *backend.Op, claimed int64, out *backend.Outcome) {
+func (l *limiter) completeDegraded(op *entry.Op, claimed int64, out *entry.Outcome) {
 	l.complete(op, out)
 	out.Degraded, out.Remaining = true, max(out.Remaining-max(claimed, 0), 0)
 }
 
 // complete adds what only the limiter knows.
-func (l *limiter) complete(op *backend.Op, out *backend.Outcome) {
+func (l *limiter) complete(op *entry.Op, out *entry.Outcome) {
 	if out.At != 0 {
 		out.ID, out.Owner, out.Skew = op.Receipt.ID, op.Receipt.Owner, l.engine.clock.skew.Load()
 	}
@@ -333,11 +337,11 @@ func (l *limiter) complete(op *backend.Op, out *backend.Outcome) {
 // leave answers an op whose call may still be under way. Nothing is changed until that is over.
 func (t *transaction) leave(i int, c *call) {
 	p, out := &t.parts[i], &t.out[i]
-	if !c.op.Verb.Takes() && c.op.Verb != backend.Peek {
-		*out = backend.Outcome{Err: p.failure, Uncertain: true}
+	if !c.op.Verb.Takes() && c.op.Verb != entry.Peek {
+		*out = entry.Outcome{Err: p.failure, Uncertain: true}
 		return
 	}
-	if !isOutage(p.failure) || p.limiter.OnFailure != backend.FailLocal || c.op.Verb == backend.Peek {
+	if !isOutage(p.failure) || p.limiter.OnFailure != backend.FailLocal || c.op.Verb == entry.Peek {
 		t.decideHere(i, new(c.op), false)
 		return
 	}
@@ -349,6 +353,6 @@ func (t *transaction) leave(i int, c *call) {
 	}
 	op, view := c.op, k.view().Clone()
 	op.Reserved = max(k.claimed(op.Quota.Per)-c.claimed, 0)
-	view.Apply(k.algorithm, &op, k.storageTime(backend.Now()), out)
+	view.Apply(k.algorithm, &op, k.storageTime(clock.Now()), out)
 	p.limiter.completeDegraded(&op, op.Reserved, out)
 }

@@ -5,7 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/ratelimiter/ratelimiter/internal/backend"
+	"github.com/ratelimiter/ratelimiter/internal/core/backend"
+	"github.com/ratelimiter/ratelimiter/internal/core/entry"
 	"github.com/ratelimiter/ratelimiter/storage"
 )
 
@@ -51,7 +52,7 @@ func (b *batch) applyTogether(requests []request) {
 	fit := true
 	for i := 0; i < len(requests) && len(requests) > 1; i++ {
 		r := &requests[i]
-		peek := request{item: r.item, op: backend.JournalOp{Op: r.op.AsPeek()}}
+		peek := request{item: r.item, op: entry.JournalOp{Op: r.op.AsPeek()}}
 		b.apply(&peek)
 		r.out = peek.out
 		r.out.Uncharged = true

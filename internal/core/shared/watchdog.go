@@ -6,7 +6,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/ratelimiter/ratelimiter/internal/backend"
+	"github.com/ratelimiter/ratelimiter/internal/arithmetic"
+	"github.com/ratelimiter/ratelimiter/internal/core/clock"
 )
 
 // A watchdog gives up each batch of a queue at its deadline, which is the timeout after it was sent.
@@ -31,9 +32,9 @@ const (
 func (q *queue) step() time.Duration { return max(q.timeout/stepsPerTimeout, 1) }
 
 func (q *queue) watchLocked(b *batch) {
-	b.deadline, b.index = backend.SaturatingAdd(b.sentAt, q.timeout), len(q.running)
+	b.deadline, b.index = arithmetic.SaturatingAdd(b.sentAt, q.timeout), len(q.running)
 	if q.server.Journal != nil && !q.breaker.tried {
-		b.deadline = backend.SaturatingAdd(b.deadline, q.timeout)
+		b.deadline = arithmetic.SaturatingAdd(b.deadline, q.timeout)
 	}
 	q.running = append(q.running, b)
 	if q.watchdog.dueAt == 0 {
@@ -61,7 +62,7 @@ func (w *watchdog) noteAnswer(b *batch, now int64) {
 
 func (q *queue) lookAfterLocked(now int64, wait time.Duration) {
 	w := &q.watchdog
-	w.dueAt = backend.SaturatingAdd(now, wait)
+	w.dueAt = arithmetic.SaturatingAdd(now, wait)
 	if w.timer == nil {
 		w.timer = time.AfterFunc(wait, q.look)
 	} else {
@@ -72,7 +73,7 @@ func (q *queue) lookAfterLocked(now int64, wait time.Duration) {
 func (q *queue) look() {
 	runtime.Gosched() // a goroutine that the network has woken queues for a CPU as this does
 	q.mu.Lock()
-	now, w := backend.Now(), &q.watchdog
+	now, w := clock.Now(), &q.watchdog
 	var heldUp time.Duration
 	if late := time.Duration(now - w.dueAt); late > max(q.step(), 5*time.Millisecond) {
 		heldUp = late + q.step()*2/3 // it must count a little, or a busy process would never see an outage
@@ -80,7 +81,7 @@ func (q *queue) look() {
 	var expired []*batch
 	next := int64(math.MaxInt64)
 	for _, b := range q.running {
-		b.deadline = max(backend.SaturatingAdd(b.deadline, heldUp), backend.SaturatingAdd(q.lastProgressLocked(b), q.timeout))
+		b.deadline = max(arithmetic.SaturatingAdd(b.deadline, heldUp), arithmetic.SaturatingAdd(q.lastProgressLocked(b), q.timeout))
 		if b.deadline <= now {
 			expired = append(expired, b)
 		} else {
@@ -113,7 +114,7 @@ func (q *queue) lastProgressLocked(b *batch) int64 {
 		at = max(at, w.oldestAnsweredAt)
 	}
 	if q.server.IsSingle {
-		at = max(at, min(q.answeredAt, backend.SaturatingAdd(b.sentAt, min(q.timeout, time.Hour)*(timeoutsWhileOthersAnswer-1))))
+		at = max(at, min(q.answeredAt, arithmetic.SaturatingAdd(b.sentAt, min(q.timeout, time.Hour)*(timeoutsWhileOthersAnswer-1))))
 	}
 	return at
 }

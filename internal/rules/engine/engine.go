@@ -20,11 +20,11 @@ import (
 
 	"github.com/ratelimiter/ratelimiter"
 	"github.com/ratelimiter/ratelimiter/algorithms"
-	"github.com/ratelimiter/ratelimiter/internal/backend"
+	"github.com/ratelimiter/ratelimiter/internal/core/backend"
+	"github.com/ratelimiter/ratelimiter/internal/core/waitqueue"
 	"github.com/ratelimiter/ratelimiter/internal/enforce"
 	"github.com/ratelimiter/ratelimiter/internal/rules/route"
 	"github.com/ratelimiter/ratelimiter/internal/rules/rulefile"
-	"github.com/ratelimiter/ratelimiter/internal/waitqueue"
 )
 
 // An Engine enforces a rule file. It is safe for concurrent use.

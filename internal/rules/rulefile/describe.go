@@ -12,8 +12,9 @@ import (
 
 	"github.com/ratelimiter/ratelimiter"
 	"github.com/ratelimiter/ratelimiter/algorithms"
-	"github.com/ratelimiter/ratelimiter/internal/backend"
+	"github.com/ratelimiter/ratelimiter/internal/core/entry"
 	"github.com/ratelimiter/ratelimiter/internal/rules/route"
+	"github.com/ratelimiter/ratelimiter/internal/tolerance"
 	"github.com/ratelimiter/ratelimiter/internal/web"
 )
 
@@ -167,8 +168,8 @@ func (r *Rule) describeShare(q algorithms.Quota) string {
 	if r.Tolerance == 0 || q.Limit == 0 {
 		return ""
 	}
-	capacity := int64(backend.Capacity(r.Algorithm, q))
-	share := backend.Share(r.Tolerance, capacity)
+	capacity := int64(entry.Capacity(r.Algorithm, q))
+	share := tolerance.Share(r.Tolerance, capacity)
 	part := fmt.Sprintf("tolerance: %.12g%% of %d", 100*r.Tolerance, capacity) // in full, 7% would be 7.000000000000001%
 	if share == 0 {
 		return fmt.Sprintf("    %s rounds down to 0, so this limit is exact\n", part)

@@ -5,7 +5,7 @@ import (
 	"strings"
 
 	"github.com/ratelimiter/ratelimiter/algorithms"
-	"github.com/ratelimiter/ratelimiter/internal/backend"
+	"github.com/ratelimiter/ratelimiter/internal/core/entry"
 	"github.com/ratelimiter/ratelimiter/internal/web"
 )
 
@@ -112,10 +112,10 @@ func (r *Rule) readOverrides(f fields, clients *web.Clients) {
 
 // largestCapacity is the most that any key can spend at once.
 func (r *Rule) largestCapacity() int {
-	largest := backend.QuotaOf(&r.Quota).Tokens()
+	largest := entry.QuotaOf(&r.Quota).Tokens()
 	for _, quotas := range []map[string]algorithms.Quota{r.Plans, r.Overrides} {
 		for _, q := range quotas {
-			largest = max(largest, backend.QuotaOf(&q).Tokens())
+			largest = max(largest, entry.QuotaOf(&q).Tokens())
 		}
 	}
 	return largest

@@ -15,8 +15,8 @@ import (
 
 	"github.com/ratelimiter/ratelimiter"
 	"github.com/ratelimiter/ratelimiter/algorithms"
-	"github.com/ratelimiter/ratelimiter/internal/backend"
 	"github.com/ratelimiter/ratelimiter/internal/rules/route"
+	"github.com/ratelimiter/ratelimiter/internal/tolerance"
 	"github.com/ratelimiter/ratelimiter/internal/web"
 )
 
@@ -171,7 +171,7 @@ func (v value) tolerance(otherwise float64) float64 {
 	if !v.present() {
 		return otherwise
 	}
-	tolerance, err := backend.ParseTolerance(v.text())
+	tolerance, err := tolerance.Parse(v.text())
 	if err != nil {
 		v.fail("%s %v", v.field, err)
 	}

@@ -35,7 +35,7 @@ func newVictim(t *testing.T, kind string, addrs ...string) victim {
 	t.Cleanup(func() { // last, when the client has been closed
 		assert.EventuallyWithT(t, func(c *assert.CollectT) {
 			stacks := make([]byte, 1<<20)
-			assert.NotRegexp(c, `ratelimiter(\.|/storage|/internal/backend)`, string(stacks[:runtime.Stack(stacks, true)]))
+			assert.NotRegexp(c, `ratelimiter(\.|/storage|/internal/core/backend)`, string(stacks[:runtime.Stack(stacks, true)]))
 		}, patience, poll, "a goroutine leaked")
 	})
 	v := victim{T: t, reported: new(atomic.Int64)}

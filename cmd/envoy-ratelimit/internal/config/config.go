@@ -14,7 +14,8 @@ import (
 	"google.golang.org/protobuf/types/known/structpb"
 
 	"github.com/ratelimiter/ratelimiter/algorithms"
-	"github.com/ratelimiter/ratelimiter/internal/backend"
+	"github.com/ratelimiter/ratelimiter/internal/core/entry"
+	"github.com/ratelimiter/ratelimiter/internal/tolerance"
 )
 
 // A Config is a valid set of files.
@@ -58,7 +59,7 @@ type Limit struct {
 
 // Share is how much one instance may admit before the storage has answered.
 func (l *Limit) Share() int64 {
-	return backend.Share(l.Tolerance, int64(backend.QuotaOf(&l.Quota).Tokens()))
+	return tolerance.Share(l.Tolerance, int64(entry.QuotaOf(&l.Quota).Tokens()))
 }
 
 // Unit is the unit of a limit.

@@ -12,7 +12,7 @@ import (
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/ratelimiter/ratelimiter/algorithms"
-	"github.com/ratelimiter/ratelimiter/internal/backend"
+	"github.com/ratelimiter/ratelimiter/internal/tolerance"
 )
 
 var (
@@ -149,7 +149,7 @@ func (v value) tolerance(ifAbsent float64) float64 {
 	if !v.present() {
 		return ifAbsent
 	}
-	tolerance, err := backend.ParseTolerance(v.text())
+	tolerance, err := tolerance.Parse(v.text())
 	if err != nil {
 		v.fail("%s %v", v.field, err)
 	}

@@ -11,7 +11,8 @@ import (
 
 	"github.com/ratelimiter/ratelimiter"
 	"github.com/ratelimiter/ratelimiter/algorithms"
-	"github.com/ratelimiter/ratelimiter/internal/backend"
+	"github.com/ratelimiter/ratelimiter/internal/core/backend"
+	"github.com/ratelimiter/ratelimiter/internal/core/clock"
 	"github.com/ratelimiter/ratelimiter/internal/enforce"
 )
 
@@ -239,7 +240,7 @@ func settle(ctx context.Context, b ratelimiter.Bucket, taken, actual int) error 
 		return err
 	}
 	if !receipt.Allowed { // a key in debt refuses even a cost of 0, and a refusal settles nothing
-		receipt.Allowed, receipt.At = true, backend.Now()
+		receipt.Allowed, receipt.At = true, clock.Now()
 	}
 	receipt.Cost, receipt.ID = taken, rand.Uint32()
 	if err := b.Settle(ctx, receipt, actual); !errors.Is(err, ratelimiter.ErrStorage) { // which OnError has reported

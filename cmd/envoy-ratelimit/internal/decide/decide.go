@@ -20,7 +20,9 @@ import (
 	"github.com/ratelimiter/ratelimiter"
 	"github.com/ratelimiter/ratelimiter/algorithms"
 	"github.com/ratelimiter/ratelimiter/cmd/envoy-ratelimit/internal/config"
-	"github.com/ratelimiter/ratelimiter/internal/backend"
+	"github.com/ratelimiter/ratelimiter/internal/arithmetic"
+	"github.com/ratelimiter/ratelimiter/internal/core/backend"
+	"github.com/ratelimiter/ratelimiter/internal/core/clock"
 	"github.com/ratelimiter/ratelimiter/internal/enforce"
 	"github.com/ratelimiter/ratelimiter/internal/web"
 )
@@ -181,7 +183,7 @@ func withDueTime(ctx context.Context) context.Context {
 		return ctx
 	}
 	budget := max(time.Until(deadline)/4*3, 0)
-	return &backend.DueContext{Context: ctx, Due: backend.SaturatingAdd(backend.Now(), int64(budget))}
+	return &backend.DueContext{Context: ctx, Due: arithmetic.SaturatingAdd(clock.Now(), int64(budget))}
 }
 
 func (d *Decider) match(items []item, s *setup, domain *config.Domain, req *rls.RateLimitRequest) (err error) {

@@ -16,7 +16,7 @@ import (
 	"github.com/ratelimiter/ratelimiter/cmd/envoy-ratelimit/internal/decide"
 	"github.com/ratelimiter/ratelimiter/cmd/internal/daemon"
 	"github.com/ratelimiter/ratelimiter/cmd/internal/store"
-	"github.com/ratelimiter/ratelimiter/internal/backend"
+	"github.com/ratelimiter/ratelimiter/internal/core/backend"
 )
 
 type server struct {

@@ -7,7 +7,6 @@ import (
 
 	"github.com/ratelimiter/ratelimiter/algorithms"
 	"github.com/ratelimiter/ratelimiter/internal/arithmetic"
-	"github.com/ratelimiter/ratelimiter/internal/backend"
 )
 
 // A peakMeter finds a key's peak: the lowest limit under which none of its requests would
@@ -39,7 +38,7 @@ func (m *peakMeter) measure(a algorithms.Algorithm, q *algorithms.Quota, d *dema
 	if request.Cost > 0 && v.RetryAfter == 0 {
 		m.window, m.window.At = state, d.at
 	}
-	return backend.SaturatingAdd(math.MaxInt-v.Remaining, d.cost-request.Cost), v.ResetAfter
+	return arithmetic.SaturatingAdd(math.MaxInt-v.Remaining, d.cost-request.Cost), v.ResetAfter
 }
 
 // measureBucket keeps the burst in proportion to the limit, so that under every limit the bucket
@@ -65,7 +64,7 @@ func (m *peakMeter) measureBucket(q *algorithms.Quota, d *demand) (need int64, r
 		}
 		hull = append(hull, start)
 	}
-	end := point{backend.SaturatingAdd(d.at, refill), backend.SaturatingAdd(m.total, d.cost)}
+	end := point{arithmetic.SaturatingAdd(d.at, refill), arithmetic.SaturatingAdd(m.total, d.cost)}
 	passed := 0
 	for passed+1 < len(hull) && !steeper(hull[passed], end, hull[passed+1], end) {
 		passed++
@@ -88,7 +87,7 @@ func (m *peakMeter) measureInFlight(d *demand) (need int64, life time.Duration) 
 		m.total, m.points = m.total-m.points[0].cost, m.points[1:]
 	}
 	life = max(d.duration, 0)
-	request := point{backend.SaturatingAdd(d.at, life), min(d.cost, math.MaxInt64-m.total)}
+	request := point{arithmetic.SaturatingAdd(d.at, life), min(d.cost, math.MaxInt64-m.total)}
 	i := len(m.points)
 	for i > 0 && m.points[i-1].at > request.at {
 		i--

@@ -11,7 +11,8 @@ import (
 	"github.com/ratelimiter/ratelimiter/algorithms"
 	"github.com/ratelimiter/ratelimiter/cmd/ratelimiter/internal/accesslog"
 	"github.com/ratelimiter/ratelimiter/cmd/ratelimiter/internal/report"
-	"github.com/ratelimiter/ratelimiter/internal/backend"
+	"github.com/ratelimiter/ratelimiter/internal/arithmetic"
+	"github.com/ratelimiter/ratelimiter/internal/core/backend"
 	"github.com/ratelimiter/ratelimiter/internal/enforce"
 	"github.com/ratelimiter/ratelimiter/internal/rules/engine"
 	"github.com/ratelimiter/ratelimiter/internal/rules/rulefile"
@@ -136,7 +137,7 @@ func (r *replay) decide(c *call) {
 	if !verdict.Allowed() {
 		r.refused++
 	} else if needsResponse(charges) {
-		r.respond(enforce.Admit(ctx, charges), c.logged.Status, backend.SaturatingAdd(now, max(c.logged.Duration, 0)))
+		r.respond(enforce.Admit(ctx, charges), c.logged.Status, arithmetic.SaturatingAdd(now, max(c.logged.Duration, 0)))
 	}
 	if r.onDecision != nil {
 		r.onDecision(&c.logged, verdict.Allowed(), now)

@@ -6,7 +6,7 @@ import (
 	"math"
 	"slices"
 
-	"github.com/ratelimiter/ratelimiter/internal/backend"
+	"github.com/ratelimiter/ratelimiter/internal/core/clock"
 )
 
 // A scheduler moves the log's clock, and runs what falls due on the way: the ends of
@@ -15,7 +15,7 @@ import (
 // A held request is a real call of the engine, asleep in a coroutine. So the limiter's own
 // queue decides its fate, only one thing runs at a time, and every replay comes out the same.
 type scheduler struct {
-	clock  backend.Clock
+	clock  clock.Clock
 	timers timers
 
 	running *coroutine

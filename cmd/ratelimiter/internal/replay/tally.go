@@ -5,7 +5,7 @@ import (
 	"strings"
 
 	"github.com/ratelimiter/ratelimiter/algorithms"
-	"github.com/ratelimiter/ratelimiter/internal/backend"
+	"github.com/ratelimiter/ratelimiter/internal/arithmetic"
 	"github.com/ratelimiter/ratelimiter/internal/rules/rulefile"
 	"github.com/ratelimiter/ratelimiter/internal/web"
 )
@@ -73,7 +73,7 @@ func (t *tally) addDemand(m *match, step int) *key {
 	d, h := &m.demand, k.history
 	d.counts = t.rule.CountStatus == nil || d.status == 0 || slices.Contains(t.rule.CountStatus, d.status)
 	need, life := h.meter.measure(t.rule.Algorithm, &m.quota, d)
-	k.peak, h.endsAt = max(k.peak, need), max(h.endsAt, backend.SaturatingAdd(d.at, life))
+	k.peak, h.endsAt = max(k.peak, need), max(h.endsAt, arithmetic.SaturatingAdd(d.at, life))
 	for i := 0; t.compares && i < len(compared); i++ {
 		allowed, endsAt := h.trials[i].try(compared[i], t.rule, &m.quota, d)
 		h.endsAt = max(h.endsAt, endsAt)

@@ -4,7 +4,8 @@ import (
 	"time"
 
 	"github.com/ratelimiter/ratelimiter/algorithms"
-	"github.com/ratelimiter/ratelimiter/internal/backend"
+	"github.com/ratelimiter/ratelimiter/internal/arithmetic"
+	"github.com/ratelimiter/ratelimiter/internal/core/entry"
 	"github.com/ratelimiter/ratelimiter/internal/rules/rulefile"
 )
 
@@ -26,8 +27,8 @@ type trial struct {
 // try reports whether a request would have passed, and from when the trial is as good as new.
 func (t *trial) try(a algorithms.Algorithm, rule *rulefile.Rule, q *algorithms.Quota, d *demand) (allowed bool, endsAt int64) {
 	capacity := q.Limit
-	if backend.IsTokenBucket(a) {
-		capacity = backend.QuotaOf(q).Tokens()
+	if entry.IsTokenBucket(a) {
+		capacity = entry.QuotaOf(q).Tokens()
 	}
 	if d.at < t.blockedUntil || d.cost > int64(capacity) {
 		return false, t.blockedUntil
@@ -36,13 +37,13 @@ func (t *trial) try(a algorithms.Algorithm, rule *rulefile.Rule, q *algorithms.Q
 	// A held request is charged as of when it fits, so those after it queue behind it.
 	now := max(d.at, t.state.At)
 	v := t.decide(a, q, d, now)
-	if fits := backend.SaturatingAdd(now, v.RetryAfter); v.RetryAfter > 0 && !rule.Shadow && fits-d.at <= int64(rule.Wait) {
+	if fits := arithmetic.SaturatingAdd(now, v.RetryAfter); v.RetryAfter > 0 && !rule.Shadow && fits-d.at <= int64(rule.Wait) {
 		now, v = fits, t.decide(a, q, d, fits)
 	}
 	if v.RetryAfter > 0 {
-		t.blockedUntil = backend.SaturatingAdd(d.at, rule.Block)
+		t.blockedUntil = arithmetic.SaturatingAdd(d.at, rule.Block)
 	}
-	return v.RetryAfter == 0, max(t.blockedUntil, backend.SaturatingAdd(now, v.ResetAfter))
+	return v.RetryAfter == 0, max(t.blockedUntil, arithmetic.SaturatingAdd(now, v.ResetAfter))
 }
 
 func (t *trial) decide(a algorithms.Algorithm, q *algorithms.Quota, d *demand, now int64) algorithms.Verdict {

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/ratelimiter/ratelimiter"
-	"github.com/ratelimiter/ratelimiter/internal/backend"
+	"github.com/ratelimiter/ratelimiter/internal/core/backend"
 	"github.com/ratelimiter/ratelimiter/internal/enforce"
 	"github.com/ratelimiter/ratelimiter/internal/rules/engine"
 	"github.com/ratelimiter/ratelimiter/internal/rules/rulefile"

@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/ratelimiter/ratelimiter/cmd/internal/store"
-	"github.com/ratelimiter/ratelimiter/internal/backend/boltlog"
+	"github.com/ratelimiter/ratelimiter/internal/core/boltlog"
 )
 
 const (

@@ -1,0 +1,104 @@
+package entry
+
+import (
+	"time"
+
+	"github.com/ratelimiter/ratelimiter/algorithms"
+	"github.com/ratelimiter/ratelimiter/internal/arithmetic"
+)
+
+// A Verb is what an [Op] does. The numbers up to Restore are stored.
+type Verb uint8
+
+// The verbs.
+const (
+	Take    Verb = iota + 1
+	Settle       // Cost is what to add to the take that Receipt names
+	Block        // Cost is in nanoseconds
+	Peek         // a Take that charges nothing
+	Reset        // clears the key
+	Release      // ends the lease of an in-flight limit's take
+	Restore      // gives a take its lease, whether or not that fits
+	Renew        // extends the lease, if the key still has it
+	Reserve      // a Take that may go into debt; it is answered under [Quota.WithRoomForDebt]
+	Cancel       // a Settle that refunds a Reserve
+)
+
+// Takes reports whether v charges a cost if that fits.
+func (v Verb) Takes() bool { return v == Take || v == Reserve }
+
+// An Op is one request about one key.
+type Op struct {
+	Verb   Verb
+	Quota  Quota
+	Anchor time.Time // of the quota
+	Cost   int64
+
+	// Reserved is how much of the allowance a Take or Peek must leave for others.
+	Reserved int64
+
+	// Receipt names the take that the op corrects. A take that is given one goes by that name.
+	Receipt Receipt
+
+	// FullAt is, for a Cancel, when the reservation left the bucket to be full again.
+	FullAt int64
+}
+
+// AsPeek returns the op that tells how a take would fare.
+func (op *Op) AsPeek() Op {
+	peek := *op
+	peek.Verb = Peek
+	if op.Verb == Reserve {
+		peek.Quota = op.Quota.WithRoomForDebt()
+	}
+	return peek
+}
+
+// A Receipt tells one take from all others.
+type Receipt struct {
+	At    int64 // by the storage's clock
+	ID    uint32
+	Owner uint32
+}
+
+// NoTake is the receipt of a settlement that stands alone. An At of 0 cannot be stored.
+var NoTake = Receipt{At: 1}
+
+// Refund returns the op that gives back a take, which had the given outcome.
+func (op *Op) Refund(taken *Outcome) Op {
+	refund := *op
+	refund.Verb, refund.Cost, refund.Reserved, refund.Receipt = Settle, -op.Cost, 0, taken.Receipt
+	if op.Verb == Reserve {
+		refund.Verb, refund.FullAt = Cancel, arithmetic.SaturatingAdd(taken.At, taken.ResetAfter)
+	}
+	return refund
+}
+
+// An Outcome answers an [Op].
+type Outcome struct {
+	algorithms.Verdict
+
+	// OwnWait is what RetryAfter would be if nothing were reserved.
+	OwnWait time.Duration
+
+	Receipt       // of a denial or a peek too, At is the time of the decision
+	Skew    int64 // how far the storage's clock is ahead of the caller's
+
+	Err error
+
+	Allowed   bool
+	Blocked   bool
+	Degraded  bool // the failure policy decided
+	Uncertain bool // in spite of Err, the op may have been applied, or will be
+	Uncharged bool // the take fitted, but another in its transaction did not, so nothing was charged
+}
+
+// AllAllowed reports whether every outcome is an allowance.
+func AllAllowed(out []Outcome) bool {
+	for i := range out {
+		if !out[i].Allowed {
+			return false
+		}
+	}
+	return true
+}
