@@ -152,8 +152,8 @@ func TestResultDescribesTheQuota(t *testing.T) {
 	onBothPaths(t, func(w world) {
 		b := w.bucket(rate.NewLimiter(5, 10))
 		r := take(w, b, 4)
-		assert.Equal(w, ratelimiter.Result{Allowed: true, Limit: 10, Per: 2 * time.Second, Remaining: 6, ResetAfter: 800 * ms, Cost: 4, At: time.Now().UnixNano(), ID: r.ID, Owner: r.Owner, Quota: algorithms.Quota{Limit: 5, Per: time.Second, Burst: 10}}, r)
-		assert.Equal(w, ratelimiter.Result{Limit: 10, Per: 2 * time.Second, Remaining: 6, RetryAfter: 200 * ms, ResetAfter: 800 * ms}, take(w, b, 7))
+		assert.Equal(w, ratelimiter.Result{Allowed: true, Limit: 10, Per: 2 * time.Second, Remaining: 6, Used: 4, ResetAfter: 800 * ms, Cost: 4, At: time.Now().UnixNano(), ID: r.ID, Owner: r.Owner, Quota: algorithms.Quota{Limit: 5, Per: time.Second, Burst: 10}}, r)
+		assert.Equal(w, ratelimiter.Result{Limit: 10, Per: 2 * time.Second, Remaining: 6, Used: 4, RetryAfter: 200 * ms, ResetAfter: 800 * ms}, take(w, b, 7))
 	})
 }
 

@@ -1,6 +1,7 @@
 package ratelimiter
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,56 +15,31 @@ import (
 	"github.com/ratelimiter/ratelimiter/internal/core/entry"
 )
 
-// decide is the path of every take and peek, of one charge or several.
-func decide(ctx context.Context, verb entry.Verb, charges []Charge, results Results) error {
+// decide is the common path of every verb that charges or peeks, on one key or several.
+func decide(ctx context.Context, event Verb, verb entry.Verb, charges []Charge, results Results) error {
 	if len(charges) == 0 {
 		return nil
 	}
-	b := newBatch(verb, charges)
-	b.try(ctx, charges, b.clock.Now())
+	b := newBatch(ctx, event, verb, charges)
+	b.try(charges, b.began)
 	err := b.finish(charges, results, nil)
 	b.release()
 	return err
-}
-
-// change is the path of the other verbs, after which the key's waiters must look
-// again. taken is the receipt of a settlement.
-func (b *Bucket) change(ctx context.Context, verb entry.Verb, cost int64, taken *Result) (uncertain bool, err error) {
-	batch := batches.Get().(*batch)
-	batch.resize(1)
-	op := &batch.ops[0]
-	b.address(op)
-	op.Verb, op.Cost = verb, cost
-	if taken != nil {
-		op.Receipt = taken.receipt()
-		if taken.Reserved && cost < 0 && entry.IsTokenBucket(b.l.ns.Algorithm) {
-			op.Verb, op.FullAt = entry.Cancel, arithmetic.SaturatingAdd(taken.At, max(taken.ResetAfter, 0))
-		}
-	}
-	op.Namespace.Backend.Apply(ctx, op.Namespace.Clock.Now(), batch.ops, batch.out)
-	uncertain, err = batch.out[0].Uncertain, batch.out[0].Err
-	batch.release()
-	b.l.waiters.Wake(b.key)
-	return uncertain, err
-}
-
-// address says whose key an op is about, and under which quota.
-func (b *Bucket) address(op *backend.Op) {
-	op.Namespace, op.Key = b.l.ns, b.key
-	op.Quota, op.Anchor = entry.QuotaOf(b.quota()), b.quota().Anchor
-	op.Quota.FromRate = b.custom.Per == 0 && b.l.ns.Quota.FromRate
 }
 
 // A batch is one call's charges on their way through the backends. Its slices run
 // in parallel with the charges. Batches are pooled, since whatever passes through
 // an interface lives on the heap.
 type batch struct {
-	verb   entry.Verb
-	clock  *clock.Clock
-	queued bool // it is waiting, and the wait says what is reserved
-	parts  []part
-	ops    []backend.Op
-	out    []entry.Outcome
+	call
+	opVerb   entry.Verb
+	clock    clock.Clock
+	priority int
+	queued   bool // it is waiting, and the wait says what is reserved
+
+	parts []part
+	ops   []backend.Op
+	out   []entry.Outcome
 }
 
 // A part is what the core knows of a charge beside its op.
@@ -79,17 +55,22 @@ var batches = sync.Pool{New: func() any { return new(batch) }}
 // largestPooledBatch keeps one huge call from pinning its memory.
 const largestPooledBatch = 64
 
-func newBatch(verb entry.Verb, charges []Charge) *batch {
+func newBatch(ctx context.Context, event Verb, verb entry.Verb, charges []Charge) *batch {
 	b := batches.Get().(*batch)
-	b.verb, b.queued, b.clock = verb, false, nil
+	b.ctx, b.verb, b.opVerb, b.priority, b.queued = ctx, event, verb, 0, false
 	b.resize(len(charges))
 	for i := range charges {
-		if c := &charges[i].Bucket; c.l != nil {
+		c := &charges[i].Bucket
+		if c.l != nil {
 			c.address(&b.ops[i])
 			b.clock = c.l.ns.Clock
 		}
+		if c.priority != 0 && (b.priority == 0 || c.priority > b.priority) {
+			b.priority = c.priority
+		}
 		b.parts[i] = part{first: i}
 	}
+	b.began = b.clock.Now()
 	return b
 }
 
@@ -108,21 +89,22 @@ func (b *batch) release() {
 		b.ops[i] = backend.Op{}
 		b.out[i].Err = nil
 	}
+	b.ctx, b.clock = nil, clock.Clock{}
 	batches.Put(b)
 }
 
 // try checks the charges and applies them, as of now. Each error is left in its outcome.
-func (b *batch) try(ctx context.Context, charges []Charge, now int64) {
+func (b *batch) try(charges []Charge, now int64) {
 	if len(charges) > 1 {
 		b.sumRepeats(charges)
 	}
 	valid := true
 	for i := range charges {
-		b.out[i].Err = b.prepare(ctx, charges, i)
+		b.out[i].Err = b.prepare(charges, i)
 		valid = valid && b.out[i].Err == nil
 	}
 	if valid {
-		backend.Apply(ctx, now, b.ops, b.out)
+		b.backend().Apply(b.ctx, now, b.ops, b.out)
 		return
 	}
 
@@ -132,7 +114,7 @@ func (b *batch) try(ctx context.Context, charges []Charge, now int64) {
 		b.out[i] = entry.Outcome{}
 		if err == nil || errors.Is(err, ErrCostTooLarge) {
 			b.ops[i].Op = b.ops[i].AsPeek()
-			backend.Apply(ctx, now, b.ops[i:i+1], b.out[i:i+1])
+			b.ops[i].Namespace.Backend.Apply(b.ctx, now, b.ops[i:i+1], b.out[i:i+1])
 		}
 		if err != nil {
 			b.out[i].Err, b.out[i].Allowed, b.out[i].RetryAfter = err, false, 0
@@ -140,26 +122,41 @@ func (b *batch) try(ctx context.Context, charges []Charge, now int64) {
 	}
 }
 
+// backend returns one that can take all the ops: a shared one, if any op has one.
+func (b *batch) backend() backend.Backend {
+	ns := b.ops[0].Namespace
+	for i := 1; i < len(b.ops) && ns.InProcess; i++ {
+		ns = b.ops[i].Namespace
+	}
+	return ns.Backend
+}
+
+var errMixedClocks = fmt.Errorf("ratelimiter: %w: one call cannot charge limiters with and without a Clock", errors.ErrUnsupported)
+
 // prepare completes the op of one charge, or says why it cannot be made.
-func (b *batch) prepare(ctx context.Context, charges []Charge, i int) error {
+func (b *batch) prepare(charges []Charge, i int) error {
 	c, p, op := &charges[i], &b.parts[i], &b.ops[i]
-	op.Verb, op.Cost = b.verb, 0
-	if err := c.Bucket.check(ctx); err != nil {
+	op.Verb, op.Cost = b.opVerb, 0
+	if err := c.Bucket.check(b.ctx); err != nil {
 		p.size = size{}
-		if errors.Is(err, errCloner) && b.verb == entry.Take && len(charges) == 1 && c.Cost == 1 && c.Bucket.custom.Per == 0 {
+		if errors.Is(err, errCloner) && b.verb == VerbTake && len(charges) == 1 && c.Cost == 1 && c.Bucket.custom.Per == 0 {
 			return nil
 		}
 		return err
 	}
+	l := c.Bucket.l
+	if (l.ns.Clock.Source == nil) != (b.clock.Source == nil) {
+		return errMixedClocks
+	}
 	p.size = c.Bucket.size()
 	if !b.queued {
-		p.reserved = c.Bucket.l.waiters.Reserved(op.Key, op.Quota.Per, int64(p.capacity))
+		p.reserved = l.waiters.Reserved(op.Key, op.Quota.Per, int64(p.capacity), b.priority)
 	}
 	switch cost := int64(c.Cost); {
 	case cost < 0:
 		return fmt.Errorf("%w, got %d", ErrInvalidCost, cost)
-	case *c.Bucket.quota() == unlimited:
-	case cost > int64(p.capacity)-p.earlier:
+	case c.Bucket.isUnlimited():
+	case cost > int64(p.capacity)-p.earlier && op.Verb != entry.Spend:
 		return fmt.Errorf("%w: %d is more than %d", ErrCostTooLarge, arithmetic.SaturatingAdd(p.earlier, cost), p.capacity)
 	default:
 		op.Cost, op.Reserved = cost, arithmetic.SaturatingAdd(p.reserved, p.earlier)
@@ -201,37 +198,35 @@ func (b *batch) sumRepeats(charges []Charge) {
 	}
 }
 
-// failed reports whether any charge met an error, which no waiting would mend.
-func (b *batch) failed() bool {
-	return slices.ContainsFunc(b.out, func(out entry.Outcome) bool { return out.Err != nil })
-}
-
 // finish fills in the results, and tells each limiter that charged or refused.
 // It returns the first error, or else cause: why a wait ended.
 func (b *batch) finish(charges []Charge, results Results, cause error) (err error) {
-	charged := b.verb.Takes() && entry.AllAllowed(b.out)
+	if b.opVerb == entry.Spend {
+		asCharged(&b.out[0], b.parts[0].size)
+	}
+	charged := b.opVerb.HasReceipt() && entry.AllAllowed(b.out)
 	for i := range charges {
 		c, p, out, r := &charges[i], &b.parts[i], &b.out[i], &results[i]
-		r.Allowed, r.Blocked, r.Degraded = out.Allowed, out.Blocked, out.Degraded
-		r.Limit, r.Per = p.capacity, p.refill
-		r.setVerdict(out.Verdict)
+		r.describe(p.size, out)
 		r.Remaining = int(max(int64(r.Remaining)-p.reserved, 0))
 		if charged && out.At != 0 {
 			c.Bucket.setReceipt(r, c.Cost, out.Receipt)
 			c.Bucket.l.leases.Hold(&b.ops[i], out.Receipt)
 		}
-		if out.Err != nil && err == nil {
+		if err == nil {
 			err = out.Err
 		}
 	}
 	for i := range charges {
-		if r := &results[i]; b.verb.Takes() && (charged || !r.Allowed) {
-			own := b.out[i].Err
-			if own == nil {
-				own = cause
-			}
-			charges[i].Bucket.observe(r, own)
+		c, out, r := &charges[i], &b.out[i], &results[i]
+		if l := c.Bucket.l; l == nil || !l.hasHooks || !charged && r.Allowed {
+			continue
 		}
+		cost := r.Cost
+		if charged && c.Bucket.l.ns.Cloner != nil || b.opVerb == entry.Spend && out.Uncertain { // these have no receipt
+			cost = c.Cost
+		}
+		c.Bucket.notify(b.call, cost, r, cmp.Or(out.Err, cause))
 	}
 	if err == nil {
 		return cause

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/ratelimiter/ratelimiter/algorithms"
+	"github.com/ratelimiter/ratelimiter/internal/core/backend"
 	"github.com/ratelimiter/ratelimiter/internal/core/entry"
 )
 
@@ -16,9 +17,10 @@ import (
 // value that holds no state itself, so it is safe to keep, copy and share, even
 // while the key is evicted and comes back.
 type Bucket struct {
-	l      *BucketLimiter
-	key    string
-	custom algorithms.Quota // from WithQuota; a Per of 0 means the template's
+	l        *BucketLimiter
+	key      string
+	custom   algorithms.Quota // from WithQuota; a Per of 0 means the template's
+	priority int
 }
 
 // missingPer stands for the Per of a quota that was given without one.
@@ -55,68 +57,55 @@ func (b *Bucket) setQuota(q algorithms.Quota) {
 	}
 }
 
+// WithPriority returns a Bucket for the same key whose calls go before those of a lower
+// priority; the default is 0. Its waiters are served first, and its takes leave no room for lower
+// waiters, which can therefore starve. The order holds within one limiter. A call with several
+// charges has the highest of their priorities that is not 0.
+func (b Bucket) WithPriority(p int) Bucket {
+	b.priority = p
+	return b
+}
+
 // Allow takes 1 and reports whether that was allowed. It returns false on any error.
 // Under an in-flight limit it always returns false and calls OnError, because it has no
 // [Result] to pass to [Bucket.Release].
-func (b Bucket) Allow() bool {
-	if b.l != nil && b.l.inFlight {
-		return b.refuseWithoutReceipt() == nil
-	}
-	if l := b.l; l.canTakeDirectly() && l.onDecision == nil {
-		if b.custom.Per == 0 {
-			return l.template.capacity > 0 && l.table.Allow(b.key)
-		}
-		if custom, size := b.directQuota(); size.capacity > 0 {
-			v, _, _, err := l.table.Take(b.key, custom, 1)
-			return err == nil && v.RetryAfter == 0
-		}
-	}
-	r, _ := b.Take(context.Background(), 1)
-	return r.Allowed
-}
+func (b Bucket) Allow() bool { return b.allow() }
 
-// Take charges n if all of it fits. If this limiter has waiters on the key, n must fit
-// in what they leave over. A denial charges nothing and is not an error.
+// Take charges n if all of it fits. If this limiter has waiters on the key, of the same priority
+// or higher, n must fit in what they leave over. A denial charges nothing and is not an error.
 func (b Bucket) Take(ctx context.Context, n int) (r Result, err error) {
-	if done, err := b.decideDirectly(ctx, entry.Take, n, &r); done {
-		b.observe(&r, err)
-		return r, err
-	}
-	var results [1]Result
-	err = decide(ctx, entry.Take, []Charge{{b, n}}, results[:])
-	return results[0], err
+	err = b.take(ctx, VerbTake, n, &r)
+	return r, err
 }
 
 // Peek reports whether a take of 1 would pass, and charges nothing. The result's
-// Remaining is the allowance as it is now.
-func (b Bucket) Peek(ctx context.Context) (r Result, err error) {
-	if done, err := b.decideDirectly(ctx, entry.Peek, 1, &r); done {
-		return r, err
-	}
+// Remaining and Used are the key's as it is now.
+func (b Bucket) Peek(ctx context.Context) (Result, error) {
 	var results [1]Result
-	err = decide(ctx, entry.Peek, []Charge{{b, 1}}, results[:])
+	err := decide(ctx, noEvent, entry.Peek, []Charge{{b, 1}}, results[:])
 	return results[0], err
 }
 
-// Block has the key refused for d, under every quota. It never shortens an earlier block.
-// The key's allowance keeps recovering while it is blocked.
-func (b Bucket) Block(ctx context.Context, d time.Duration) error {
-	if err := b.check(ctx); err != nil || d <= 0 {
-		return err
-	}
-	_, err := b.change(ctx, entry.Block, int64(d), nil)
-	return err
+// BlockedFor returns how long the key's [Bucket.Block] still lasts, or 0 if it has none.
+// A denial's RetryAfter cannot tell, since that also covers the wait for the allowance.
+func (b Bucket) BlockedFor(ctx context.Context) (time.Duration, error) {
+	charges := []Charge{{b, 0}}
+	batch := newBatch(ctx, noEvent, entry.Peek, charges)
+	defer batch.release()
+	batch.try(charges, batch.began)
+	return batch.out[0].BlockedFor, batch.out[0].Err
 }
 
-// Reset clears the key's usage under every quota, any block, and any corrupt state.
-// If it returns [ErrStorage], call it again later: a reset is not written back after
-// an outage, since it would also erase what other processes charged meanwhile.
-func (b Bucket) Reset(ctx context.Context) error {
-	if err := b.check(ctx); err != nil {
-		return err
-	}
-	_, err := b.change(ctx, entry.Reset, 0, nil)
-	return err
+// Spend charges n whether or not it fits, also while the key is blocked. It is for overage, and
+// for usage that has already happened. The result is Allowed unless there is an error, and what
+// its Used has beyond its Limit is debt. It can be settled like a take, and under an in-flight
+// limit it must be released.
+//
+// Do not repeat a Spend that has failed: the storage may have got it all the same.
+func (b Bucket) Spend(ctx context.Context, n int) (Result, error) {
+	var results [1]Result
+	err := decide(ctx, VerbSpend, entry.Spend, []Charge{{b, n}}, results[:])
+	return results[0], err
 }
 
 // Algorithm returns the algorithm of the bucket's limiter, as [BucketLimiter.Algorithm] does.
@@ -134,6 +123,11 @@ func (b *Bucket) quota() *algorithms.Quota {
 	return &b.custom
 }
 
+func (b *Bucket) isUnlimited() bool {
+	q := b.quota()
+	return q.Per == unlimited.Per && *q == unlimited
+}
+
 // A size is a quota as a [Result] describes it.
 type size struct {
 	capacity int
@@ -141,7 +135,7 @@ type size struct {
 }
 
 func sizeOf(a algorithms.Algorithm, q algorithms.Quota) size {
-	capacity := entry.Capacity(a, q)
+	capacity := algorithms.Capacity(a, q)
 	return size{capacity, entry.Refill(a, q, capacity)}
 }
 
@@ -176,8 +170,9 @@ func (b *Bucket) check(ctx context.Context) error {
 	return b.custom.Validate()
 }
 
-func (b *Bucket) observe(r *Result, err error) {
-	if b.l != nil && b.l.onDecision != nil {
-		b.l.onDecision(b.key, *r, err)
-	}
+// address says whose key an op is about, and under which quota.
+func (b *Bucket) address(op *backend.Op) {
+	op.Namespace, op.Key = b.l.ns, b.key
+	op.Quota, op.Anchor = entry.QuotaOf(b.quota()), b.quota().Anchor
+	op.Quota.FromRate = b.custom.Per == 0 && b.l.ns.Quota.FromRate
 }

@@ -184,12 +184,12 @@ func TestAnOutageIsWrittenBackToTheKeysOwnWindow(t *testing.T) {
 
 // steppableClock returns a function that sets the system's clock so far ahead of the monotonic one.
 func steppableClock(t *testing.T) (setAhead func(time.Duration)) {
-	original := clock.SystemClock()
-	t.Cleanup(func() { clock.SetSystemClock(original) })
-	clock.SetSystemClock(new(clock.ClockSteps))
+	original := clock.System
+	t.Cleanup(func() { clock.System = original })
+	clock.System = new(clock.SystemClock)
 	return func(d time.Duration) {
 		time.Sleep(time.Hour)
-		clock.SystemClock().Observe(clock.Now(), clock.Now()+int64(d))
+		clock.System.SetOffset(d)
 	}
 }
 
@@ -197,8 +197,8 @@ func TestACalendarWindowFollowsTheSystemClock(t *testing.T) {
 	daily := algorithms.NewCalendarWindow(5, algorithms.Day, time.Time{})
 	bubble(t, "a suspend past midnight", func(t *testing.T) {
 		setAhead := steppableClock(t)
-		b := newLimiter(t, daily, ratelimiter.Options{}).GetOrAdd("key")
-		fixed := newLimiter(t, algorithms.NewFixedWindow(1, day), ratelimiter.Options{}).GetOrAdd("key")
+		opts := ratelimiter.Options{Storage: ratelimiter.NewInMemoryStorage()}
+		b, fixed := newLimiter(t, daily, opts).GetOrAdd("key"), newLimiter(t, algorithms.NewFixedWindow(1, day), opts).GetOrAdd("key")
 		yesterday := take(t, b, 5)
 		assert.Equal(t, 1, allowed(fixed, 2)+allowed(b, 1000))
 

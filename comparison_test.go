@@ -53,7 +53,7 @@ func (c *comparison) cost(q algorithms.Quota) int {
 }
 
 func (c *comparison) run(withWaiters bool) {
-	steps := []func(){c.take, c.take, c.take, c.takeAll, c.waitAll, c.sleep, c.sleep, c.sleepToTheEdge, c.settle, c.settle, c.block, c.changeQuota, c.changeQuota, c.sweep, c.peek, c.reset}
+	steps := []func(){c.take, c.take, c.take, c.spend, c.takeAll, c.waitAll, c.sleep, c.sleep, c.sleepToTheEdge, c.settle, c.settle, c.block, c.changeQuota, c.changeQuota, c.sweep, c.peek, c.reset}
 	if withWaiters {
 		c.buckets = c.buckets[:1] // a queue is one limiter's
 		steps = append([]func(){c.wait, c.wait}, steps...)
@@ -123,6 +123,14 @@ func (c *comparison) take() {
 	c.agree(c.quota, n, fits, got)
 }
 
+func (c *comparison) spend() {
+	n := c.cost(c.quota)
+	got, err := c.bucket(c.quota).Spend(c.ctx, n)
+	require.NoError(c, err)
+	c.charge(c.quota, n, got)
+	c.agree(c.quota, n, true, got)
+}
+
 func (c *comparison) peek() { c.agree(c.quota, 1, c.fits(c.quota, 1), peek(c, c.bucket(c.quota))) }
 
 // drawCharges returns up to three charges, each in a period of its own.
@@ -172,8 +180,10 @@ func (c *comparison) waitAll() {
 
 func (c *comparison) wait() {
 	w := &modelWaiter{quota: c.quota, cost: c.cost(c.quota), served: make(chan ratelimiter.Result, 1)}
-	b := c.bucket(w.quota)
+	w.priority = rapid.IntRange(0, 2).Draw(c.T, "priority")
+	b := c.bucket(w.quota).WithPriority(w.priority)
 	c.model.waiters = append(c.model.waiters, w)
+	slices.SortStableFunc(c.model.waiters, func(a, b *modelWaiter) int { return b.priority - a.priority })
 	go func() {
 		r, _ := b.WaitN(c.ctx, w.cost)
 		w.served <- r

@@ -22,6 +22,10 @@ var (
 	// ErrStorage is an outage: the storage failed or was silent. It wraps the cause.
 	ErrStorage = backend.ErrStorage
 
+	// ErrUnwritten is the ErrStorage that OnError gets when a limiter has to give up usage
+	// that it has admitted, as when it is closed during an outage.
+	ErrUnwritten = backend.ErrUnwritten
+
 	// ErrContended means that other processes kept changing the key until the timeout.
 	ErrContended = backend.ErrContended
 

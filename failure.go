@@ -1,5 +1,14 @@
 package ratelimiter
 
+import (
+	"context"
+	"time"
+
+	"github.com/ratelimiter/ratelimiter/internal/arithmetic"
+	"github.com/ratelimiter/ratelimiter/internal/core/backend"
+	"github.com/ratelimiter/ratelimiter/internal/core/clock"
+)
+
 // A FailurePolicy says what happens to a take while the storage is down. It does not
 // apply to lost races, corrupt state, a full storage or a cancelled context. Those
 // refuse the call with an error under every policy.
@@ -17,3 +26,10 @@ const (
 	// FailClosed refuses everything with [ErrStorage].
 	FailClosed
 )
+
+// WithStorageDeadline returns a context whose calls wait for a shared storage until the deadline at
+// most. The [FailurePolicy] then answers, as in an outage. It is for a caller that needs a decision
+// in time: a context's own deadline gives an error instead.
+func WithStorageDeadline(ctx context.Context, deadline time.Time) context.Context {
+	return backend.WithDue(ctx, arithmetic.SaturatingAdd(clock.Now(), max(time.Until(deadline), 0)))
+}

@@ -49,6 +49,7 @@ func TestPolicies(t *testing.T) {
 			if policy == ratelimiter.FailLocal { // which has written the refund back
 				want.Remaining, want.ResetAfter = 5, 0
 			}
+			want.Used = want.Limit - want.Remaining
 			assert.Equal(t, want, peek(t, b))
 		})
 	}
@@ -96,7 +97,7 @@ func TestADegradedTakeCanBeSettledBeforeOrAfterItIsWrittenBack(t *testing.T) {
 		s.down.Store(false)
 		time.Sleep(time.Second)
 		require.NoError(t, b.Settle(t.Context(), second, 0))
-		assert.Equal(t, ratelimiter.Result{Allowed: true, Limit: 5, Per: time.Hour, Remaining: 3, ResetAfter: time.Hour - time.Second}, peek(t, b))
+		assert.Equal(t, ratelimiter.Result{Allowed: true, Limit: 5, Per: time.Hour, Remaining: 3, Used: 2, ResetAfter: time.Hour - time.Second}, peek(t, b))
 	})
 }
 

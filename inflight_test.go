@@ -30,7 +30,7 @@ func TestAPlaceIsHeldUntilItIsReleased(t *testing.T) {
 		first, second := take(w, b, 1), take(w, b, 2)
 		time.Sleep(time.Hour)
 		denied := take(w, b, 1)
-		assert.Equal(w, ratelimiter.Result{Limit: 3, Per: lease, RetryAfter: time.Second, ResetAfter: time.Second}, denied)
+		assert.Equal(w, ratelimiter.Result{Limit: 3, Per: lease, Used: 3, RetryAfter: time.Second, ResetAfter: time.Second}, denied)
 
 		b.Release(denied)
 		w.process(3).GetOrAdd("other").Release(first)

@@ -27,9 +27,7 @@ func (l *BucketLimiter) startJanitor(interval time.Duration) {
 		}
 		return max(interval, min(4*time.Since(began), time.Minute))
 	})
-	if l.ns.Clock == nil { // by today's time, every key of a replay has recovered
-		l.janitor.Schedule(interval)
-	}
+	l.janitor.Schedule(interval)
 }
 
 func (l *BucketLimiter) sweep(ctx context.Context, s Sweeper) {

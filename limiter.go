@@ -12,6 +12,7 @@ import (
 	"github.com/ratelimiter/ratelimiter/internal/core/backend"
 	"github.com/ratelimiter/ratelimiter/internal/core/entry"
 	"github.com/ratelimiter/ratelimiter/internal/core/lease"
+	"github.com/ratelimiter/ratelimiter/internal/core/receipts"
 	"github.com/ratelimiter/ratelimiter/internal/core/shared"
 	"github.com/ratelimiter/ratelimiter/internal/core/table"
 	"github.com/ratelimiter/ratelimiter/internal/core/waitqueue"
@@ -31,6 +32,11 @@ type Options struct {
 	// Unnamed limiters never share in memory or ristretto. In any other storage they
 	// share if their templates are equal, so opening two such on one Storage is an error.
 	Name string
+
+	// KeyGroup, unless nil, names the group of a key, such as its tenant. A full storage in this
+	// process keeps groups apart as it does limiters, so a flood of new keys in one spares the others.
+	// It must be quick, must not call the limiter, and should have no more than some thousands of results.
+	KeyGroup func(key string) string
 
 	// DeleteAfter is how often the janitor drops the keys that have their whole
 	// allowance back, which changes no decision; 0 means a minute. With a
@@ -57,9 +63,13 @@ type Options struct {
 	// once. If it is nil, the limiter logs at most one line a second with log/slog.
 	OnError func(error)
 
-	// OnDecision, unless nil, is called with the result of each take and wait, on the
-	// caller's goroutine. When one call has several limits, it is called for those that
-	// were charged or that refused. Keys may be secrets: keep them out of logs and labels.
+	// OnEvent, unless nil, is called after each take, wait, reservation, Spend, settlement, release,
+	// block and reset. It runs on the caller's goroutine, with the caller's context if there is one.
+	// When one call has several limits, it is called for those that were charged or that refused.
+	OnEvent func(context.Context, Event)
+
+	// OnDecision, unless nil, is OnEvent for takes, waits and reservations only. It is
+	// cheaper, since it does not time them. Keys may be secrets: keep them out of logs and labels.
 	OnDecision func(key string, r Result, err error)
 }
 
@@ -69,14 +79,17 @@ type BucketLimiter struct {
 	quota              algorithms.Quota // the template's
 	template           size
 	calendar, inFlight bool // whether its algorithm is
-	onDecision         func(key string, r Result, err error)
 
-	// table is the backend again if takes may use the short cut, and nil if not.
+	onEvent    func(context.Context, Event)
+	onDecision func(key string, r Result, err error)
+	hasHooks   bool
+
+	// table is the backend again if takes may use the fast path, and nil if not.
 	table *table.View
 
 	closed  atomic.Bool
 	waiters waitqueue.Queues
-	settled *receipts
+	settled *receipts.Set
 	leases  *lease.Renewer // nil unless it is an in-flight limit on a shared storage
 
 	life    context.Context // ends at Close
@@ -107,11 +120,12 @@ func New(template Limiter, opts Options) (*BucketLimiter, error) {
 		return nil, err
 	}
 	l := &BucketLimiter{
-		ns: ns, quota: ns.Quota.Plain(), template: sizeOf(ns.Algorithm, ns.Quota.Plain()), onDecision: opts.OnDecision,
-		calendar: entry.IsCalendar(ns.Algorithm), inFlight: entry.IsInFlight(ns.Algorithm), settled: new(receipts),
+		ns: ns, quota: ns.Quota.Plain(), template: sizeOf(ns.Algorithm, ns.Quota.Plain()),
+		calendar: entry.IsCalendar(ns.Algorithm), inFlight: entry.IsInFlight(ns.Algorithm), settled: new(receipts.Set),
+		onEvent: opts.OnEvent, onDecision: opts.OnDecision, hasHooks: opts.OnEvent != nil || opts.OnDecision != nil,
 	}
 	l.quota.Anchor = ns.Anchor
-	ns.Storage, ns.Report = opts.Storage, opts.OnError
+	ns.Storage, ns.Report, ns.KeyGroup = opts.Storage, opts.OnError, opts.KeyGroup
 	ns.Timeout, ns.OnFailure = cmp.Or(opts.Timeout, 250*time.Millisecond), backend.FailurePolicy(opts.OnFailure)
 	if !l.inFlight && ns.Cloner == nil {
 		ns.Tolerance = opts.Tolerance
@@ -120,16 +134,16 @@ func New(template Limiter, opts Options) (*BucketLimiter, error) {
 		ns.Storage = NewInMemoryStorage()
 	}
 	if ns.Report == nil {
-		ns.Report = errorlog.New(opts.Name, backend.ErrUnwritten)
+		ns.Report = errorlog.New(opts.Name, ErrUnwritten)
 	}
 	if err := backend.Open(ns, shared.OpenAny); err != nil {
 		return nil, err
 	}
-	l.waiters.Clock = ns.Clock
-	if ns.Cloner == nil && ns.Clock == nil && l.quota != unlimited {
+	l.waiters.Shared = !ns.Private && ns.Clock.Source == nil
+	if ns.Cloner == nil && ns.Clock.Source == nil && l.quota != unlimited {
 		l.table, _ = ns.Backend.(*table.View)
 	}
-	if l.inFlight && !ns.Backend.Atomic() {
+	if l.inFlight && !ns.InProcess {
 		l.leases = lease.NewRenewer(ns)
 	}
 	l.life, l.endLife = context.WithCancel(context.Background())
@@ -168,7 +182,7 @@ func (l *BucketLimiter) Algorithm() algorithms.Algorithm { return l.ns.Algorithm
 // closed is still garbage-collected.
 //
 // Close first writes to the storage what the limiter has admitted within its Tolerance or
-// during an outage, and calls OnError if it cannot. The leases of in-flight takes are no
+// during an outage, and calls OnError with [ErrUnwritten] if it cannot. The leases of in-flight takes are no
 // longer renewed, but the takes can still be released.
 func (l *BucketLimiter) Close() error {
 	l.closed.Store(true)

@@ -1,6 +1,7 @@
 package ratelimiter_test
 
 import (
+	"math"
 	"math/big"
 	"slices"
 	"time"
@@ -25,6 +26,14 @@ type model struct {
 type modelHit struct{ at, cost int64 }
 
 func rat(n int64) *big.Rat { return big.NewRat(n, 1) }
+
+func roundedUp(r *big.Rat) int {
+	negated := new(big.Int).Neg(r.Num())
+	if n := negated.Neg(negated.Div(negated, r.Denom())); n.Cmp(big.NewInt(math.MaxInt)) < 0 {
+		return int(n.Int64())
+	}
+	return math.MaxInt
+}
 
 func capacity(q algorithms.Quota) int {
 	if q.Burst > 0 {
@@ -94,7 +103,7 @@ func (m *model) until(now int64, q algorithms.Quota, n int) time.Duration {
 func (m *model) result(now int64, q algorithms.Quota, retryAfter time.Duration) ratelimiter.Result {
 	return ratelimiter.Result{
 		Allowed: retryAfter == 0, RetryAfter: retryAfter, Blocked: now < m.blockedUntil,
-		Limit: capacity(q), Remaining: m.remaining(now, q), ResetAfter: m.until(now, q, capacity(q)),
+		Limit: capacity(q), Remaining: m.remaining(now, q), Used: roundedUp(m.used(now, q)), ResetAfter: m.until(now, q, capacity(q)),
 	}
 }
 
@@ -132,14 +141,15 @@ type keyModel struct {
 	algorithm    algorithms.Algorithm
 	periods      map[time.Duration]*model
 	blockedUntil int64
-	waiters      []*modelWaiter // in the order they came
+	waiters      []*modelWaiter // by priority, and then in the order they came
 }
 
 type modelWaiter struct {
-	quota  algorithms.Quota
-	cost   int
-	served chan ratelimiter.Result
-	at     int64 // when the model served it
+	quota    algorithms.Quota
+	cost     int
+	priority int
+	served   chan ratelimiter.Result
+	at       int64 // when the model served it
 }
 
 func (k *keyModel) period(q algorithms.Quota) *model {

@@ -14,17 +14,19 @@ import (
 //
 // It has no context, since work that was cancelled must be released too. If the storage
 // is down, OnError is called, and the release is sent again once the storage is back.
-func (b Bucket) Release(taken Result) {
-	if b.l == nil || !b.l.inFlight || !taken.Allowed || taken.At <= 0 || taken.Quota.Validate() != nil {
+func (b Bucket) Release(taken Result) { b.release(context.Background(), &taken) }
+
+func (b *Bucket) release(ctx context.Context, taken *Result) {
+	if b.l == nil || !b.l.inFlight || !taken.Allowed || taken.At <= 0 || taken.Quota.Validate() != nil || taken.Owner != b.l.ns.Backend.Owner(b.key) {
 		return
 	}
-	if b.l.table != nil { // another key's take names none of this key's leases
-		b.l.table.Release(b.key, &taken.Quota, taken.receipt())
-		b.l.waiters.Wake(b.key)
-	} else if taken.Owner == b.l.ns.Backend.Owner(b.key) {
-		b.l.leases.Drop(taken.receipt())
-		b.setQuota(taken.Quota)
-		_, _ = b.change(context.Background(), entry.Release, 0, &taken) // the backend reports any error
+	c := b.begin(ctx, VerbRelease)
+	b.l.leases.Drop(taken.receipt())
+	b.setQuota(taken.Quota)
+	var out entry.Outcome
+	b.change(context.Background(), &entry.Op{Verb: entry.Release, Receipt: taken.receipt()}, &out) // the backend reports any error
+	if out.Released > 0 || out.Err != nil {
+		b.notifyOfChange(c, -int(out.Released), &out, taken)
 	}
 }
 
@@ -32,8 +34,7 @@ var errCannotRelease = fmt.Errorf("ratelimiter: %w: Allow and Wait return nothin
 	"use Take or WaitN, and then Release", errors.ErrUnsupported)
 
 // refuseWithoutReceipt tells OnError too, since Allow has no error of its own.
-func (b *Bucket) refuseWithoutReceipt() error {
+func (b *Bucket) refuseWithoutReceipt(ctx context.Context, verb Verb) error {
 	b.l.ns.Report(errCannotRelease)
-	b.observe(new(Result), errCannotRelease)
-	return errCannotRelease
+	return b.fail(b.begin(ctx, verb), errCannotRelease)
 }

@@ -21,27 +21,26 @@ var errCannotReserve = fmt.Errorf("ratelimiter: %w: only a token bucket can Rese
 // Nothing is then charged, and the wait says when to call Reserve again.
 //
 // To cancel a reservation, [Bucket.Settle] it to 0. Later reservations keep their times,
-// so while any of them is still waiting, their cost is left out of the refund.
+// so their cost is left out of the refund, until they are cancelled too.
 func (b Bucket) Reserve(ctx context.Context, n int) (Result, time.Duration, error) {
 	if b.l != nil && !entry.IsTokenBucket(b.l.ns.Algorithm) {
-		b.observe(new(Result), errCannotReserve)
-		return Result{}, 0, errCannotReserve
+		return Result{}, 0, b.fail(b.begin(ctx, VerbReserve), errCannotReserve)
 	}
 	charges, results := []Charge{{b, n}}, make(Results, 1)
-	batch := newBatch(entry.Take, charges)
+	batch := newBatch(ctx, VerbReserve, entry.Take, charges)
 	defer batch.release()
 	op, out := &batch.ops[0], &batch.out[0]
 	quota, intoDebt := op.Quota, b.mayGoIntoDebt(ctx)
 	if intoDebt {
-		batch.verb, batch.queued = entry.Reserve, true // a waiter that comes from now on is behind it
+		batch.opVerb, batch.queued = entry.Reserve, true // a waiter that comes from now on is behind it
 	}
-	batch.try(ctx, charges, batch.clock.Now())
+	batch.try(charges, batch.began)
 
 	wait := out.RetryAfter
 	if intoDebt {
 		capacity := batch.parts[0].capacity
-		out.Remaining -= int64(quota.WithRoomForDebt().Burst - quota.Tokens())
-		if out.Allowed && out.Remaining < 0 {
+		out.Remaining = max(min(out.Remaining, int64(capacity)-out.Used), 0) // without the room for debt
+		if out.Allowed && out.Used > int64(capacity) {
 			// Rounding down here can make the turn a nanosecond late, but never early.
 			refill := arithmetic.Mul(int64(capacity), int64(quota.Per)).Div(int64(quota.Limit))
 			wait = max(out.ResetAfter-time.Duration(refill), 1)
@@ -58,5 +57,5 @@ func (b *Bucket) mayGoIntoDebt(ctx context.Context) bool {
 		return false
 	}
 	q := b.quota()
-	return q.Limit > 0 && *q != unlimited && b.l.waiters.Reserved(b.key, q.Per, int64(b.size().capacity)) == 0
+	return q.Limit > 0 && !b.isUnlimited() && b.l.waiters.Reserved(b.key, q.Per, int64(b.size().capacity), b.priority) == 0
 }

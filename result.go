@@ -1,24 +1,28 @@
 package ratelimiter
 
 import (
+	"math"
 	"time"
 
 	"github.com/ratelimiter/ratelimiter/algorithms"
+	"github.com/ratelimiter/ratelimiter/internal/core/entry"
 )
 
 // A Result is the answer to a take or a peek. As long as no other call charges the key,
 // a retry after RetryAfter passes, and so would Remaining more takes of 1. A duration of
 // [algorithms.Never] means that waiting will not help.
 type Result struct {
-	Allowed    bool
+	Allowed  bool
+	Blocked  bool // the key is under a [Bucket.Block]
+	Degraded bool // decided by the failure policy, not by the storage
+	Reserved bool `json:",omitzero"` // made by [Bucket.Reserve]; Settle then needs ResetAfter too
+
 	Limit      int           // the most that can be spent at once
 	Per        time.Duration // the time in which that much comes back
 	Remaining  int           // never negative
+	Used       int           // what counts against the key now; with a debt or after a downgrade, more than Limit
 	RetryAfter time.Duration // when denied: how long until the same call would pass
 	ResetAfter time.Duration // how long until the whole allowance is back
-	Blocked    bool          // denied by [Bucket.Block]
-	Degraded   bool          // decided by the failure policy, not by the storage
-	Reserved   bool          `json:",omitzero"` // made by [Bucket.Reserve]; Settle then needs ResetAfter too
 
 	// The rest is the receipt that [Bucket.Settle] needs. It is zero unless
 	// this result is of a take that was charged.
@@ -29,9 +33,12 @@ type Result struct {
 	Quota algorithms.Quota `json:",omitzero"` // under which it was charged
 }
 
-// setVerdict needs r.Limit to be set.
-func (r *Result) setVerdict(v algorithms.Verdict) {
-	r.Remaining, r.RetryAfter, r.ResetAfter = int(min(v.Remaining, int64(r.Limit))), v.RetryAfter, v.ResetAfter
+// describe fills in all but the receipt.
+func (r *Result) describe(s size, out *entry.Outcome) {
+	r.Allowed, r.Blocked, r.Degraded = out.Allowed, out.BlockedFor > 0, out.Degraded
+	r.Limit, r.Per = s.capacity, s.refill
+	r.Remaining, r.Used = int(min(out.Remaining, int64(s.capacity))), int(min(out.Used, math.MaxInt))
+	r.RetryAfter, r.ResetAfter = out.RetryAfter, out.ResetAfter
 }
 
 // Results are the answers of [TakeAll] or [WaitAll], in the order of the charges.

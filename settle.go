@@ -4,11 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
-	"github.com/ratelimiter/ratelimiter/algorithms"
 	"github.com/ratelimiter/ratelimiter/internal/arithmetic"
-	"github.com/ratelimiter/ratelimiter/internal/calendar"
-	"github.com/ratelimiter/ratelimiter/internal/core/clock"
 	"github.com/ratelimiter/ratelimiter/internal/core/entry"
 )
 
@@ -30,56 +28,63 @@ func (r *Result) receipt() entry.Receipt {
 // counts. Under an in-flight limit, Settle changes how many places the take holds, and 0
 // releases it. [Bucket.Reserve] says how much of a reservation is refunded.
 //
-// One limiter settles a take at most once, so after an error it is safe to call again.
-// The retry is ignored if the storage may have got the first try, or if [FailLocal] has
+// A limiter ignores a repeat of any of its last million settlements, so after an error it is safe to
+// call again. The retry is ignored if the storage may have got the first try, or if [FailLocal] has
 // kept that to write it after the outage. A limiter cannot know of another process's settlements.
 func (b Bucket) Settle(ctx context.Context, taken Result, actual int) error {
+	c := b.begin(ctx, VerbSettle)
 	// A receipt from an older release has neither quota nor owner.
 	if taken.Quota.Per != 0 {
 		b.useQuotaOf(&taken)
 	}
 	switch err := b.check(ctx); {
 	case err != nil:
-		return err
+		return b.fail(c, err)
 	case actual < 0 || taken.Cost < 0:
-		return fmt.Errorf("%w, got %d", ErrInvalidCost, min(actual, taken.Cost))
+		return b.fail(c, fmt.Errorf("%w, got %d", ErrInvalidCost, min(actual, taken.Cost)))
 	case !taken.Allowed || taken.At <= 0:
 		return nil
 	case taken.Owner != 0 && taken.Owner != b.l.ns.Backend.Owner(b.key):
-		return ErrWrongReceipt
+		return b.fail(c, ErrWrongReceipt)
 	case b.l.inFlight && actual == 0:
-		b.Release(taken)
+		b.release(ctx, &taken)
+		return nil
+	case !b.l.settled.Add(taken.receipt()):
 		return nil
 	}
 
-	first, err := b.l.settled.add(taken.receipt())
+	difference := actual - taken.Cost
+	taken.Cost = actual
+	if difference == 0 || b.isUnlimited() || difference < 0 && b.l.calendar && b.windowOfOldAnchorHasEnded(&taken) {
+		b.notify(c, difference, &taken, nil)
+		return nil
+	}
+	op := entry.Op{Verb: entry.Settle, Cost: int64(difference), Receipt: taken.receipt()}
+	if taken.Reserved && difference < 0 && entry.IsTokenBucket(b.l.ns.Algorithm) {
+		op.Verb, op.FullAt = entry.Cancel, arithmetic.SaturatingAdd(taken.At, max(taken.ResetAfter, 0))
+	}
+	var out entry.Outcome
+	b.change(ctx, &op, &out)
 	switch {
-	case actual == taken.Cost || *b.quota() == unlimited || actual < taken.Cost && b.l.calendar && taken.windowOfOldAnchorHasEnded(b.quota()):
-		return nil
-	case err != nil:
-		b.l.ns.Report(err)
-		return err
-	case !first:
-		return nil
+	case out.Err != nil && !out.Uncertain:
+		b.l.settled.Remove(taken.receipt())
+		difference = 0
+	case taken.Degraded && errors.Is(out.Err, ErrStorage): // it is settled where it was taken: in this process
+		out.Err = nil
 	}
-	if !taken.Reserved && b.settleDirectly(actual-taken.Cost, taken.At) {
-		return nil
-	}
-	uncertain, err := b.change(ctx, entry.Settle, int64(actual-taken.Cost), &taken)
-	if err != nil && !uncertain {
-		b.l.settled.remove(taken.receipt())
-	}
-	if taken.Degraded && uncertain && errors.Is(err, ErrStorage) { // it is settled where it was taken: in this process
-		return nil
-	}
-	return err
+	b.notifyOfChange(c, difference, &out, &taken)
+	return out.Err
 }
 
 // windowOfOldAnchorHasEnded is for a take in a window that was opened before the key's anchor
 // moved. By the new anchor the storage would count that take to the next window.
-func (r *Result) windowOfOldAnchorHasEnded(q *algorithms.Quota) bool {
-	end := arithmetic.SaturatingAdd(r.At, r.ResetAfter)
-	return r.ResetAfter > 0 && clock.Now() >= end && end < (&calendar.Schedule{Anchor: q.Anchor, Per: q.Per}).Around(r.At).At[1]
+func (b *Bucket) windowOfOldAnchorHasEnded(taken *Result) bool {
+	end := time.Unix(0, arithmetic.SaturatingAdd(taken.At, max(taken.ResetAfter, 0)))
+	if taken.ResetAfter <= 0 || b.l.ns.Clock.Wall().Before(end) {
+		return false
+	}
+	_, endByAnchor := b.quota().Window(time.Unix(0, taken.At))
+	return end.Before(endByAnchor)
 }
 
 // useQuotaOf keeps b's own anchor if that is the take's. JSON keeps an anchor's offset but not its zone.

@@ -183,9 +183,8 @@ func TestARetriedSettlementIsAppliedOnce(t *testing.T) {
 	}
 }
 
-func TestNoSettlementIsAppliedTwiceHoweverLate(t *testing.T) {
-	told := new(reports)
-	l := newLimiter(t, algorithms.NewFixedWindow(10, day), ratelimiter.Options{OnError: told.add})
+func TestALateSettlementIsChargedOnce(t *testing.T) {
+	l := newLimiter(t, algorithms.NewFixedWindow(10, day), ratelimiter.Options{})
 	b, busy := l.GetOrAdd("key"), l.GetOrAdd("busy")
 	settleOthers := func(n int) {
 		for range n {
@@ -194,17 +193,17 @@ func TestNoSettlementIsAppliedTwiceHoweverLate(t *testing.T) {
 			}
 		}
 	}
-	first, second := take(t, b, 4), take(t, b, 4)
+	first, second, third := take(t, b, 4), take(t, b, 4), take(t, b, 1)
 	require.NoError(t, b.Settle(t.Context(), first, 3))
-	settleOthers(100_000)
+	settleOthers(999_000)
 	require.NoError(t, b.Settle(t.Context(), first, 3))
 	require.NoError(t, b.Settle(t.Context(), second, 3))
-	assert.Equal(t, 4, peek(t, b).Remaining)
+	assert.Equal(t, 7, peek(t, b).Used)
 
-	settleOthers(1_000_000)
-	assert.ErrorContains(t, b.Settle(t.Context(), first, 3), "too old")
-	assert.ErrorContains(t, told.all(), "too old")
-	assert.Equal(t, 4, peek(t, b).Remaining)
+	settleOthers(200_000)
+	require.NoError(t, b.Settle(t.Context(), third, 50))
+	require.NoError(t, b.Settle(t.Context(), third, 50))
+	assert.Equal(t, 56, peek(t, b).Used)
 }
 
 func TestASettlementDoesNotBringBackAnOldPlan(t *testing.T) {

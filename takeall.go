@@ -28,10 +28,7 @@ const usualCharges = 4
 
 func takeAll(ctx context.Context, charges []Charge, buffer Results) (Results, error) {
 	results := resultsIn(buffer, len(charges))
-	if takeAllDirectly(ctx, charges, results, false) {
-		return results, nil
-	}
-	return results, decide(ctx, entry.Take, charges, results)
+	return results, decide(ctx, VerbTake, entry.Take, charges, results)
 }
 
 func resultsIn(buffer Results, n int) Results {

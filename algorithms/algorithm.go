@@ -84,6 +84,20 @@ type Verdict struct {
 	Remaining  int64         // what could still be taken now
 	RetryAfter time.Duration // 0 if allowed; else the exact wait until the same cost fits
 	ResetAfter time.Duration // when the state is as good as new, and may be forgotten
+
+	// Used is what counts against the key, which may be more than its capacity. If an algorithm
+	// leaves it 0, the limiter works it out from the Remaining under a larger quota.
+	Used int64
+}
+
+// Capacity is the most that can be spent at once under a valid quota: the burst of a
+// token bucket, and the limit of a window.
+func Capacity(a Algorithm, q Quota) int {
+	if q.Burst == 0 {
+		return q.Limit
+	}
+	_, v := a.Decide(State{}, q, Request{Now: int64(q.Per)})
+	return int(min(max(v.Remaining, 0), math.MaxInt))
 }
 
 // add returns a+b, kept between 0 and the largest int64. a is not negative.

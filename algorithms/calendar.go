@@ -15,6 +15,16 @@ const (
 	Year  time.Duration = calendar.Year
 )
 
+// Window returns the [CalendarWindow] that holds t, in the anchor's zone: start is in it, and end
+// is not. Both are zero if Per is not positive. t must be in the range of [time.Time.UnixNano].
+func (q Quota) Window(t time.Time) (start, end time.Time) {
+	if q.Per <= 0 {
+		return start, end
+	}
+	from, to := (&calendar.Schedule{Anchor: q.Anchor, Per: q.Per}).Bounds(t.UnixNano())
+	return time.Unix(0, from).In(q.Anchor.Location()), time.Unix(0, to).In(q.Anchor.Location())
+}
+
 // CalendarWindow allows Limit in each of a row of windows that start at the quota's
 // Anchor and repeat, before and after it, in the anchor's zone. Debt ends with its window.
 //
@@ -23,7 +33,8 @@ const (
 // end of February, 31 March. Any other Per is a fixed length. The zero Anchor gives
 // midnight UTC, Mondays and the 1st.
 //
-// A window that has been charged runs to its end, so a key's new anchor applies from then.
+// A window that has been charged runs to its end, even if its key gets another anchor. What is
+// then left of a window of the new anchor is joined to the next, so no change grants an extra allowance.
 type CalendarWindow struct{}
 
 // Name implements [Algorithm].
@@ -35,6 +46,6 @@ func (CalendarWindow) Decide(s State, q Quota, r Request) (State, Verdict) {
 	w, fits := calendar.Window{Used: s.Used, End: s.Aux}.Spend(&calendar.Schedule{Anchor: q.Anchor, Per: q.Per}, int64(q.Limit), r.Now, r.Cost, r.Settles)
 	s.Used, s.Aux = w.Used, w.End
 	var v Verdict
-	v.Remaining, v.RetryAfter, v.ResetAfter = w.Describe(int64(q.Limit), r.Now, fits)
+	v.Used, v.Remaining, v.RetryAfter, v.ResetAfter = w.Describe(int64(q.Limit), r.Now, fits)
 	return s, v
 }

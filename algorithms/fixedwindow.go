@@ -25,7 +25,7 @@ func (FixedWindow) Decide(s State, q Quota, r Request) (State, Verdict) {
 	case r.Cost > 0 || r.Settles >= s.Aux:
 		s.Used = add(s.Used, r.Cost)
 	}
-	v.Remaining = max(int64(q.Limit)-s.Used, 0)
+	v.Used, v.Remaining = s.Used, max(int64(q.Limit)-s.Used, 0)
 	if s.Used > 0 {
 		v.ResetAfter = left
 	}

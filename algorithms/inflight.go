@@ -31,6 +31,6 @@ func (InFlight) Decide(s State, q Quota, r Request) (State, Verdict) {
 			s.Aux = max(s.Aux, add(r.Now, int64(q.Per)))
 		}
 	}
-	v.Remaining, v.ResetAfter = max(int64(q.Limit)-s.Used, 0), time.Duration(s.Aux-r.Now)
+	v.Used, v.Remaining, v.ResetAfter = s.Used, max(int64(q.Limit)-s.Used, 0), time.Duration(s.Aux-r.Now)
 	return s, v
 }

@@ -20,7 +20,7 @@ type Limiter struct {
 
 // New returns a Limiter for any algorithm, yours included.
 func New(a Algorithm, q Quota) (*Limiter, error) {
-	if a == nil {
+	if a = builtInByValue(a); a == nil {
 		return nil, errors.New("ratelimiter: algorithm must not be nil")
 	}
 	if a.Name() == "" {
@@ -30,6 +30,25 @@ func New(a Algorithm, q Quota) (*Limiter, error) {
 		return nil, err
 	}
 	return &Limiter{algorithm: a, quota: q}, nil
+}
+
+// builtInByValue turns &InFlight{} into InFlight{}, since a built-in algorithm is known by its type.
+func builtInByValue(a Algorithm) Algorithm {
+	switch a.(type) {
+	case *TokenBucket:
+		return TokenBucket{}
+	case *FixedWindow:
+		return FixedWindow{}
+	case *SlidingWindowLog:
+		return SlidingWindowLog{}
+	case *SlidingWindowCounter:
+		return SlidingWindowCounter{}
+	case *CalendarWindow:
+		return CalendarWindow{}
+	case *InFlight:
+		return InFlight{}
+	}
+	return a
 }
 
 // NewTokenBucket returns a [TokenBucket]. It panics on a bad argument.

@@ -43,7 +43,8 @@ func (SlidingWindowCounter) Decide(s State, q Quota, r Request) (State, Verdict)
 	default: // fits once enough of this one has
 		v.RetryAfter = time.Duration(add(left, per-arithmetic.Mul(room, per).Div(s.Used)))
 	}
-	v.Remaining = max(limit-add(s.Used, carried), 0)
+	v.Used = add(s.Used, carried)
+	v.Remaining = max(limit-v.Used, 0)
 	if s.Used > 0 {
 		v.ResetAfter = time.Duration(add(left, per))
 	} else if s.Aux > 0 {

@@ -48,7 +48,8 @@ func (SlidingWindowLog) Decide(s State, q Quota, r Request) (State, Verdict) {
 		}
 		live = log.kept()
 	}
-	v.Remaining = max(limit-sum(live, base), 0)
+	v.Used = sum(live, base)
+	v.Remaining = max(limit-v.Used, 0)
 	if len(live) > 0 {
 		v.ResetAfter = expiry(live[len(live)-1])
 	}

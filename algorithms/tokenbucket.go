@@ -23,17 +23,17 @@ func (TokenBucket) Decide(s State, q Quota, r Request) (State, Verdict) {
 	if burst == 0 {
 		burst = limit
 	}
-	size := arithmetic.Mul(burst, per)
 	b, missing, over := arithmetic.Tokens{Used: s.Used, Full: s.Aux}.Spend(limit, per, burst, r.Now, max(r.Cost, 0), r.Settles != 0)
 
 	if r.Cost < 0 && r.Settles >= b.Full {
-		if earned := arithmetic.Mul(max(r.Now-r.Settles, 0), limit); !size.Minus(earned).IsZero() {
+		if earned := arithmetic.Mul(max(r.Now-r.Settles, 0), limit); !arithmetic.Mul(burst, per).Minus(earned).IsZero() {
 			b.Used = add(b.Used, r.Cost)
 			missing = missing.Minus(arithmetic.Mul(-r.Cost, per))
 		}
 	}
 	s.Used, s.Aux = b.Used, b.Full
-	v := Verdict{Remaining: size.Minus(missing).Div(per), ResetAfter: time.Duration(missing.DivUp(limit))}
+	used := missing.DivUp(per)
+	v := Verdict{Used: used, Remaining: max(burst-used, 0), ResetAfter: time.Duration(missing.DivUp(limit))}
 	if !over.IsZero() {
 		v.RetryAfter = time.Duration(over.DivUp(limit))
 	}

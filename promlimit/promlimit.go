@@ -15,7 +15,6 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/ratelimiter/ratelimiter"
-	"github.com/ratelimiter/ratelimiter/internal/core/backend"
 	"github.com/ratelimiter/ratelimiter/internal/errorlog"
 	"github.com/ratelimiter/ratelimiter/internal/limitmetrics"
 	"github.com/ratelimiter/ratelimiter/internal/rules/engine"
@@ -78,7 +77,7 @@ func (c *Collector) RulesOptions(opts rules.Options) rules.Options {
 
 func (c *Collector) countErrors(next func(error), limiterName string) func(error) {
 	if next == nil {
-		next = errorlog.New(limiterName, backend.ErrUnwritten)
+		next = errorlog.New(limiterName, ratelimiter.ErrUnwritten)
 	}
 	return func(err error) {
 		c.metrics.CountStorageError()

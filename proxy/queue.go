@@ -4,7 +4,7 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/ratelimiter/ratelimiter/internal/core/waitqueue"
+	"github.com/ratelimiter/ratelimiter"
 	"github.com/ratelimiter/ratelimiter/internal/enforce"
 	"github.com/ratelimiter/ratelimiter/internal/pace"
 	"github.com/ratelimiter/ratelimiter/internal/web"
@@ -19,7 +19,7 @@ const (
 // httplimit's it counts preflights with the rest, since the rate is the backend's.
 func newQueue(caller string, rate float64) func(http.Handler) http.Handler {
 	bucket := pace.New(caller, rate).GetOrAdd("")
-	limit := &enforce.Limit{Wait: &waitqueue.Bounds{MaxWait: maxWait, MaxWaiting: int(max(1, min(rate*maxWait.Seconds(), maxWaiting)))}}
+	limit := &enforce.Limit{Wait: &ratelimiter.WaitBounds{MaxWait: maxWait, MaxWaiting: int(max(1, min(rate*maxWait.Seconds(), maxWaiting)))}}
 	return func(next http.Handler) http.Handler {
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			c := enforce.Decide(r.Context(), []enforce.Charge{{Limit: limit, Bucket: bucket, Cost: 1}}, func() { web.WatchHangUp(r) })

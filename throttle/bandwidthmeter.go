@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/ratelimiter/ratelimiter"
-	"github.com/ratelimiter/ratelimiter/internal/core/entry"
+	"github.com/ratelimiter/ratelimiter/algorithms"
 )
 
 const (
@@ -64,7 +64,7 @@ func (m *meter) ready() error {
 		return err
 	}
 	algorithm := m.bucket.Algorithm()
-	if m.bucket != (ratelimiter.Bucket{}) && (algorithm == nil || entry.IsInFlight(algorithm)) {
+	if m.bucket != (ratelimiter.Bucket{}) && (algorithm == nil || algorithm == algorithms.InFlight{}) {
 		return errCannotCountBytes
 	}
 	start := time.Now()
@@ -79,7 +79,7 @@ func (m *meter) ready() error {
 	// Most of the burst is left to fill while the stream is busy or late, so that no rate is lost.
 	share := min(float64(quantumTime)/float64(r.Per), 0.25)
 	m.quantum = max(int(float64(r.Limit)*share), 1)
-	m.isTokenBucket, m.remaining = entry.IsTokenBucket(algorithm), r.Remaining
+	m.isTokenBucket, m.remaining = algorithm == algorithms.TokenBucket{}, r.Remaining
 	return nil
 }
 

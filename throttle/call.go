@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/ratelimiter/ratelimiter"
-	"github.com/ratelimiter/ratelimiter/internal/core/entry"
+	"github.com/ratelimiter/ratelimiter/algorithms"
 	"github.com/ratelimiter/ratelimiter/throttle/internal/serverlimit"
 )
 
@@ -104,7 +104,7 @@ func (t *Transport) limit(i int) Limit {
 
 func (t *Transport) limitsInFlight() bool {
 	for i := range 1 + len(t.Also) {
-		if entry.IsInFlight(t.limit(i).Limiter.Algorithm()) {
+		if t.limit(i).Limiter.Algorithm() == (algorithms.InFlight{}) {
 			return true
 		}
 	}

@@ -32,28 +32,33 @@ type Ends struct {
 
 // Around returns the ends of the windows about t.
 func (s *Schedule) Around(t int64) *Ends {
-	start, end := s.bounds(t)
-	_, next := s.bounds(end)
-	return &Ends{[3]int64{start, end, next}, s.zoned()}
+	start, end := s.Bounds(t)
+	return &Ends{[3]int64{start, end, s.end(end)}, s.zoned()}
 }
 
-// end returns the end of the window that holds t.
-func (s *Schedule) end(t int64) int64 {
+// Bounds returns the start and the end of the window that holds t.
+func (s *Schedule) Bounds(t int64) (start, end int64) {
 	if s.Ends == nil {
-		_, end := s.bounds(t)
-		return end
+		return s.boundsByAnchor(t)
 	}
 	// Beyond the stretch this is exact for a fixed length. A clock is never off by a day.
 	at, per := &s.Ends.At, int64(s.Per)
 	switch {
 	case t < at[0]:
-		return at[0] - (at[0]-1-t)/per*per
+		end = at[0] - (at[0]-1-t)/per*per
+		return end - per, end
 	case t < at[1]:
-		return at[1]
+		return at[0], at[1]
 	case t < at[2]:
-		return at[2]
+		return at[1], at[2]
 	}
-	return t + min(per-(t-at[2])%per, math.MaxInt64-t)
+	start = t - (t-at[2])%per
+	return start, start + min(per, math.MaxInt64-start)
+}
+
+func (s *Schedule) end(t int64) int64 {
+	_, end := s.Bounds(t)
+	return end
 }
 
 func followsCalendar(per time.Duration) bool {
@@ -68,7 +73,7 @@ func (s *Schedule) zoned() bool {
 	return followsCalendar(s.Per) && s.Anchor.Location() != time.UTC
 }
 
-func (s *Schedule) bounds(t int64) (start, end int64) {
+func (s *Schedule) boundsByAnchor(t int64) (start, end int64) {
 	if !followsCalendar(s.Per) {
 		sinceBoundary := func(t time.Time) time.Duration { return t.Sub(t.Truncate(s.Per)) }
 		elapsed := int64(sinceBoundary(time.Unix(0, t).Add(-sinceBoundary(s.Anchor))))

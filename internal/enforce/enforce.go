@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"github.com/ratelimiter/ratelimiter"
-	"github.com/ratelimiter/ratelimiter/internal/core/waitqueue"
 )
 
 // A Limit says how one limit treats requests. It must not change once in use.
@@ -30,7 +29,7 @@ type Limit struct {
 	InFlight bool
 
 	// Wait, unless nil, bounds how a request that is over this limit is held.
-	Wait *waitqueue.Bounds
+	Wait *ratelimiter.WaitBounds
 
 	// Counts, unless nil, reports whether a request with this outcome stays charged.
 	Counts func(status int) bool
@@ -48,9 +47,6 @@ func (l Limit) ForPreflight() *Limit {
 	l.Block, l.Counts = 0, nil
 	return &l
 }
-
-// MaxWaiting is how many requests a limit holds at once, unless the user says otherwise.
-const MaxWaiting = 1000
 
 // A Charge is what a request owes one limit under one key.
 type Charge struct {
@@ -132,7 +128,7 @@ func takeTogether(ctx context.Context, charges []Charge, enforced []int, onWait 
 		bounds = boundsOfRefusal(charges, enforced, results)
 	}
 	if bounds != nil && err == nil {
-		results, err = ratelimiter.WaitAll(&waitqueue.BoundedContext{Context: ctx, Bounds: bounds, OnWait: onWait}, takes...)
+		results, err = bounds.WaitAll(ctx, onWait, takes...)
 	}
 
 	// The error is of the limits that gave no time to retry at. If all did, it ended a wait.
@@ -190,7 +186,7 @@ func strictestRate(charges []Charge, enforced []int) *Charge {
 
 // boundsOfRefusal returns the longest wait among the limits that refused. It is nil
 // if none refused, or if one of them would not hold the request for as long as it needs.
-func boundsOfRefusal(charges []Charge, enforced []int, results ratelimiter.Results) (longest *waitqueue.Bounds) {
+func boundsOfRefusal(charges []Charge, enforced []int, results ratelimiter.Results) (longest *ratelimiter.WaitBounds) {
 	for i := range enforced {
 		switch wait := charges[enforced[i]].Limit.Wait; {
 		case results[i].Allowed:

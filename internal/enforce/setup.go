@@ -9,8 +9,6 @@ import (
 
 	"github.com/ratelimiter/ratelimiter"
 	"github.com/ratelimiter/ratelimiter/algorithms"
-	"github.com/ratelimiter/ratelimiter/internal/core/entry"
-	"github.com/ratelimiter/ratelimiter/internal/core/waitqueue"
 )
 
 // Options are those that httplimit and grpclimit have in common. Errors use the names that they have there.
@@ -37,14 +35,14 @@ func NewLimits(o Options) (limits []*Limit, settles bool, err error) {
 	if err := o.validate(); err != nil {
 		return nil, false, err
 	}
-	var wait *waitqueue.Bounds
+	var wait *ratelimiter.WaitBounds
 	if o.MaxWait > 0 && !o.Shadow {
-		wait = &waitqueue.Bounds{MaxWait: o.MaxWait, MaxWaiting: cmp.Or(o.MaxWaiting, MaxWaiting)}
+		wait = &ratelimiter.WaitBounds{MaxWait: o.MaxWait, MaxWaiting: o.MaxWaiting}
 	}
 	for _, l := range o.Limits {
 		limit := &Limit{
 			Name: cmp.Or(l.Name, "default"), Block: l.Block, Shadow: l.Shadow, Wait: wait,
-			InFlight: entry.IsInFlight(l.Limiter.Algorithm()),
+			InFlight: l.Limiter.Algorithm() == algorithms.InFlight{},
 		}
 		if !limit.InFlight { // a place is held to the end, whatever the outcome
 			limit.Counts = l.Counts

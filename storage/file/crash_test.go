@@ -73,7 +73,7 @@ func TestKillAtRandomMoments(t *testing.T) {
 		}
 		if round == 1 {
 			_, err := file.Open(path, file.Options{})
-			assert.ErrorIs(t, err, boltlog.ErrLocked)
+			assert.ErrorIs(t, err, file.ErrLocked)
 		}
 		time.Sleep(time.Duration(random.Int64N(int64(50 * time.Millisecond))))
 		require.NoError(t, cmd.Process.Kill())

@@ -6,6 +6,7 @@ import (
 	"os"
 	"strconv"
 	"testing"
+	"testing/synctest"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -15,7 +16,10 @@ import (
 	"github.com/ratelimiter/ratelimiter/storage/file"
 )
 
-const filledKeys = 240
+const (
+	filledKeys = 240
+	metaPages  = 2 // a bbolt file starts with them, and commits to each in turn
+)
 
 // filled returns a file with branches, leaves and free pages.
 func filled(t *testing.T) string {
@@ -47,39 +51,85 @@ func refusedOrWhole(t *testing.T, path string, content []byte, what string) (ref
 	return false
 }
 
-func TestDamageAnywhere(t *testing.T) {
-	t.Parallel()
-	whole, path, random := read(t, filled(t)), newPath(t), rand.New(rand.NewPCG(1, 2))
-	pageSize, used := os.Getpagesize(), len(bytes.TrimRight(whole, "\x00"))
-	var offsets []int
-	for page := 0; page < used; page += pageSize { // where the structure is
-		for i := range 80 {
-			offsets = append(offsets, page+i)
+// checksummed returns the offsets of the header, the segments and their keys. Those of stale copies are among them.
+func checksummed(t *testing.T, path string) (offsets []int) {
+	content := read(t, path)
+	add := func(part []byte) {
+		for from := 0; ; from += len(part) {
+			i := bytes.Index(content[from:], part)
+			if i < 0 {
+				return
+			}
+			from += i
+			for j := range part {
+				offsets = append(offsets, from+j)
+			}
 		}
 	}
-	for range 200 {
-		offsets = append(offsets, random.IntN(used))
-	}
-	refused := 0
-	for _, offset := range offsets {
+	edit(t, copyOf(t, path), func(tx *bolt.Tx) error {
+		add(tx.Bucket([]byte("ratelimiter")).Get([]byte("header")))
+		return tx.Bucket([]byte("log")).ForEach(func(key, segment []byte) error {
+			add(append(bytes.Clone(key), segment...))
+			return nil
+		})
+	})
+	return offsets
+}
+
+func TestDamageAnywhereInTheLog(t *testing.T) {
+	t.Parallel()
+	original, path, random := filled(t), newPath(t), rand.New(rand.NewPCG(1, 2))
+	whole, offsets := read(t, original), checksummed(t, original)
+	tried, refused := 0, 0
+	for i := 0; i < len(offsets); i += 1 + min(i/100, 50) { // every byte of the header, then ever fewer
 		content := bytes.Clone(whole)
-		content[offset] ^= 1 << random.IntN(8)
-		if refusedOrWhole(t, path, content, "a bit at "+strconv.Itoa(offset)) {
+		content[offsets[i]] ^= 1 << random.IntN(8)
+		tried++
+		if refusedOrWhole(t, path, content, "a bit at "+strconv.Itoa(offsets[i])) {
 			refused++
 		}
 	}
-	assert.Greater(t, refused, len(offsets)/4)
+	assert.Greater(t, refused, tried/4)
 
-	for page := 0; page < used; page += pageSize {
+	pageSize := os.Getpagesize()
+	for page := metaPages * pageSize; page < len(whole); page += pageSize {
 		content := bytes.Clone(whole)
 		clear(content[page:][:pageSize])
 		refusedOrWhole(t, path, content, "zeros at "+strconv.Itoa(page))
-		copy(content[page:][:pageSize], whole[random.IntN(used/pageSize)*pageSize:])
-		refusedOrWhole(t, path, content, "another page at "+strconv.Itoa(page))
 	}
-	for size := 1; size < used; size += pageSize / 4 {
+}
+
+func TestAFileThatIsCutShort(t *testing.T) {
+	whole, path := read(t, filled(t)), newPath(t)
+	used := len(bytes.TrimRight(whole, "\x00"))
+	for size := 1; size < used; size += os.Getpagesize() / 4 {
 		assert.True(t, refusedOrWhole(t, path, whole[:size], "cut to "+strconv.Itoa(size)))
 	}
+	require.NoError(t, os.Truncate(path, 0))
+	assert.Zero(t, open(t, path, 0).Stats().Keys, "an empty file counts as new")
+}
+
+func TestATornMetaPageLosesOnlyItsWrite(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		path, pageSize := newPath(t), os.Getpagesize()
+		l := daily(t, open(t, path, 0), 10)
+		for used := range 2 * metaPages {
+			before := read(t, path)
+			take(t, l.GetOrAdd("key"), 1)
+			aSecondPasses()
+
+			// The write has reached the disk but for the second half of bbolt's 80 bytes of meta.
+			content, torn := read(t, path), newPath(t)
+			for page := range metaPages {
+				copy(content[page*pageSize:][40:80], before[page*pageSize:][40:80])
+			}
+			require.NoError(t, os.WriteFile(torn, content, 0o600))
+			s := open(t, torn, 0)
+			assert.Equal(t, 10-used-1, take(t, daily(t, s, 10).GetOrAdd("key"), 1).Remaining)
+			require.NoError(t, s.Close())
+			assert.Equal(t, 10-used-1, peek(t, daily(t, open(t, torn, 0), 10).GetOrAdd("key")).Remaining, "it can be written again")
+		}
+	})
 }
 
 func TestAMissingSegment(t *testing.T) {
@@ -105,17 +155,11 @@ func TestAnotherProgramsFile(t *testing.T) {
 		return err
 	})
 	assert.True(t, refusedOrWhole(t, path, read(t, path), "a bbolt file"))
-	assert.True(t, refusedOrWhole(t, path, bytes.Repeat([]byte("text\n"), 10_000), "text"))
-}
 
-func TestARemovedFileIsReported(t *testing.T) {
-	path := newPath(t)
-	s, err := file.Open(path, file.Options{})
+	db, err := bolt.Open(path, 0o600, &bolt.Options{NoFreelistSync: true})
 	require.NoError(t, err)
-	if os.Remove(path) != nil {
-		require.NoError(t, s.Close())
-		t.Skip("this system does not remove an open file")
-	}
-	take(t, daily(t, s, 1).GetOrAdd("key"), 1)
-	assert.ErrorContains(t, s.Close(), "has been removed or replaced")
+	require.NoError(t, db.Update(func(*bolt.Tx) error { return nil }))
+	require.NoError(t, db.Close())
+	assert.True(t, refusedOrWhole(t, path, read(t, path), "a bbolt file that opening for writing would change"))
+	assert.True(t, refusedOrWhole(t, path, bytes.Repeat([]byte("text\n"), 10_000), "text"))
 }

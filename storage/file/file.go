@@ -2,18 +2,21 @@
 // process, and needs no server.
 //
 // It decides in memory, as package memory does, and writes the changes four times a second.
-// So a crash loses at most the last second, and Close loses nothing. A key that recovers
-// within a minute is not written, and neither is a place in flight. The file holds digests
-// rather than keys, and only its owner can read it.
+// Close saves every key. A crash loses at most the last second, and the keys that recover
+// within a minute and are not blocked. A place in flight is never saved. The file holds
+// digests rather than keys, and only its owner can read it.
 //
 // If a write fails, limiting goes on from memory, each limiter's OnError is called, and the
-// write is tried again at least once a second.
+// write is tried again at least once a second. A file that is removed while it is open is
+// made again. A plain copy of a file that is being written may be damaged: copy it after
+// Close, or from a snapshot of the file system.
 package file
 
 import (
 	"cmp"
 	"context"
 	"fmt"
+	"weak"
 
 	"github.com/ratelimiter/ratelimiter/internal/core/backend"
 	"github.com/ratelimiter/ratelimiter/internal/core/boltlog"
@@ -21,6 +24,9 @@ import (
 	"github.com/ratelimiter/ratelimiter/internal/core/table"
 	"github.com/ratelimiter/ratelimiter/storage/memory"
 )
+
+// ErrLocked is in the error of [Open] if the file is open already, in this process or another.
+var ErrLocked = boltlog.ErrLocked
 
 // Options configure a [Storage]. The zero value works.
 type Options struct {
@@ -39,8 +45,8 @@ type Storage struct {
 type keyTable = table.Table
 
 // Open loads the file at path, or creates it, and locks it until Close. Its directory
-// must exist. A file that is open elsewhere, damaged or of another program is an
-// error, and is left as it was.
+// must exist. A file that is open elsewhere ([ErrLocked]), damaged or of another program
+// is an error, and is left as it was.
 func Open(path string, opts Options) (*Storage, error) {
 	if opts.MaxKeys < 0 {
 		return nil, fmt.Errorf("file: MaxKeys must not be negative, got %d", opts.MaxKeys)
@@ -60,6 +66,7 @@ func Open(path string, opts Options) (*Storage, error) {
 	if err != nil {
 		return nil, fmt.Errorf("file: opening %s: %w", path, err)
 	}
+	watchPath(weak.Make(w))
 	s := &Storage{w.keys.Table, w}
 	s.Provider = backend.NewProvider(s.openBackend, func(context.Context) error { return w.failure() })
 	return s, nil

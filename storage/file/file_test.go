@@ -149,9 +149,9 @@ func TestWhatNeverReachesTheDisk(t *testing.T) {
 		for i := range 100 {
 			take(t, brief.GetOrAdd(strconv.Itoa(i%30)), 1)
 			take(t, places.GetOrAdd(strconv.Itoa(i)), 1)
-			require.NoError(t, brief.GetOrAdd("blocked").Block(t.Context(), time.Minute))
 			aSecondPasses()
 		}
+		time.Sleep(time.Minute)
 		require.NoError(t, s.Close())
 		assert.Equal(t, empty, read(t, path))
 

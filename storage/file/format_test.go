@@ -3,6 +3,7 @@ package file_test
 import (
 	"encoding/hex"
 	"fmt"
+	"os"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -81,16 +82,9 @@ func TestFormat1(t *testing.T) {
 		require.NoError(t, daily(t, s, 1).GetOrAdd("bob").Reset(t.Context()))
 		require.NoError(t, s.Close())
 
-		// Two keys fill this table, so a third evicts one and locks it out.
-		full := fileWith(t, emptyFormat1)
-		s = open(t, full, 2)
-		take(t, daily(t, s, 1).GetOrAdd("a"), 1)
-		take(t, daily(t, s, 1).GetOrAdd("b"), 1)
-		take(t, newLimiter(t, s, "other", templates[1]).GetOrAdd("c"), 1)
-		require.NoError(t, s.Close())
-		assert.Equal(t, golden, contentOf(t, path)+"\n"+contentOf(t, full))
+		ordinary, _, _ := strings.Cut(golden, "\n\n")
+		assert.Equal(t, ordinary+"\n", contentOf(t, path))
 
-		ordinary, lockedOut, _ := strings.Cut(golden, "\n\n")
 		s = open(t, fileWith(t, ordinary), 0)
 		for _, template := range templates {
 			assert.Equal(t, 1, peek(t, newLimiter(t, s, "golden", template).GetOrAdd("alice")).Remaining)
@@ -100,9 +94,42 @@ func TestFormat1(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, "value", string(record.Value))
 		assert.True(t, daily(t, s, 1).GetOrAdd("bob").Allow())
+	})
+}
 
-		l := daily(t, open(t, fileWith(t, lockedOut), 0), 1)
-		assert.Equal(t, []bool{false, false, true}, []bool{l.GetOrAdd("a").Allow(), l.GetOrAdd("b").Allow(), l.GetOrAdd("new").Allow()})
+// The release that wrote this file evicted "a" or "b" when it was exhausted, and went on refusing it.
+func TestTheLockoutsOfAnOlderReleaseHold(t *testing.T) {
+	_, lockedOut, _ := strings.Cut(strings.ReplaceAll(string(read(t, "testdata/format1.txt")), "\r", ""), "\n\n")
+	allowed := func(t *testing.T, path string, keys ...string) (passed []string) {
+		s := open(t, path, 0)
+		l := daily(t, s, 1)
+		for _, key := range keys {
+			if l.GetOrAdd(key).Allow() {
+				passed = append(passed, key)
+			}
+		}
+		require.NoError(t, s.Close())
+		return passed
+	}
+	synctest.Test(t, func(t *testing.T) {
+		path := fileWith(t, lockedOut)
+		assert.Equal(t, []string{"new"}, allowed(t, path, "a", "b", "new"))
+
+		s := open(t, path, 0)
+		require.NoError(t, os.Remove(path)) // so that all is written anew
+		require.NoError(t, s.Close())
+		assert.Empty(t, allowed(t, path, "a", "b", "new"))
+
+		reset := copyOf(t, path)
+		s = open(t, reset, 0)
+		for _, key := range []string{"a", "b"} {
+			require.NoError(t, daily(t, s, 1).GetOrAdd(key).Reset(t.Context()))
+		}
+		require.NoError(t, s.Close())
+		assert.Len(t, allowed(t, reset, "a", "b"), 2)
+
+		time.Sleep(day + time.Second)
+		assert.Len(t, allowed(t, path, "a", "b"), 2)
 	})
 }
 

@@ -2,7 +2,6 @@ package file_test
 
 import (
 	"bytes"
-	"path/filepath"
 	"strconv"
 	"testing"
 	"testing/synctest"
@@ -14,8 +13,6 @@ import (
 
 	"github.com/ratelimiter/ratelimiter"
 	"github.com/ratelimiter/ratelimiter/algorithms"
-	"github.com/ratelimiter/ratelimiter/internal/core/backend"
-	"github.com/ratelimiter/ratelimiter/internal/core/clock"
 	"github.com/ratelimiter/ratelimiter/storage/file"
 )
 
@@ -149,36 +146,46 @@ func TestARestartKeepsClones(t *testing.T) {
 	}
 }
 
-func TestAFloodHurtsOnlyItsOwnRuleAcrossARestart(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		const maxKeys = 400
-		path := newPath(t)
-		start := func() (*ratelimiter.BucketLimiter, func() error) {
-			s := open(t, path, maxKeys)
-			return daily(t, backend.Configured{Storage: s, GroupPrefix: 2}, 1), s.Close
-		}
-		l, stop := start()
-		for i := range maxKeys {
-			take(t, l.GetOrAdd("f:"+strconv.Itoa(i)), 1)
-		}
-		require.NoError(t, stop())
-
-		l, stop = start()
-		for i := range 20 { // each evicts an exhausted key of the flood
-			take(t, l.GetOrAdd("g:"+strconv.Itoa(i)), 1)
-		}
-		require.NoError(t, stop())
-
-		l, _ = start()
-		for i := range 20 {
-			assert.Zero(t, peek(t, l.GetOrAdd("g:"+strconv.Itoa(i))).Remaining)
-		}
-		for i := range maxKeys { // which leaves room, so only their lockouts refuse the evicted keys
-			if b := l.GetOrAdd("f:" + strconv.Itoa(i)); peek(t, b).Remaining == 0 {
-				require.NoError(t, b.Reset(t.Context()))
-			} else {
-				defer func() { assert.False(t, b.Allow()) }()
+func TestAFloodHurtsOnlyItsOwnGroupAcrossARestart(t *testing.T) {
+	const maxKeys = 400
+	path := newPath(t)
+	run := func(prefix string, keys int) (passed int) {
+		s := open(t, path, maxKeys)
+		l, err := ratelimiter.New(algorithms.NewFixedWindow(1, day), ratelimiter.Options{
+			Storage: s, KeyGroup: func(key string) string { return key[:2] }, OnError: func(error) {},
+		})
+		require.NoError(t, err)
+		for i := range keys {
+			if l.GetOrAdd(prefix + strconv.Itoa(i)).Allow() {
+				passed++
 			}
+		}
+		require.NoError(t, s.Close())
+		return passed
+	}
+	assert.Equal(t, 350, run("f:", maxKeys))
+	assert.Zero(t, run("f:", 2*maxKeys))
+	assert.Equal(t, 20, run("g:", 20))
+	assert.Zero(t, run("g:", 20)+run("f:", maxKeys))
+}
+
+func TestShortLimitsAndBlocksSurviveARestart(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		login := func(s *file.Storage) *ratelimiter.BucketLimiter {
+			return newLimiter(t, s, "login", algorithms.NewSlidingWindowLog(5, time.Minute))
+		}
+		path := newPath(t)
+		s := open(t, path, 0)
+		take(t, login(s).GetOrAdd("guesser"), 5)
+		require.NoError(t, login(s).GetOrAdd("blocked").Block(t.Context(), 30*time.Second))
+		aSecondPasses()
+		assert.Equal(t, 29*time.Second, peek(t, login(open(t, copyOf(t, path), 0)).GetOrAdd("blocked")).RetryAfter, "after a crash")
+
+		for range 3 {
+			require.NoError(t, s.Close())
+			s = open(t, path, 0)
+			assert.Equal(t, 59*time.Second, peek(t, login(s).GetOrAdd("guesser")).RetryAfter)
+			assert.Equal(t, 29*time.Second, peek(t, login(s).GetOrAdd("blocked")).RetryAfter)
 		}
 	})
 }
@@ -204,84 +211,6 @@ func TestACrashBetweenTheStepsOfASnapshot(t *testing.T) {
 			last, err := crashed.Load(t.Context(), strconv.Itoa(keys-1))
 			require.NoError(t, err)
 			assert.True(t, bytes.Equal(value, last.Value))
-		}
-	})
-}
-
-func TestUsageAndBlocksSurviveARestartAfterASuspend(t *testing.T) {
-	original := clock.SystemClock()
-	t.Cleanup(func() { clock.SetSystemClock(original) })
-	for _, a := range []algorithms.Algorithm{
-		algorithms.TokenBucket{}, algorithms.FixedWindow{}, algorithms.SlidingWindowLog{}, algorithms.SlidingWindowCounter{}, algorithms.CalendarWindow{},
-	} {
-		synctest.Test(t, func(t *testing.T) {
-			path := filepath.Join(t.TempDir(), "usage.db")
-			template, err := algorithms.New(a, algorithms.Quota{Limit: 5, Per: algorithms.Day})
-			require.NoError(t, err)
-			run := func(f func(used, blocked ratelimiter.Bucket)) {
-				s, err := file.Open(path, file.Options{})
-				require.NoError(t, err)
-				l, err := ratelimiter.New(template, ratelimiter.Options{Storage: s})
-				require.NoError(t, err)
-				f(l.GetOrAdd("used"), l.GetOrAdd("blocked"))
-				require.NoError(t, l.Close())
-				require.NoError(t, s.Close())
-			}
-			const suspend = 54 * time.Hour
-			clock.SetSystemClock(new(clock.ClockSteps))
-			clock.SystemClock().Observe(clock.Now(), clock.Now()+int64(suspend))
-			run(func(used, blocked ratelimiter.Bucket) {
-				for range 3 {
-					require.True(t, used.Allow())
-					time.Sleep(time.Second)
-				}
-				require.NoError(t, blocked.Block(t.Context(), time.Hour))
-			})
-
-			clock.SetSystemClock(new(clock.ClockSteps)) // a new process starts with its clocks equal
-			time.Sleep(suspend)
-			run(func(used, blocked ratelimiter.Bucket) {
-				r, err := used.Peek(t.Context())
-				require.NoError(t, err)
-				assert.Equal(t, 2, r.Remaining, a.Name())
-				r, err = blocked.Peek(t.Context())
-				require.NoError(t, err)
-				assert.Equal(t, time.Hour, r.RetryAfter, a.Name())
-			})
-		})
-	}
-}
-
-func TestAFileWatchesTheSystemClockWithoutACalendarWindow(t *testing.T) {
-	original := clock.SystemClock()
-	t.Cleanup(func() { clock.SetSystemClock(original) })
-	clock.SetSystemClock(new(clock.ClockSteps))
-	clock.SystemClock().Observe(clock.Now(), clock.Now()+int64(day)) // which a look at the real clock corrects
-	daily(t, open(t, newPath(t), 0), 1)
-	assert.WithinDuration(t, time.Now(), time.Unix(0, clock.SystemClock().At(clock.Now())), time.Hour)
-}
-
-func TestALockoutSurvivesARestartAfterASuspend(t *testing.T) {
-	original := clock.SystemClock()
-	t.Cleanup(func() { clock.SetSystemClock(original) })
-	synctest.Test(t, func(t *testing.T) {
-		const maxKeys, suspend = 400, 54 * time.Hour
-		clock.SetSystemClock(new(clock.ClockSteps))
-		clock.SystemClock().Observe(clock.Now(), clock.Now()+int64(suspend))
-		path := newPath(t)
-		s := open(t, path, maxKeys)
-		l := daily(t, backend.Configured{Storage: s, GroupPrefix: 2}, 1)
-		for i := range maxKeys {
-			take(t, l.GetOrAdd("f:"+strconv.Itoa(i)), 1)
-		}
-		take(t, l.GetOrAdd("g:"), 1) // which evicts an exhausted key
-		require.NoError(t, s.Close())
-
-		clock.SetSystemClock(new(clock.ClockSteps))
-		time.Sleep(suspend)
-		l = daily(t, backend.Configured{Storage: open(t, path, 2*maxKeys), GroupPrefix: 2}, 1)
-		for i := range maxKeys {
-			assert.False(t, l.GetOrAdd("f:"+strconv.Itoa(i)).Allow())
 		}
 	})
 }

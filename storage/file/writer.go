@@ -21,8 +21,8 @@ const (
 )
 
 // A writer appends a table's changes to a log. When that has grown to twice its last snapshot,
-// it adds a new snapshot step by step, and then deletes all before it. It has a timer only
-// while there is work, and a goroutine only while it writes.
+// it adds a new snapshot step by step, and then deletes all before it. A write is scheduled
+// only while there is work, and has a goroutine only while it runs.
 type writer struct {
 	path      string
 	keys      *table.Durable
@@ -83,6 +83,9 @@ func (w *writer) failure() error {
 }
 
 func (w *writer) writeLocked() error {
+	if err := w.ensureFileLocked(); err != nil {
+		return err
+	}
 	// While an earlier write keeps failing, new changes stay in the table, where they take no more room.
 	if err := w.appendLocked(); err != nil {
 		return err
@@ -140,14 +143,15 @@ func (w *writer) close() error {
 	}
 	w.closed = true
 	// A process that never lives long would otherwise never finish a snapshot. If this fails, only the last write matters.
-	for err := w.writeLocked(); err == nil && w.snapshot != nil; {
-		err = w.writeLocked()
+	writeErr := w.writeLocked()
+	for writeErr == nil && w.snapshot != nil {
+		writeErr = w.writeLocked()
 	}
 	w.unsaved = w.keys.Close(w.unsaved)
-	err := cmp.Or(w.appendLocked(), w.log.Close())
+	err := cmp.Or(w.appendLocked(), w.log.CheckPath(), w.log.Close())
 	w.unsaved = nil
 	if err != nil {
-		return fmt.Errorf("file: the last changes were not written to %s: %w", w.path, err)
+		return fmt.Errorf("file: the last changes were not written to %s: %w", w.path, cmp.Or(writeErr, err)) // the first failure is the cause
 	}
 	return nil
 }

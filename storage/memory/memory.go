@@ -7,17 +7,32 @@ package memory
 import (
 	"cmp"
 	"fmt"
+	"time"
 
+	"github.com/ratelimiter/ratelimiter/internal/core/clock"
 	"github.com/ratelimiter/ratelimiter/internal/core/table"
 )
 
 // Options configure a [Storage]. The zero value works.
 type Options struct {
-	// MaxKeys bounds the number of keys; 0 means 5,000,000. A full storage makes room by
-	// evicting a little-used key of the limiter that has flooded it. Eviction never gives a
-	// new allowance to a key that is exhausted or blocked, and never drops a Cloner's live
-	// clone. If a limiter has hardly any other keys, its new keys get ErrFull.
+	// MaxKeys bounds the number of keys; 0 means 5,000,000. In a full storage a new key evicts
+	// one that has recovered, or else the least used of its own limiter or of a larger one. A key
+	// that is exhausted or blocked, or a Cloner's live clone, is never evicted; if no key can be,
+	// the new one gets ErrFull. Of a storage that several limiters share, the last eighth is kept
+	// from a limiter that holds most of its keys.
 	MaxKeys int
+
+	// Clock, unless nil, is the time of the storage and of its limiters. It is for replaying
+	// a log. Tests are simpler with testing/synctest, which needs no Clock.
+	Clock Clock
+}
+
+// A Clock is a time other than this process's. It must be safe for concurrent use, and must not run back.
+type Clock interface {
+	Now() time.Time
+
+	// Sleep returns once Now has reached until, or else once it has received from wake.
+	Sleep(until time.Time, wake <-chan struct{})
 }
 
 // A Storage can serve any number of limiters, and needs no closing. Besides
@@ -31,7 +46,7 @@ func New(opts Options) *Storage {
 	if opts.MaxKeys < 0 {
 		panic(fmt.Errorf("memory: MaxKeys must not be negative, got %d", opts.MaxKeys))
 	}
-	return &Storage{table.New(cmp.Or(opts.MaxKeys, table.DefaultMaxKeys), nil)}
+	return &Storage{table.New(table.Options{MaxKeys: cmp.Or(opts.MaxKeys, table.DefaultMaxKeys), Clock: clock.Clock{Source: opts.Clock}})}
 }
 
 // Stats are a Storage's counters.

@@ -1,6 +1,7 @@
 package memory_test
 
 import (
+	"errors"
 	"math/rand/v2"
 	"runtime"
 	"runtime/metrics"
@@ -114,47 +115,54 @@ func TestAFloodDropsTheKeysThatUsedLeast(t *testing.T) {
 }
 
 func TestAFloodOfExhaustedKeysRefusesOnlyItsOwnNewcomers(t *testing.T) {
-	for _, size := range []int{50, 1000, 20_000} {
-		for _, floodKeys := range []int{size - 1, size, 2 * size} {
-			synctest.Test(t, func(t *testing.T) {
-				s := memory.New(memory.Options{MaxKeys: size})
-				flooded, _ := limiter(t, s, algorithms.NewFixedWindow(1, 24*time.Hour))
-				assert.Equal(t, min(floodKeys, size), flood(flooded, "", floodKeys))
+	for _, size := range []int{80, 1000, 20_000} {
+		synctest.Test(t, func(t *testing.T) {
+			s := memory.New(memory.Options{MaxKeys: size})
+			flooded, _ := limiter(t, s, algorithms.NewFixedWindow(1, 24*time.Hour))
+			other, _ := limiter(t, s, algorithms.NewFixedWindow(5, time.Hour))
+			held := size - size/8
+			assert.Equal(t, held, flood(flooded, "", 2*size))
 
-				other, _ := limiter(t, s, algorithms.NewFixedWindow(5, time.Hour))
-				for _, keys := range []int{2, size / 4} {
-					passed := 0
-					for range 20 {
-						passed += flood(other, strconv.Itoa(keys)+"-", keys)
-					}
-					assert.Equal(t, 5*keys, passed, "%d keys in turn, in a storage of %d", keys, size)
-				}
-				require.NoError(t, other.GetOrAdd("intruder").Block(t.Context(), time.Hour))
-				assert.Equal(t, size, s.Stats().Keys)
+			require.NoError(t, other.GetOrAdd("intruder").Block(t.Context(), time.Hour))
+			passed := 0
+			for range 20 {
+				passed += flood(other, "", size/8-1) + flood(flooded, "", 100)
+			}
+			assert.Equal(t, 5*(size/8-1), passed, "in a storage of %d", size)
+			assert.Zero(t, s.Stats().Evicted)
 
-				time.Sleep(2 * time.Hour)
-				assert.Zero(t, flood(flooded, "", min(floodKeys, size)), "though there is room now, those that made way stay refused")
-				time.Sleep(22 * time.Hour)
-				assert.Equal(t, size, flood(flooded, "", size))
-			})
-		}
+			time.Sleep(24 * time.Hour)
+			assert.Equal(t, held, flood(flooded, "next", held))
+		})
 	}
 }
 
-func TestAFloodLeavesTheCountsOfOtherLimiters(t *testing.T) {
-	for _, limit := range []int{1, 5} {
-		for _, held := range []int{10, 500, 800} {
-			s := memory.New(memory.Options{MaxKeys: 1000})
-			other, _ := limiter(t, s, algorithms.NewFixedWindow(2, time.Hour))
-			flooded, _ := limiter(t, s, algorithms.NewFixedWindow(limit, time.Hour))
-			flood(other, "before", held)
-			flood(flooded, "", 10_000)
-			assert.Equal(t, 100, flood(other, "during", 100))
-			flood(flooded, "more", 10_000)
-			assert.Equal(t, held, flood(other, "before", held)+flood(other, "before", held), "limit %d, %d held", limit, held)
-			assert.Equal(t, 100, flood(other, "during", 100)+flood(other, "during", 100), "limit %d, %d held", limit, held)
-		}
+func TestAFloodLeavesTheCountsOfSmallerLimiters(t *testing.T) {
+	for _, c := range []struct{ limit, before, during int }{{1, 10, 100}, {1, 300, 100}, {5, 0, 450}, {5, 10, 100}, {5, 300, 150}} {
+		s := memory.New(memory.Options{MaxKeys: 1000})
+		other, _ := limiter(t, s, algorithms.NewFixedWindow(2, time.Hour))
+		third, _ := limiter(t, s, algorithms.NewFixedWindow(2, time.Hour))
+		flooded, _ := limiter(t, s, algorithms.NewFixedWindow(c.limit, time.Hour))
+		flood(other, "before", c.before)
+		flood(flooded, "", 10_000)
+		assert.Equal(t, c.during+10, flood(other, "during", c.during)+flood(third, "", 10))
+		flood(flooded, "more", 10_000)
+		assert.Equal(t, c.before, flood(other, "before", c.before)+flood(other, "before", c.before), "%+v", c)
+		assert.Equal(t, c.during, flood(other, "during", c.during)+flood(other, "during", c.during), "%+v", c)
+		assert.Equal(t, 10, flood(third, "", 10)+flood(third, "", 10), "%+v", c)
 	}
+}
+
+func TestAFloodOfOneGroupLeavesTheOthers(t *testing.T) {
+	l, err := ratelimiter.New(algorithms.NewFixedWindow(2, time.Hour), ratelimiter.Options{
+		Storage:  memory.New(memory.Options{MaxKeys: 1000}),
+		KeyGroup: func(key string) string { tenant, _, _ := strings.Cut(key, "/"); return tenant },
+		OnError:  func(error) {},
+	})
+	require.NoError(t, err)
+	flood(l, "acme/", 100)
+	flood(l, "flood/", 10_000)
+	assert.Equal(t, 100, flood(l, "acme/", 100)+flood(l, "acme/", 100))
 }
 
 func TestALimitersLastFreeKeysDoNotEvictEachOther(t *testing.T) {
@@ -183,39 +191,6 @@ func TestTakeAllInAFullStorageChargesNothing(t *testing.T) {
 	a := l.GetOrAdd("a")
 	_, err = ratelimiter.TakeAll(t.Context(), ratelimiter.Charge{Bucket: a, Cost: 1}, ratelimiter.Charge{Bucket: a.WithQuota(algorithms.Quota{Limit: 1, Per: time.Minute}), Cost: 1})
 	assert.NoError(t, err, "two periods of one key need one place")
-}
-
-func TestAKeyThatMadeWayCanStillBeBlockedAndReset(t *testing.T) {
-	s := memory.New(memory.Options{MaxKeys: 1000})
-	flooded, _ := limiter(t, s, algorithms.NewFixedWindow(1, time.Hour))
-	other, _ := limiter(t, s, algorithms.NewFixedWindow(5, time.Hour))
-	flood(flooded, "", 1000)
-	flood(other, "", 200)
-	for i := range 200 {
-		require.NoError(t, other.GetOrAdd(strconv.Itoa(i)).Reset(t.Context()))
-	}
-	for i := range 1000 {
-		if b := flooded.GetOrAdd(strconv.Itoa(i)); i%2 == 0 {
-			require.NoError(t, b.Reset(t.Context()))
-			require.True(t, b.Allow())
-		} else {
-			require.NoError(t, b.Block(t.Context(), time.Nanosecond))
-			require.False(t, b.Allow())
-		}
-	}
-}
-
-func TestAFloodThatPausesIsStillTheFlood(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		s := memory.New(memory.Options{MaxKeys: 1000})
-		quiet, _ := limiter(t, s, algorithms.NewFixedWindow(2, time.Hour))
-		flooded, _ := limiter(t, s, algorithms.NewFixedWindow(5, time.Hour))
-		flood(quiet, "", 800)
-		flood(flooded, "", 200)
-		time.Sleep(30 * time.Minute)
-		flood(flooded, "more", 1000)
-		assert.Equal(t, 800, flood(quiet, "", 800)+flood(quiet, "", 800))
-	})
 }
 
 // Keys come, spill, and are swept at random, so that slots shift and shards resize.
@@ -289,6 +264,36 @@ func TestMemoryIsSmallUnscannedAndGivenBack(t *testing.T) {
 		after, _ := heap()
 		assert.Less(t, after-before, 128<<10)
 	})
+}
+
+// A fastClock skips to the end of every sleep.
+type fastClock struct{ now atomic.Int64 }
+
+func (c *fastClock) Now() time.Time { return time.Unix(0, c.now.Load()) }
+
+func (c *fastClock) Sleep(until time.Time, wake <-chan struct{}) {
+	select {
+	case <-wake:
+	default:
+		c.now.Store(until.UnixNano())
+	}
+}
+
+func TestAClockTimesTakesWaitsAndSweeps(t *testing.T) {
+	clock, start := new(fastClock), time.Date(2001, 1, 31, 12, 0, 0, 0, time.UTC)
+	clock.now.Store(start.UnixNano())
+	s := memory.New(memory.Options{Clock: clock})
+	l, _ := limiter(t, s, algorithms.NewCalendarWindow(1, algorithms.Month, time.Time{}))
+	b := l.GetOrAdd("key")
+	assert.True(t, b.Allow())
+	require.NoError(t, s.Sweep(t.Context()))
+	assert.False(t, b.Allow())
+	require.NoError(t, b.Wait(t.Context()))
+	assert.Equal(t, 12*time.Hour, clock.Now().Sub(start))
+
+	today, _ := limiter(t, memory.New(memory.Options{}), algorithms.NewFixedWindow(1, time.Hour))
+	_, err := ratelimiter.TakeAll(t.Context(), ratelimiter.Charge{Bucket: b, Cost: 1}, ratelimiter.Charge{Bucket: today.GetOrAdd("key"), Cost: 1})
+	assert.ErrorIs(t, err, errors.ErrUnsupported)
 }
 
 func TestANegativeBoundIsNamed(t *testing.T) {

@@ -59,7 +59,7 @@ func New(opts Options) (*Storage, error) {
 		return nil, fmt.Errorf("ristretto: %w", err)
 	}
 	a := &advisor{cache: cache}
-	return &Storage{table.New(2*keys, a), a}, nil
+	return &Storage{table.New(table.Options{MaxKeys: 2 * keys, Advisor: a}), a}, nil
 }
 
 // Stats returns the counters. It takes no lock.

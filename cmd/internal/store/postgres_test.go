@@ -7,8 +7,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/ratelimiter/ratelimiter"
 	"github.com/ratelimiter/ratelimiter/cmd/internal/cli"
-	"github.com/ratelimiter/ratelimiter/internal/core/backend"
 	"github.com/ratelimiter/ratelimiter/internal/testing/testserver"
 )
 
@@ -29,10 +29,10 @@ func TestOpenPostgres(t *testing.T) {
 	server.Kill()
 	s, err := Open(t.Context(), base+"/postgres", Options{})
 	require.NoError(t, err, "a server that is down is an outage")
-	err = backend.Check(t.Context(), s.Storage)
+	err = ratelimiter.CheckStorage(t.Context(), s.Storage)
 	require.Error(t, err)
 	assert.NotContains(t, err.Error(), "secret")
 	server.Start()
-	assert.NoError(t, backend.Check(t.Context(), s.Storage), "the table is created now")
+	assert.NoError(t, ratelimiter.CheckStorage(t.Context(), s.Storage), "the table is created now")
 	assert.NoError(t, s.Close())
 }

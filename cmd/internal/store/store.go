@@ -13,7 +13,6 @@ import (
 
 	"github.com/ratelimiter/ratelimiter"
 	"github.com/ratelimiter/ratelimiter/cmd/internal/cli"
-	"github.com/ratelimiter/ratelimiter/internal/core/backend"
 	"github.com/ratelimiter/ratelimiter/storage/file"
 	"github.com/ratelimiter/ratelimiter/storage/memory"
 	"github.com/ratelimiter/ratelimiter/storage/ristretto"
@@ -95,7 +94,7 @@ func File(path string, maxKeys int) (Store, error) {
 	if err != nil {
 		return Store{}, err
 	}
-	unsaved := func() bool { return backend.Check(context.Background(), f) != nil }
+	unsaved := func() bool { return ratelimiter.CheckStorage(context.Background(), f) != nil }
 	return Store{Storage: f, Kind: "file", Stats: f.Stats, Close: f.Close, Path: path, Unsaved: unsaved}, nil
 }
 
@@ -108,7 +107,7 @@ func (s Store) Check(ctx context.Context, log *slog.Logger) error {
 	waiting, stop := context.WithTimeout(ctx, timeout)
 	defer stop()
 	go func() {
-		err := backend.Check(ctx, s.Storage)
+		err := ratelimiter.CheckStorage(ctx, s.Storage)
 		if errors.Is(err, errors.ErrUnsupported) {
 			select {
 			case checked <- err:
@@ -144,7 +143,7 @@ func NewTrouble(count func(), log *slog.Logger) *Trouble {
 // OnError is for the limiters' options. It logs one error a second at most, and every loss at a Close.
 func (t *Trouble) OnError(err error) {
 	t.count()
-	if errors.Is(err, backend.ErrUnwritten) {
+	if errors.Is(err, ratelimiter.ErrUnwritten) {
 		t.lostUsage.Store(true)
 		t.log.Error("usage could not be written, and is lost", "error", err)
 		return

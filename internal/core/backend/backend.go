@@ -6,7 +6,6 @@
 package backend
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -25,10 +24,7 @@ var (
 	ErrClosed    = errors.New("ratelimiter: closed")
 )
 
-// ErrSettlementKept is joined to the ErrStorage of a settlement that this process will write back.
-var ErrSettlementKept = errors.New("this limiter will write the settlement when the storage is back")
-
-// ErrUnwritten is reported when a limiter gives up usage that it has admitted.
+// ErrUnwritten is exported and documented likewise.
 var ErrUnwritten = fmt.Errorf("%w: usage was not written", ErrStorage)
 
 // A Backend keeps the keys of one [Namespace].
@@ -38,12 +34,9 @@ type Backend interface {
 	// processes share decides by the clock that they share instead.
 	//
 	// Several ops have one verb. Takes are charged all or none, and in a refusal
-	// each outcome says how that op alone would have fared.
+	// each outcome says how that op alone would have fared. They may be of other
+	// limiters, but a backend in process takes only those of its own kind.
 	Apply(ctx context.Context, now int64, ops []Op, out []entry.Outcome)
-
-	// Atomic reports whether a batch is one step. If so, it may include the ops of
-	// other atomic backends; if not, those of any.
-	Atomic() bool
 
 	// Owner is the checksum in a key's receipts. It is never 0, and is the same for
 	// every limiter that shares the key.
@@ -51,15 +44,6 @@ type Backend interface {
 
 	// Close ends the backend's background work, and leaves its storage open.
 	Close()
-}
-
-// Apply hands a batch, whose ops may be of different backends, to one that can take them all.
-func Apply(ctx context.Context, now int64, ops []Op, out []entry.Outcome) {
-	leader := ops[0].Namespace.Backend
-	for i := 1; i < len(ops) && leader.Atomic(); i++ {
-		leader = ops[i].Namespace.Backend
-	}
-	leader.Apply(ctx, now, ops, out)
 }
 
 // An Op is an [entry.Op] on one key of one limiter.
@@ -88,13 +72,14 @@ func Check(ctx context.Context, s storage.Storage) error {
 	if p, ok := s.(interface{ provider() Provider }); ok && p.provider().check != nil {
 		return p.provider().check(ctx)
 	}
+	const key = "check" // no limiter's, as those have a colon
 	if u, ok := s.(storage.Updater); ok {
-		const key = "check" // no limiter's, as those have a colon
 		return u.Update(ctx, []string{key}, func(time.Time, [][]byte) ([]storage.Write, error) {
 			return []storage.Write{{Key: key}}, nil
 		})
 	}
-	return nil
+	_, err := s.Load(ctx, key)
+	return err
 }
 
 // SameStorage reports whether a and b are known to be one storage.
@@ -104,14 +89,6 @@ func (p Provider) provider() Provider { return p }
 
 // Open sets ns.Backend to the one that ns.Storage provides, or else to fallback's.
 func Open(ns *Namespace, fallback func(*Namespace) (Backend, error)) (err error) {
-	for {
-		c, ok := ns.Storage.(Configured)
-		if !ok {
-			break
-		}
-		ns.Storage = c.Storage
-		ns.GroupPrefix, ns.Clock = cmp.Or(ns.GroupPrefix, c.GroupPrefix), cmp.Or(ns.Clock, c.Clock)
-	}
 	open := fallback
 	if s, ok := ns.Storage.(interface{ provider() Provider }); ok {
 		open = s.provider().open

@@ -27,21 +27,18 @@ type Namespace struct {
 	Prefix  string // starts each stored key, and ends at its first colon
 	Unnamed bool
 
-	// GroupPrefix, unless 0, is the length of the start of a key that names its
-	// group. A full table keeps groups apart as it does limiters.
-	GroupPrefix int
-
-	Clock *clock.Clock // nil unless the limiter replays the past
-
+	KeyGroup  func(key string) string // may be nil
 	Timeout   time.Duration
 	OnFailure FailurePolicy
 	Tolerance float64     // 0 for an in-flight limit or a Cloner, which always ask
 	Report    func(error) // is called for trouble with the storage
 
 	// The rest is set when the backend is opened.
-	Backend Backend
-	ID      uint64 // equal for namespaces that are known to have the same keys
-	Private bool   // no other limiter, in any process, can have these keys
+	Backend   Backend
+	ID        uint64 // equal for namespaces that are known to have the same keys
+	InProcess bool   // the backend is a table
+	Clock     clock.Clock
+	Private   bool // no other limiter, in any process, can have these keys
 
 	ownerSeed uint32
 }
@@ -65,14 +62,6 @@ const (
 	FailOpen
 	FailClosed
 )
-
-// Configured lets this module's packages set the fields of a [Namespace] that have no public
-// option. It travels in Options.Storage, may be nested, and is unwrapped by [Open].
-type Configured struct {
-	storage.Storage
-	GroupPrefix int
-	Clock       *clock.Clock // only for a memory storage
-}
 
 // Prefix names a limiter's keys in a storage. The hash tells limiters apart;
 // the words before it are for people, and for [BuiltIn].

@@ -34,3 +34,13 @@ func TestKeysOfFormat1(t *testing.T) {
 	unnamed := Namespace{Prefix: Prefix("sliding-log", "", algorithms.Quota{Limit: 10, Per: time.Minute, Burst: 10})}
 	assert.Equal(t, "sliding-log..MJnadQXG9oqyWtvr:#iUQN5dAv1pFFSgc4JPzNdqZYx_mHlUlPjMnrOqM3frA", storedKey(&unnamed, "not readable"))
 }
+
+func TestOnlyPrintableKeysAreKept(t *testing.T) {
+	for c := range 256 {
+		for place := 1; place < 11; place++ {
+			key := []byte("abcdefghijk")
+			key[place] = byte(c)
+			assert.Equal(t, '!' <= c && c <= '~', Storable(string(key), new(KeyBuffer)) == string(key), "%q", key)
+		}
+	}
+}

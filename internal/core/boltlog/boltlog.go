@@ -6,10 +6,8 @@ import (
 	"bytes"
 	"encoding/binary"
 	"errors"
-	"fmt"
 	"hash/crc32"
 	"os"
-	"runtime/debug"
 	"slices"
 
 	bolt "go.etcd.io/bbolt"
@@ -31,11 +29,12 @@ type Log struct {
 	db     *bolt.DB
 	file   *os.File // db's
 	path   string   // absolute
+	target string   // path, with its symbolic links resolved
 	header header
 	broken error // bbolt panicked, and may still hold its locks
 }
 
-// Secret is random, and the same for the life of the file.
+// Secret is random, and the same for the life of the log.
 func (l *Log) Secret() [16]byte { return l.header.Secret }
 
 // End is the position of whatever is appended next.
@@ -80,9 +79,6 @@ func (l *Log) Trim(before uint64, snapshotSize int64) error {
 }
 
 func (l *Log) update(change func(*header, *bolt.Bucket) error) error {
-	if !l.isAtItsPath() {
-		return errors.New("the file has been removed or replaced, so the next start would not find what is written")
-	}
 	var h header
 	err := l.guard(func() error {
 		return l.db.Update(func(tx *bolt.Tx) (err error) {
@@ -102,15 +98,6 @@ func (l *Log) update(change func(*header, *bolt.Bucket) error) error {
 	return err
 }
 
-func (l *Log) isAtItsPath() bool {
-	opened, err := l.file.Stat()
-	if err != nil {
-		return true // writing says why
-	}
-	named, err := os.Stat(l.path)
-	return err == nil && os.SameFile(opened, named)
-}
-
 // Read hands the log to consume in pieces. That returns how much of a piece it has used, and gets
 // the rest again at the start of the next. It must not keep the slice.
 func (l *Log) Read(consume func([]byte) (int, error)) error {
@@ -118,7 +105,7 @@ func (l *Log) Read(consume func([]byte) (int, error)) error {
 		var piece []byte
 		number, c := l.header.Start, tx.Bucket(logBucket).Cursor()
 		for key, segment := c.First(); key != nil; key, segment = c.Next() {
-			if !bytes.Equal(key, segmentKey(number, segment)) {
+			if len(segment) > segmentSize || !bytes.Equal(key, segmentKey(number, segment)) {
 				return damaged("segment %d is missing or fails its checksum", number)
 			}
 			piece = append(piece, segment...)
@@ -140,30 +127,10 @@ func (l *Log) view(read func(*bolt.Tx) error) error {
 	return l.guard(func() error { return l.db.View(read) })
 }
 
-// guard turns a panic into an error. bbolt reads through a memory map, so it faults
-// if the disk fails or the file is cut short while it is open.
-func (l *Log) guard(f func() error) (err error) {
-	if l.broken != nil {
-		return l.broken
-	}
-	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
-	defer func() {
-		if cause := recover(); cause != nil {
-			l.broken = damaged("%v", cause)
-			err = l.broken
-		}
-	}()
-	return f()
-}
-
 // Close unlocks the file.
 func (l *Log) Close() error {
 	if l.broken != nil {
 		return errors.Join(l.broken, unlock(l.file), l.file.Close())
 	}
 	return l.db.Close()
-}
-
-func damaged(format string, args ...any) error {
-	return fmt.Errorf("%w (%s); restore it, or move it away to start afresh", ErrDamaged, fmt.Sprintf(format, args...))
 }

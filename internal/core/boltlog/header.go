@@ -43,10 +43,13 @@ func readHeader(tx *bolt.Tx) (h header, err error) {
 	return h, nil
 }
 
-// create makes a log of a database that has never been written.
-func create(tx *bolt.Tx) error {
-	h := header{Version: version}
-	rand.Read(h.Secret[:])
+func newSecret() (secret [16]byte) {
+	rand.Read(secret[:])
+	return secret
+}
+
+// createBuckets makes a log of a database that has never been written.
+func (h *header) createBuckets(tx *bolt.Tx) error {
 	if _, err := tx.CreateBucket(logBucket); err != nil {
 		return err
 	}

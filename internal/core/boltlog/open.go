@@ -12,13 +12,8 @@ import (
 	bolterrors "go.etcd.io/bbolt/errors"
 )
 
-var (
-	// ErrLocked means that the file is open already.
-	ErrLocked = errors.New("the file is in use by another process, or already open in this one; only one can have it at a time")
-
-	// ErrDamaged means that the file is not a whole log. It has been left as it was.
-	ErrDamaged = errors.New("the file is damaged, or is not a ratelimiter storage")
-)
+// ErrLocked means that the file is open already.
+var ErrLocked = errors.New("the file is in use by another process, or already open in this one; only one can have it at a time")
 
 const (
 	mode = 0o600
@@ -34,6 +29,10 @@ const (
 // Open locks the file, creates it if it is absent or empty, and calls load. It changes nothing
 // in an existing log unless load succeeds.
 func Open(path string, load func(*Log) error) (*Log, error) {
+	path, err := filepath.Abs(path)
+	if err != nil {
+		return nil, err
+	}
 	info, err := os.Stat(path)
 	isNew := err != nil || info.Size() == 0
 	switch {
@@ -42,44 +41,54 @@ func Open(path string, load func(*Log) error) (*Log, error) {
 	case err == nil && !info.Mode().IsRegular():
 		return nil, errors.New("it is not a regular file")
 	case !isNew:
-		if err := verify(path); err != nil {
+		if err := inspect(path); err != nil {
 			return nil, err
 		}
 	}
 
-	l, err := open(path, false)
+	l, err := openBolt(path, false)
 	if err != nil {
 		if isNew && !errors.Is(err, ErrLocked) {
 			emptyIfUnfinished(path)
 		}
 		return nil, err
 	}
-	if err := l.start(load); err != nil {
+	if err := l.start(newSecret(), load); err != nil {
 		_ = l.Close() // err says more
 		return nil, err
 	}
 	if isNew {
-		syncDirectory(filepath.Dir(path))
+		syncDirectory(filepath.Dir(l.target))
 	}
 	return l, nil
 }
 
-// verify opens the file for reading only, since to open it for writing bbolt already trusts its pages.
-func verify(path string) error {
-	l, err := open(path, true)
+// inspect refuses a file that must not be opened for writing: bbolt would read past the end of one
+// that is cut short, and may commit a list of free pages to another program's.
+func inspect(path string) error {
+	l, err := openBolt(path, true)
 	if err != nil {
 		return err
 	}
 	defer l.Close()
-	return checkPages(l.file, l.db.Info().PageSize)
+	info, err := l.file.Stat()
+	if err != nil {
+		return err
+	}
+	return l.view(func(tx *bolt.Tx) error {
+		if info.Size() < tx.Size() {
+			return damaged("it has been cut short")
+		}
+		if tx.ID() <= firstTransaction {
+			return nil
+		}
+		_, err := readHeader(tx)
+		return err
+	})
 }
 
-func open(path string, readOnly bool) (*Log, error) {
-	absolute, err := filepath.Abs(path)
-	if err != nil {
-		return nil, err
-	}
-	l := &Log{path: absolute}
+func openBolt(path string, readOnly bool) (*Log, error) {
+	l := &Log{path: path}
 	options := &bolt.Options{
 		ReadOnly: readOnly, Timeout: lockTimeout, FreelistType: bolt.FreelistMapType, NoStatistics: true,
 		OpenFile: func(name string, flag int, perm os.FileMode) (_ *os.File, err error) {
@@ -87,7 +96,7 @@ func open(path string, readOnly bool) (*Log, error) {
 			return l.file, err
 		},
 	}
-	err = l.guard(func() (err error) {
+	err := l.guard(func() (err error) {
 		l.db, err = bolt.Open(path, mode, options)
 		return err
 	})
@@ -98,28 +107,29 @@ func open(path string, readOnly bool) (*Log, error) {
 		return nil, l.Close()
 	case errors.Is(err, bolterrors.ErrTimeout):
 		return nil, ErrLocked
-	case readOnly && !errors.As(err, new(syscall.Errno)):
+	case readOnly && !errors.As(err, new(syscall.Errno)): // not the system's error, so it is about the content
 		return nil, damaged("%v", err)
 	}
 	return nil, err
 }
 
-func (l *Log) start(load func(*Log) error) error {
+// start reads the header and calls load. A database that has never been written gets the given secret.
+func (l *Log) start(secret [16]byte, load func(*Log) error) error {
 	var unwritten bool
-	read := func(tx *bolt.Tx) (err error) {
-		unwritten = tx.ID() == firstTransaction
-		if !unwritten {
+	err := l.view(func(tx *bolt.Tx) (err error) {
+		if unwritten = tx.ID() <= firstTransaction; !unwritten {
 			l.header, err = readHeader(tx)
 		}
 		return err
-	}
-	err := l.view(read)
-	if err == nil && unwritten {
-		if err = l.guard(func() error { return l.db.Update(create) }); err == nil {
-			err = l.view(read)
-		}
+	})
+	if unwritten {
+		l.header = header{Version: version, Secret: secret}
+		err = l.guard(func() error { return l.db.Update(l.header.createBuckets) })
 	}
 	if err != nil {
+		return err
+	}
+	if l.target, err = filepath.EvalSymlinks(l.path); err != nil {
 		return err
 	}
 	if err := load(l); err != nil {

@@ -1,31 +1,37 @@
+// Package clock tells the time, in Unix nanoseconds.
 package clock
 
-import (
-	"time"
-)
+import "time"
 
 var (
 	epoch     = time.Now()
 	epochUnix = epoch.UnixNano()
 )
 
-// Now is this process's monotonic clock, counted as Unix nanoseconds. In a
-// synctest bubble it is the bubble's clock.
+// Now is this process's monotonic clock. In a synctest bubble it is the bubble's clock.
 func Now() int64 { return epochUnix + int64(time.Since(epoch)) }
 
-// A Clock is the time of limiters that replay the past. The nil Clock is this process's.
-// Whoever has one runs a single call at a time, and moves Time between them.
-type Clock struct {
-	Time int64
-
-	// Sleep returns once signal has been received from, or else once Time has reached until.
-	Sleep func(until int64, signal <-chan struct{}) (timeUp bool)
+// A Source is a user's clock. Package memory exports and documents it.
+type Source interface {
+	Now() time.Time
+	Sleep(until time.Time, wake <-chan struct{})
 }
 
+// A Clock is the time of a limiter. The zero Clock is this process's.
+type Clock struct{ Source Source }
+
 // Now returns the time.
-func (c *Clock) Now() int64 {
-	if c != nil {
-		return c.Time
+func (c Clock) Now() int64 {
+	if c.Source != nil {
+		return c.Source.Now().UnixNano()
 	}
 	return Now()
+}
+
+// Wall returns the time that a calendar goes by.
+func (c Clock) Wall() time.Time {
+	if c.Source != nil {
+		return c.Source.Now()
+	}
+	return time.Now()
 }

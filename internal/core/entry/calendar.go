@@ -4,7 +4,6 @@ import (
 	"time"
 
 	"github.com/ratelimiter/ratelimiter/algorithms"
-	"github.com/ratelimiter/ratelimiter/internal/arithmetic"
 	"github.com/ratelimiter/ratelimiter/internal/calendar"
 )
 
@@ -27,19 +26,6 @@ func (calendarWithEnds) Name() string { return algorithms.CalendarWindow{}.Name(
 func (c calendarWithEnds) Decide(s algorithms.State, q algorithms.Quota, r algorithms.Request) (_ algorithms.State, v algorithms.Verdict) {
 	w, fits := calendar.Window{Used: s.Used, End: s.Aux}.Spend(&calendar.Schedule{Per: q.Per, Ends: c.ends}, int64(q.Limit), r.Now, r.Cost, r.Settles)
 	s.Used, s.Aux = w.Used, w.End
-	v.Remaining, v.RetryAfter, v.ResetAfter = w.Describe(int64(q.Limit), r.Now, fits)
+	v.Used, v.Remaining, v.RetryAfter, v.ResetAfter = w.Describe(int64(q.Limit), r.Now, fits)
 	return s, v
-}
-
-// SharedLife is how long from now a storage that processes share must keep e.
-func (e *Entry) SharedLife(a algorithms.Algorithm, now int64) time.Duration {
-	life := e.Life(a, now)
-	if IsCalendar(a) {
-		for u := range e.Usages {
-			if u.State.Used > 0 {
-				life = max(life, time.Duration(arithmetic.SaturatingAdd(u.State.Aux, calendar.Linger(u.Quota.Per))-now))
-			}
-		}
-	}
-	return life
 }

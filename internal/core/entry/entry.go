@@ -44,12 +44,6 @@ func (e *Entry) Clone() Entry {
 	return clone
 }
 
-// A Usage is what a key has spent under the quotas of one period.
-type Usage struct {
-	State algorithms.State
-	Quota Quota // under which State was last charged; zero if it never was
-}
-
 // Apply carries out op, and reports whether e changed. A denial never changes it.
 // The outcome is written in place, since copying one would add a third to the time.
 func (e *Entry) Apply(a algorithms.Algorithm, op *Op, now int64, out *Outcome) (changed bool) {
@@ -66,6 +60,7 @@ func (e *Entry) apply(a, decider algorithms.Algorithm, op *Op, now int64, out *O
 		changed = until > max(e.BlockedUntil, now)
 		e.BlockedUntil = max(e.BlockedUntil, until)
 		e.dropRecovered(a, now)
+		out.BlockedFor = e.blockedFor(now)
 		return changed
 	case Reset:
 		*e = Entry{}
@@ -82,7 +77,13 @@ func (e *Entry) apply(a, decider algorithms.Algorithm, op *Op, now int64, out *O
 	case marshalledCloner:
 		return a.apply(e, op, now, out)
 	}
+	return e.applyToUsage(a, decider, op, now, out)
+}
 
+func (e *Entry) blockedFor(now int64) time.Duration { return time.Duration(max(e.BlockedUntil-now, 0)) }
+
+// applyToUsage is apply for an op on the usage of one period.
+func (e *Entry) applyToUsage(a, decider algorithms.Algorithm, op *Op, now int64, out *Outcome) (changed bool) {
 	usage := e.Find(op.Quota)
 	if usage == nil && op.Cost > 0 && !e.hasRoomForPeriod(a, now) {
 		out.Err = errTooManyPeriods
@@ -91,56 +92,54 @@ func (e *Entry) apply(a, decider algorithms.Algorithm, op *Op, now int64, out *O
 	if op.Verb == Settle && usage != nil && usage.Quota != op.Quota && usage.Life(a, now) > 0 {
 		return e.settleUnder(a, decider, usage.Quota, op, now, out)
 	}
-	quota := op.Quota.Plain()
-	quota.Anchor = op.Anchor
-	if op.Verb == Reserve { // the real quota is kept, so that a full table sees that the key is exhausted
-		quota.Burst = op.Quota.WithRoomForDebt().Burst
-	}
-	state, expiry := algorithms.State{}, algorithms.Never
-	if usage != nil {
-		state = usage.State
-		if !usage.Quota.sameLimit(op.Quota) {
-			state, expiry = usage.carryOver(a, op.Quota, now)
-		}
-	}
-	blocked := time.Duration(max(e.BlockedUntil-now, 0))
-	request := algorithms.Request{Now: now, Cost: op.Cost}
-	if op.Verb == Settle {
-		request.Settles = op.Receipt.At
-	}
+	state, expiry := usage.stateUnder(a, op.Quota, now)
+	quota, request := op.question(now)
+	blocked, forced := e.blockedFor(now), op.Verb == Settle || op.Verb == Spend
 
 	var v algorithms.Verdict
 	var behindOthers time.Duration
-	if op.Verb == Peek || op.Verb.Takes() && (blocked > 0 || op.Reserved > 0) {
+	if !forced && (op.Verb == Peek || blocked > 0 || op.Reserved > 0) {
 		v = peek(decider, state, quota, request)
 		if total := arithmetic.SaturatingAdd(op.Cost, op.Reserved); op.Cost > 0 && op.Reserved > 0 && total > v.Remaining {
 			behindOthers = timeUntilFits(decider, state, quota, now, total, expiry)
 		}
 	}
-	if op.Verb == Settle || op.Verb.Takes() && blocked == 0 && behindOthers == 0 {
-		state, v = decider.Decide(state, quota, request)
-		if v.RetryAfter <= 0 && (op.Cost > 0 || op.Cost < 0 && usage != nil) {
-			if usage == nil {
-				usage = e.addPeriod()
-			}
-			usage.State, usage.Quota = state, op.Quota
-			usage.State.At = now
-			if len(e.More) > 0 {
-				e.dropRecovered(a, now)
-			}
-			changed, expiry = true, algorithms.Never
+	if forced || op.Verb.Takes() && blocked == 0 && behindOthers == 0 {
+		var charged algorithms.State
+		charged, v = decider.Decide(state, quota, request)
+		changed = v.RetryAfter <= 0 && (op.Cost > 0 || op.Cost < 0 && usage != nil)
+		if changed {
+			charged.At = now
+			state, expiry = charged, algorithms.Never
+			e.setUsage(a, usage, Usage{charged, op.Quota})
 		}
 	}
 
-	out.At, out.Blocked = now, blocked > 0
+	out.At, out.BlockedFor = now, blocked
+	out.Used = usedOf(decider, state, quota, now, v)
 	out.OwnWait = max(min(v.RetryAfter, expiry), blocked)
 	out.RetryAfter = max(out.OwnWait, behindOthers)
 	out.ResetAfter = max(min(v.ResetAfter, expiry), blocked, behindOthers)
 	out.Allowed = out.RetryAfter == 0
-	if !out.Blocked {
+	if blocked == 0 {
 		out.Remaining = max(v.Remaining, 0)
 	}
 	return changed
+}
+
+// question returns the op as an algorithm is asked it.
+func (op *Op) question(now int64) (algorithms.Quota, algorithms.Request) {
+	q, r := op.Quota.Plain(), algorithms.Request{Now: now, Cost: op.Cost}
+	q.Anchor = op.Anchor
+	switch op.Verb {
+	case Reserve: // the entry keeps the real quota, so that a full table sees that the key is exhausted
+		q.Burst = op.Quota.WithRoomForDebt().Burst
+	case Settle:
+		r.Settles = op.Receipt.At
+	case Spend:
+		r.Settles = now
+	}
+	return q, r
 }
 
 // settleUnder restates a settlement for the quota that its period has had since the take.
@@ -148,7 +147,7 @@ func (e *Entry) apply(a, decider algorithms.Algorithm, op *Op, now int64, out *O
 func (e *Entry) settleUnder(a, decider algorithms.Algorithm, q Quota, op *Op, now int64, out *Outcome) (changed bool) {
 	restated := Op{Verb: Settle, Quota: q, Cost: op.Cost, Receipt: op.Receipt, Anchor: op.Anchor}
 	if _, refills := a.(converter); refills && op.Cost < 0 {
-		if refill := Refill(a, op.Quota.Plain(), Capacity(a, op.Quota.Plain())); now-op.Receipt.At >= int64(refill) && op.Quota.Limit > 0 {
+		if refill := Refill(a, op.Quota.Plain(), algorithms.Capacity(a, op.Quota.Plain())); now-op.Receipt.At >= int64(refill) && op.Quota.Limit > 0 {
 			restated.Cost = 0 // under its own quota, the refund is void
 		}
 	}
@@ -167,7 +166,7 @@ func peek(a algorithms.Algorithm, s algorithms.State, q algorithms.Quota, r algo
 // timeUntilFits is the wait for a total that does not fit now. Each whole
 // capacity in it beyond the first is counted as one refill.
 func timeUntilFits(a algorithms.Algorithm, s algorithms.State, q algorithms.Quota, now, total int64, expiry time.Duration) time.Duration {
-	capacity := Capacity(a, q)
+	capacity := algorithms.Capacity(a, q)
 	refills, rest := (total-1)/int64(capacity), (total-1)%int64(capacity)+1
 	wait := min(peek(a, s, q, algorithms.Request{Now: now, Cost: rest}).RetryAfter, expiry)
 	refill := max(Refill(a, q, capacity), 1)
@@ -226,12 +225,19 @@ func (e *Entry) hasRoomForPeriod(a algorithms.Algorithm, now int64) bool {
 		slices.ContainsFunc(e.More, func(u Usage) bool { return u.Life(a, now) == 0 })
 }
 
-func (e *Entry) addPeriod() *Usage {
-	if e.Quota.Per == 0 {
-		return &e.Usage
+// setUsage replaces old, or adds a period if that is nil.
+func (e *Entry) setUsage(a algorithms.Algorithm, old *Usage, charged Usage) {
+	switch {
+	case old != nil:
+		*old = charged
+	case e.Quota.Per == 0:
+		e.Usage = charged
+	default:
+		e.More = append(e.More, charged)
 	}
-	e.More = append(e.More, Usage{})
-	return &e.More[len(e.More)-1]
+	if len(e.More) > 0 {
+		e.dropRecovered(a, charged.State.At)
+	}
 }
 
 // dropRecovered forgets periods that are as good as new, down to the last, so
@@ -249,35 +255,18 @@ func (e *Entry) Life(a algorithms.Algorithm, now int64) time.Duration {
 	if e.Cloned != nil {
 		return time.Duration(max(e.Cloned.expires-now, 0))
 	}
-	life := time.Duration(max(e.BlockedUntil-now, 0))
+	life := e.blockedFor(now)
 	for u := range e.Usages {
 		life = max(life, u.Life(a, now))
 	}
 	return life
 }
 
-// Life is how long from now u counts.
-func (u *Usage) Life(a algorithms.Algorithm, now int64) time.Duration {
-	at := max(now, u.State.At)
-	if _, v := a.Decide(u.State, u.Quota.Plain(), algorithms.Request{Now: at}); v.ResetAfter > 0 {
-		return arithmetic.SaturatingAdd(v.ResetAfter, at-now)
+// RecoversIn is how long from now the key has its whole allowance back.
+func (e *Entry) RecoversIn(a algorithms.Algorithm, now int64) time.Duration {
+	wait := e.blockedFor(now)
+	for u := range e.Usages {
+		wait = max(wait, u.recoversIn(a, now))
 	}
-	return 0
-}
-
-type converter interface {
-	Convert(s algorithms.State, from, to algorithms.Quota) algorithms.State
-}
-
-// carryOver returns the state as it stands for another quota, and for how long: until
-// the old one would have forgotten it, which is when a storage may drop it.
-func (u *Usage) carryOver(a algorithms.Algorithm, q Quota, now int64) (_ algorithms.State, expiry time.Duration) {
-	life := u.Life(a, now)
-	if life == 0 {
-		return algorithms.State{}, algorithms.Never
-	}
-	if c, ok := a.(converter); ok {
-		return c.Convert(u.State, u.Quota.Plain(), q.Plain()), life
-	}
-	return u.State, life
+	return wait
 }

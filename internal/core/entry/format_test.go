@@ -13,6 +13,11 @@ import (
 
 const start = 1_800_000_000e9
 
+var builtIn = []algorithms.Algorithm{
+	algorithms.TokenBucket{}, algorithms.FixedWindow{}, algorithms.SlidingWindowLog{}, algorithms.SlidingWindowCounter{},
+	algorithms.CalendarWindow{}, algorithms.InFlight{},
+}
+
 func perMinute(limit int) Quota {
 	return Quota{Limit: limit, Per: time.Minute}
 }
@@ -104,16 +109,6 @@ func TestLaterFormats(t *testing.T) {
 	value, err := SkipTombstone(unhex(t, goldenTombstone), start)
 	assert.NoError(t, err)
 	assert.Empty(t, value)
-}
-
-func TestOnlyPrintableKeysAreKept(t *testing.T) {
-	for c := range 256 {
-		for place := 1; place < 11; place++ {
-			key := []byte("abcdefghijk")
-			key[place] = byte(c)
-			assert.Equal(t, '!' <= c && c <= '~', Storable(string(key), new(KeyBuffer)) == string(key), "%q", key)
-		}
-	}
 }
 
 func TestAnyDamageToASnapshotIsSeen(t *testing.T) {

@@ -37,6 +37,10 @@ func (op *JournalOp) Record(b []byte, a algorithms.Algorithm, now int64) []byte 
 	switch op.Verb {
 	case Reserve:
 		op.Verb, op.Quota = Take, op.Quota.WithRoomForDebt()
+	case Spend:
+		if op.Verb = Settle; IsInFlight(a) {
+			op.Verb = Restore
+		}
 	case Release:
 		op.Cost = -1 // at a positive cost the lease stays, and holds no place
 	}
@@ -90,7 +94,7 @@ func (e *Entry) Replay(a algorithms.Algorithm, journal []byte) (frames int, err 
 			ops.op(a, &op)
 			r.bad = ops.bad
 			// An older release took Burst for the capacity, whatever the algorithm made of it.
-			if !r.bad && (op.Verb != Take || op.Cost == 1 || op.Cost <= int64(Capacity(a, op.Quota.Plain()))) {
+			if !r.bad && (op.Verb != Take || op.Cost == 1 || op.Cost <= int64(algorithms.Capacity(a, op.Quota.Plain()))) {
 				op.ApplyTo(e, a, StampTime(stamp), new(Outcome))
 			}
 		}
@@ -145,8 +149,8 @@ func (op *Op) Growth(a algorithms.Algorithm, now int64) Growth {
 		}
 		return v.ResetAfter
 	}
-	most := int64(Capacity(a, q))
-	if op.Verb == Settle {
+	most := int64(algorithms.Capacity(a, q))
+	if op.Verb == Settle || op.Verb == Spend {
 		most = arithmetic.SaturatingAdd(most, op.Cost)
 	}
 	return Growth{lifeAfter(op.Cost), lifeAfter(most)}

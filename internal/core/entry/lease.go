@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"math"
 	"slices"
-	"time"
 
 	"github.com/ratelimiter/ratelimiter/algorithms"
 	"github.com/ratelimiter/ratelimiter/internal/arithmetic"
@@ -99,7 +98,7 @@ func (e *Entry) heldAt(now int64) (places int64) {
 
 // applyToLeases is Apply for an in-flight limit, whose quotas all share the key's places.
 func (e *Entry) applyToLeases(op *Op, holder uint32, now int64, out *Outcome) (changed bool) {
-	blocked, limit := time.Duration(max(e.BlockedUntil-now, 0)), int64(op.Quota.Limit)
+	blocked, limit := e.blockedFor(now), int64(op.Quota.Limit)
 	own, fits := e.Leases.find(op.Receipt, now), true
 	switch op.Verb {
 	case Take, Peek:
@@ -108,8 +107,13 @@ func (e *Entry) applyToLeases(op *Op, holder uint32, now int64, out *Outcome) (c
 	case Renew, Restore:
 		fits = own == nil && op.Verb == Restore || own != nil && own.cost > 0
 		changed, blocked = fits, 0
+	case Spend:
+		changed = own == nil && op.Cost > 0
 	default:
 		changed = own != nil && own.cost > 0 && (op.Verb == Release || op.Cost != 0)
+		if changed && op.Verb == Release {
+			out.Released = own.cost
+		}
 	}
 	if changed && own == nil && holder == 0 && e.tooManyLeases(now) {
 		out.Err = errTooManyLeases
@@ -121,7 +125,7 @@ func (e *Entry) applyToLeases(op *Op, holder uint32, now int64, out *Outcome) (c
 
 	_, guess := algorithms.InFlight{}.Decide(algorithms.State{}, algorithms.Quota{Per: op.Quota.Per}, algorithms.Request{Cost: 1})
 	held := e.heldAt(now)
-	out.At, out.Blocked = now, blocked > 0
+	out.At, out.BlockedFor, out.Used = now, blocked, held
 	out.OwnWait, out.RetryAfter, out.ResetAfter = blocked, blocked, blocked // a guess must not end a wait early
 	if !fits {
 		out.RetryAfter = max(blocked, guess.RetryAfter)
@@ -130,10 +134,10 @@ func (e *Entry) applyToLeases(op *Op, holder uint32, now int64, out *Outcome) (c
 		out.ResetAfter = max(blocked, guess.RetryAfter)
 	}
 	out.Allowed = out.RetryAfter == 0
-	if out.Allowed && op.Verb == Take {
+	if out.Allowed && op.Verb == Take || op.Verb == Spend || op.Verb == Restore {
 		out.Receipt = op.Receipt
 	}
-	if !out.Blocked {
+	if blocked == 0 {
 		out.Remaining = max(limit-held, 0)
 	}
 	return changed

@@ -45,7 +45,7 @@ func TestStoredLeases(t *testing.T) {
 	journal := journalOf(algorithms.InFlight{}, op(Take, 4, 1<<31), op(Take, 2, 7), op(Take, 9, 8), op(Take, 1, 9), op(Settle, -1, 1<<31))
 	assert.Equal(t, goldenLeaseJournal[:2*len(journal)], hex.EncodeToString(journal))
 	for verb, held := range map[Verb]int64{Renew: 4, Restore: 9} {
-		e, err := Decode(algorithms.InFlight{}, journalOf(ns.Algorithm, op(Take, 4, 1), op(Take, 2, 2), op(Release, 0, 2), op(verb, 5, 3)))
+		e, err := Decode(algorithms.InFlight{}, journalOf(algorithms.InFlight{}, op(Take, 4, 1), op(Take, 2, 2), op(Release, 0, 2), op(verb, 5, 3)))
 		require.NoError(t, err)
 		assert.Equal(t, held, e.heldAt(start+59e9))
 	}

@@ -22,10 +22,14 @@ const (
 	Renew        // extends the lease, if the key still has it
 	Reserve      // a Take that may go into debt; it is answered under [Quota.WithRoomForDebt]
 	Cancel       // a Settle that refunds a Reserve
+	Spend        // a Take that is charged whether or not it fits
 )
 
 // Takes reports whether v charges a cost if that fits.
 func (v Verb) Takes() bool { return v == Take || v == Reserve }
+
+// HasReceipt reports whether a charge by v gets a receipt, and so can be settled.
+func (v Verb) HasReceipt() bool { return v.Takes() || v == Spend }
 
 // An Op is one request about one key.
 type Op struct {
@@ -74,6 +78,26 @@ func (op *Op) Refund(taken *Outcome) Op {
 	return refund
 }
 
+// Forced returns the op that a storage must get later, if a process has carried out op by
+// itself: one that is never refused for lack of room. ok is false if there is none.
+func (op *Op) Forced(a algorithms.Algorithm) (forced Op, ok bool) {
+	forced = *op
+	forced.Reserved = 0
+	switch {
+	case op.Verb == Release:
+	case op.Verb == Peek || op.Verb == Renew || op.Cost == 0:
+		return forced, false
+	case op.Verb == Block || op.Cost < 0:
+	case IsInFlight(a):
+		if op.Verb.HasReceipt() {
+			forced.Verb = Restore
+		}
+	default:
+		forced.Verb, forced.Receipt = Settle, NoTake
+	}
+	return forced, true
+}
+
 // An Outcome answers an [Op].
 type Outcome struct {
 	algorithms.Verdict
@@ -81,16 +105,23 @@ type Outcome struct {
 	// OwnWait is what RetryAfter would be if nothing were reserved.
 	OwnWait time.Duration
 
+	BlockedFor time.Duration
+	Released   int64 // the places that a Release has freed
+
 	Receipt       // of a denial or a peek too, At is the time of the decision
 	Skew    int64 // how far the storage's clock is ahead of the caller's
 
 	Err error
 
 	Allowed   bool
-	Blocked   bool
 	Degraded  bool // the failure policy decided
 	Uncertain bool // in spite of Err, the op may have been applied, or will be
 	Uncharged bool // the take fitted, but another in its transaction did not, so nothing was charged
+}
+
+// After returns when a wait that the outcome gives is over, by the caller's clock.
+func (out *Outcome) After(wait time.Duration) int64 {
+	return arithmetic.SaturatingAdd(out.At-out.Skew, wait)
 }
 
 // AllAllowed reports whether every outcome is an allowance.

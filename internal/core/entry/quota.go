@@ -60,33 +60,19 @@ func Normalize(a algorithms.Algorithm, q algorithms.Quota) algorithms.Quota {
 	return q
 }
 
-// An algorithm says what it makes of a quota by how it treats a new key. The
-// time is the start of a period, where an aligned window has longest to run.
-func onNewKey(a algorithms.Algorithm, q algorithms.Quota, r algorithms.Request) algorithms.Verdict {
-	r.Now = int64(q.Per)
-	_, v := a.Decide(algorithms.State{}, q, r)
-	return v
-}
-
-// Capacity is the most that can be spent at once under a valid quota.
-func Capacity(a algorithms.Algorithm, q algorithms.Quota) int {
-	if q.Burst == 0 {
-		return q.Limit
-	}
-	return int(min(max(onNewKey(a, q, algorithms.Request{}).Remaining, 0), int64(^uint(0)>>1)))
-}
-
-// Refill is the time in which a quota's capacity comes back.
+// Refill is the time in which a quota's capacity comes back. It asks about a new
+// key at the start of a period, where an aligned window has longest to run.
 func Refill(a algorithms.Algorithm, q algorithms.Quota, capacity int) time.Duration {
 	if capacity == q.Limit {
 		return q.Per
 	}
-	return onNewKey(a, q, algorithms.Request{Cost: int64(capacity)}).ResetAfter
+	_, v := a.Decide(algorithms.State{}, q, algorithms.Request{Now: int64(q.Per), Cost: int64(capacity)})
+	return v.ResetAfter
 }
 
 // TimeToRegain is how long a key that has spent its capacity takes to have room for cost.
 func TimeToRegain(a algorithms.Algorithm, q algorithms.Quota, cost int64) time.Duration {
-	r := algorithms.Request{Now: int64(q.Per), Cost: int64(Capacity(a, q))}
+	r := algorithms.Request{Now: int64(q.Per), Cost: int64(algorithms.Capacity(a, q))}
 	spent, _ := a.Decide(algorithms.State{}, q, r)
 	spent.At, r.Cost = r.Now, cost
 	_, v := a.Decide(spent, q, r)

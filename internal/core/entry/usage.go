@@ -5,69 +5,105 @@ import (
 	"time"
 
 	"github.com/ratelimiter/ratelimiter/algorithms"
+	"github.com/ratelimiter/ratelimiter/internal/arithmetic"
+	"github.com/ratelimiter/ratelimiter/internal/calendar"
 )
 
-// Forced returns the op that a storage must get later, if a process has carried out op by
-// itself: one that is never refused for lack of room. ok is false if there is none.
-func (op *Op) Forced(a algorithms.Algorithm) (forced Op, ok bool) {
-	forced = *op
-	forced.Reserved = 0
-	switch {
-	case op.Verb == Release:
-	case op.Verb == Peek || op.Verb == Renew || op.Cost == 0:
-		return forced, false
-	case op.Verb == Block || op.Cost < 0:
-	case IsInFlight(a):
-		if op.Verb == Take {
-			forced.Verb = Restore
-		}
-	default:
-		forced.Verb, forced.Receipt = Settle, NoTake
+// A Usage is what a key has spent under the quotas of one period.
+type Usage struct {
+	State algorithms.State
+	Quota Quota // under which State was last charged; zero if it never was
+}
+
+// Life is how long from now u can matter to a decision. Only a calendar window does so after it has recovered.
+func (u *Usage) Life(a algorithms.Algorithm, now int64) time.Duration {
+	if windowEnd := u.State.Aux; IsCalendar(a) && windowEnd > 0 {
+		return time.Duration(max(arithmetic.SaturatingAdd(windowEnd, calendar.Linger(u.Quota.Per))-now, 0))
 	}
-	return forced, true
+	return u.recoversIn(a, now)
+}
+
+func (u *Usage) recoversIn(a algorithms.Algorithm, now int64) time.Duration {
+	at := max(now, u.State.At)
+	if _, v := a.Decide(u.State, u.Quota.Plain(), algorithms.Request{Now: at}); v.ResetAfter > 0 {
+		return arithmetic.SaturatingAdd(v.ResetAfter, at-now)
+	}
+	return 0
+}
+
+type converter interface {
+	Convert(s algorithms.State, from, to algorithms.Quota) algorithms.State
+}
+
+// stateUnder returns the state of u, which may be nil, as it stands for q. Under another quota than
+// its own it has an expiry: when the old one would have forgotten it, and so a storage may drop it.
+func (u *Usage) stateUnder(a algorithms.Algorithm, q Quota, now int64) (_ algorithms.State, expiry time.Duration) {
+	if u == nil {
+		return algorithms.State{}, algorithms.Never
+	}
+	if u.Quota.sameLimit(q) {
+		return u.State, algorithms.Never
+	}
+	life := u.Life(a, now)
+	if life == 0 {
+		return algorithms.State{}, algorithms.Never
+	}
+	if c, ok := a.(converter); ok {
+		return c.Convert(u.State, u.Quota.Plain(), q.Plain()), life
+	}
+	return u.State, life
+}
+
+// usedOf returns what counts against a state, of which v is the verdict.
+func usedOf(a algorithms.Algorithm, s algorithms.State, q algorithms.Quota, now int64, v algorithms.Verdict) int64 {
+	if v.Used != 0 || v.ResetAfter == 0 {
+		return v.Used
+	}
+	return inferUsed(a, s, q, now, v.Remaining)
+}
+
+// inferUsed is for a user's algorithm that reports only what remains. That may hide a debt,
+// so it is asked again with more and more room, until something remains.
+func inferUsed(a algorithms.Algorithm, s algorithms.State, q algorithms.Quota, now, remaining int64) int64 {
+	const growth = 1 << 10
+	capacity := algorithms.Capacity(a, q)
+	for room := max(capacity, 1); remaining == 0 && room <= math.MaxInt/growth; {
+		room *= growth
+		if q.Burst = room; algorithms.Capacity(a, q) != room { // a larger burst is better, as it leaves the rate alone
+			q.Limit, q.Burst = room, 0
+		}
+		_, v := a.Decide(s, q, algorithms.Request{Now: now})
+		if v.Remaining != 0 {
+			return max(int64(room)-v.Remaining, int64(capacity))
+		}
+	}
+	return max(int64(capacity)-remaining, 0)
+}
+
+// Describe returns the verdict on u, which may be nil, under its own quota.
+func (u *Usage) Describe(a algorithms.Algorithm, anchor time.Time, now int64) algorithms.Verdict {
+	if u == nil {
+		return algorithms.Verdict{}
+	}
+	q := u.Quota.Plain()
+	q.Anchor, now = anchor, max(now, u.State.At)
+	_, v := a.Decide(u.State, q, algorithms.Request{Now: now})
+	v.Used = usedOf(a, u.State, q, now, v)
+	return v
+}
+
+// UsedShare is the largest part of a limit that the key has used, from 0 to 1.
+func (e *Entry) UsedShare(a algorithms.Algorithm, now int64) (share float64) {
+	for u := range e.Usages {
+		if used := u.Describe(a, time.Time{}, now).Used; used > 0 {
+			share = max(share, min(float64(used)/float64(algorithms.Capacity(a, u.Quota.Plain())), 1))
+		}
+	}
+	return share
 }
 
 // HasWindows reports whether all of a key's usage ends at one time, after which none of it is owed.
 func HasWindows(a algorithms.Algorithm) bool {
 	_, isFixed := a.(algorithms.FixedWindow)
 	return isFixed || IsCalendar(a)
-}
-
-// Used is how much counts against the key under q's period, even beyond the limit.
-func (e *Entry) Used(a algorithms.Algorithm, q Quota, anchor time.Time, now int64) int64 {
-	u := e.Find(q)
-	if u == nil {
-		return 0
-	}
-	own := u.Quota.Plain()
-	own.Anchor = anchor
-	used, capacity := u.usedUnder(a, own, now)
-	if used != capacity {
-		return used
-	}
-	// An algorithm reports no debt, so ask under more room. A larger burst leaves the rate as it is.
-	const plenty = math.MaxInt >> 1
-	roomy := own
-	roomy.Burst = plenty
-	if Capacity(a, roomy) != plenty {
-		roomy.Limit, roomy.Burst = plenty, 0
-	}
-	used, _ = u.usedUnder(a, roomy, now)
-	return max(used, capacity)
-}
-
-// UsedShare is the largest part of a limit that the key has used, from 0 to 1.
-func (e *Entry) UsedShare(a algorithms.Algorithm, now int64) (share float64) {
-	for u := range e.Usages {
-		if used, capacity := u.usedUnder(a, u.Quota.Plain(), now); used > 0 {
-			share = max(share, min(float64(used)/float64(capacity), 1))
-		}
-	}
-	return share
-}
-
-func (u *Usage) usedUnder(a algorithms.Algorithm, q algorithms.Quota, now int64) (used, capacity int64) {
-	capacity = int64(Capacity(a, q))
-	_, v := a.Decide(u.State, q, algorithms.Request{Now: max(now, u.State.At)})
-	return capacity - v.Remaining, capacity
 }

@@ -148,7 +148,7 @@ func (it *item) encode() (value []byte, life time.Duration) {
 		return nil, 0
 	}
 	defer recoverAlgorithm(&it.err)
-	life = it.entry.SharedLife(it.key.algorithm, it.at)
+	life = it.entry.Life(it.key.algorithm, it.at)
 	value = it.entry.Encode()
 	it.valueSize = len(value)
 	return value, life

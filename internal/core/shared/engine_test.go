@@ -12,8 +12,6 @@ import (
 
 	"github.com/ratelimiter/ratelimiter"
 	"github.com/ratelimiter/ratelimiter/algorithms"
-	"github.com/ratelimiter/ratelimiter/internal/core/backend"
-	"github.com/ratelimiter/ratelimiter/internal/core/clock"
 )
 
 func linkTo(s *server, delay time.Duration) *link {
@@ -96,7 +94,7 @@ func TestATokensBlockIsSeenInOneRoundTrip(t *testing.T) {
 		for range 20 {
 			link := linkTo(s, longestRoundTrip/2)
 			link.random = rand.New(rand.NewPCG(uint64(time.Now().UnixNano()), 0))
-			ctx := &backend.DueContext{Context: t.Context(), Due: clock.Now() + int64(longestRoundTrip) + 1}
+			ctx := ratelimiter.WithStorageDeadline(t.Context(), time.Now().Add(longestRoundTrip+1))
 			r, err := limiterOn(t, link.storage("journal"), 100).GetOrAdd(token).Take(ctx, 1)
 			require.NoError(t, err)
 			assert.True(t, r.Blocked)

@@ -25,13 +25,14 @@ type exchange struct {
 
 // A call is an op on its way to a server.
 type call struct {
-	exchange *exchange
-	limiter  *limiter
-	key      *key
-	userKey  string // as the caller gave it; empty if there is no caller
-	op       entry.Op
-	seed     []byte // unless nil, what the key starts from if it is as good as new
-	isProbe  bool
+	exchange    *exchange
+	limiter     *limiter
+	key         *key
+	userKey     string // as the caller gave it; empty if there is no caller
+	op          entry.Op
+	seed        []byte // unless nil, what the key starts from if it is as good as new
+	isProbe     bool
+	changesRate bool // it is a Spend under another rate than its key has, which a journal cannot say
 
 	// These belong to whoever has the call in hand: its sender, its queue or its batch.
 	queue   *queue
@@ -102,8 +103,8 @@ func (x *exchange) send(mayRunInline bool) {
 }
 
 func await(ctx context.Context, done <-chan struct{}) bool {
-	cancelled := ctx.Done()
-	if cancelled == nil && backend.DueOf(ctx) == 0 {
+	cancelled, due := ctx.Done(), backend.DueOf(ctx)
+	if cancelled == nil && due == 0 {
 		<-done
 		return true
 	}
@@ -112,11 +113,15 @@ func await(ctx context.Context, done <-chan struct{}) bool {
 		return true
 	default:
 	}
+	var late <-chan time.Time
+	if due != 0 {
+		late = time.After(time.Duration(due - clock.Now()))
+	}
 	select {
 	case <-done:
 		return true
 	case <-cancelled:
-	case <-backend.WhenDue(ctx):
+	case <-late:
 	}
 	return false
 }
@@ -126,11 +131,14 @@ func await(ctx context.Context, done <-chan struct{}) bool {
 func (x *exchange) canWaitForTimeout() bool {
 	const longestUnnoticed = 250 * time.Millisecond
 	timeout := x.calls[0].limiter.Timeout
+	if backend.DueOf(x.ctx) != 0 {
+		return false
+	}
 	if x.ctx.Done() == nil {
-		return backend.DueOf(x.ctx) == 0
+		return true
 	}
 	deadline, ok := x.ctx.Deadline()
-	return backend.DueOf(x.ctx) == 0 && timeout <= longestUnnoticed && (!ok || time.Until(deadline) > timeout)
+	return timeout <= longestUnnoticed && (!ok || time.Until(deadline) > timeout)
 }
 
 // send hands each run of calls that have the same queue to it in one step.
@@ -222,7 +230,7 @@ func (x *exchange) reconcileLater(admitted bool) {
 			}
 			if c.charged() && !admitted && c.op.Cost > 0 {
 				refund := backend.Op{Op: c.op.Refund(&c.out), Namespace: c.limiter.Namespace, Key: c.userKey}
-				c.limiter.Apply(context.WithoutCancel(x.ctx), clock.Now(), []backend.Op{refund}, make([]entry.Outcome, 1))
+				c.limiter.Apply(backend.WithDue(context.WithoutCancel(x.ctx), 0), clock.Now(), []backend.Op{refund}, make([]entry.Outcome, 1))
 			}
 		}
 		x.release()

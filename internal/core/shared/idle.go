@@ -188,5 +188,5 @@ func (k *idleKeys) life(value []byte, now int64) (time.Duration, error) {
 		return 0, err
 	}
 	e, err := entry.Decode(k.algorithm, value)
-	return e.SharedLife(k.algorithm, now), err
+	return e.Life(k.algorithm, now), err
 }

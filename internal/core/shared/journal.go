@@ -116,7 +116,7 @@ func (b *batch) prepareAppend(it *item, a *Append, now int64) {
 		return
 	}
 	a.Growth.Horizon = arithmetic.SaturatingAdd(a.Growth.Horizon, ttlSlack)
-	a.TTL = ttlFor(a.Growth.From(it.entry.SharedLife(k.algorithm, now)))
+	a.TTL = ttlFor(a.Growth.From(it.entry.Life(k.algorithm, now)))
 	a.Frame = b.keep(entry.AppendFrame(b.buffer, ops))
 	if it.seen.isWorthCompacting() {
 		a.Snapshot = b.keep(it.entry.AppendEncoded(b.buffer))
@@ -162,7 +162,7 @@ func (b *batch) replay(it *item, a *Append) (upkeep *Append) {
 	// The key has at least this long left. If nobody else had written it, its TTL is just as it was sent.
 	lives := a.TTL
 	if a.Writes && (!a.Matched || a.Value != "") && lives != 0 {
-		lives = max(lives, a.Growth.From(it.entry.SharedLife(algorithm, it.at))+time.Millisecond)
+		lives = max(lives, a.Growth.From(it.entry.Life(algorithm, it.at))+time.Millisecond)
 	}
 	for r := range b.requestsOf(it) {
 		b.apply(r)
@@ -173,7 +173,7 @@ func (b *batch) replay(it *item, a *Append) (upkeep *Append) {
 		return nil
 	}
 
-	life := it.entry.SharedLife(algorithm, it.at)
+	life := it.entry.Life(algorithm, it.at)
 	neglected := frames >= mostFrames || frames >= mostFramesAtFirstSight && a.Seen == ""
 	if (lives == 0 || life <= lives) && !neglected {
 		return nil

@@ -5,6 +5,7 @@ import (
 	"time"
 	"unsafe"
 
+	"github.com/ratelimiter/ratelimiter/algorithms"
 	"github.com/ratelimiter/ratelimiter/internal/arithmetic"
 	"github.com/ratelimiter/ratelimiter/internal/core/entry"
 )
@@ -126,6 +127,13 @@ func (k *key) applyHere(l *limiter, op *entry.Op, sent bool, at int64, out *entr
 // isRepeatable reports whether a forced op can be applied twice, as a block and a lease's take and release can.
 func isRepeatable(op *entry.Op) bool { return op.Verb != entry.Settle && op.Verb != entry.Cancel }
 
+// changesRate reports whether op would change how fast the key refills. A settlement, which
+// is how a sum or a Spend is stored, leaves the key's quota as it is.
+func (k *key) changesRate(op *entry.Op) bool {
+	usage := k.view().Find(op.Quota)
+	return usage != nil && usage.Quota != op.Quota && !entry.HasWindows(k.algorithm)
+}
+
 // add notes an op that has been applied to the view.
 func (o *outbox) add(op *entry.Op, at int64) (kept bool) {
 	switch {
@@ -195,7 +203,7 @@ func (u *unwritten) append(later *unwritten) {
 // stillCounts is how much more the view has used of a sum's period than the cached entry has.
 func (k *key) stillCounts(s *sum, at int64) int64 {
 	o := k.outbox
-	more := o.view.Used(k.algorithm, s.quota, s.anchor, at) - k.cached.Used(k.algorithm, s.quota, s.anchor, at)
+	more := o.view.Find(s.quota).Describe(k.algorithm, s.anchor, at).Used - k.cached.Find(s.quota).Describe(k.algorithm, s.anchor, at).Used
 	for i := range o.ops { // a refund may have come off this process's own charges
 		if op := &o.ops[i]; op.Cost < 0 && op.Quota.Per == s.quota.Per {
 			more = arithmetic.SaturatingAdd(more, -op.Cost)
@@ -273,7 +281,7 @@ const (
 
 func (k *key) noteWritten(s sum, at int64) {
 	q := s.quota.Plain()
-	horizon := at - int64(entry.Refill(k.algorithm, q, entry.Capacity(k.algorithm, q)))
+	horizon := at - int64(entry.Refill(k.algorithm, q, algorithms.Capacity(k.algorithm, q)))
 	k.written = slices.DeleteFunc(k.written, func(w written) bool { return w.per == q.Per && w.at < horizon })
 	if len(k.written) >= mostWrittenToLog || len(k.written) >= mostWritten && !k.cached.HasLog() {
 		k.written = slices.Delete(k.written, 1, 2) // the first may have opened a window, which starts after its takes

@@ -96,7 +96,7 @@ func (q *queue) laneOf(c *call) laneID {
 		return laneID{driver: byUpdateOfLocked}
 	case s.Updater != nil:
 		return laneID{driver: byUpdate}
-	case s.Journal != nil && c.seed == nil && entry.CanJournal(c.key.algorithm, &c.op):
+	case s.Journal != nil && c.seed == nil && !c.changesRate && entry.CanJournal(c.key.algorithm, &c.op):
 		return laneID{driver: byJournal}
 	case c.op.Verb == entry.Reset:
 		return laneID{byDelete, c.key.name}

@@ -170,9 +170,6 @@ func engineOf(s storage.Updater) *Engine {
 	return e
 }
 
-// Atomic implements backend.Backend.
-func (*limiter) Atomic() bool { return false }
-
 // Owner implements backend.Backend.
 func (l *limiter) Owner(key string) uint32 { return l.SharedOwner(key) }
 

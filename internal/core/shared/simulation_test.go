@@ -366,7 +366,7 @@ func (c *caller) impatient() context.Context {
 func (c *caller) takeRoomy() {
 	ctx, key, cost := c.Context(), []string{"roomy", token}[c.random.IntN(2)], 1+c.random.IntN(9)
 	if c.random.IntN(3) == 0 { // as the service for Envoy does
-		ctx = &backend.DueContext{Context: ctx, Due: clock.Now() + 1 + c.random.Int64N(int64(3*c.link.delay))}
+		ctx = backend.WithDue(ctx, clock.Now()+1+c.random.Int64N(int64(3*c.link.delay)))
 	}
 	b := c.bucket(key, roomyLimit)
 	r, err := c.take(ctx, b, cost)

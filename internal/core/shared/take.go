@@ -224,7 +224,7 @@ func (t *transaction) refund() {
 			if out.Degraded { // then it is in the outbox
 				r.parts[len(r.parts)-1].failure = p.failure
 			}
-			out.Remaining = arithmetic.SaturatingAdd(out.Remaining, op.Cost)
+			out.Remaining, out.Used = arithmetic.SaturatingAdd(out.Remaining, op.Cost), max(out.Used-op.Cost, 0)
 		}
 	}
 	// A caller that has left, or leaves now, waits no longer. The refunds are made all the same.

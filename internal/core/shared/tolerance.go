@@ -3,6 +3,7 @@ package shared
 import (
 	"time"
 
+	"github.com/ratelimiter/ratelimiter/algorithms"
 	"github.com/ratelimiter/ratelimiter/internal/arithmetic"
 	"github.com/ratelimiter/ratelimiter/internal/core/backend"
 	"github.com/ratelimiter/ratelimiter/internal/core/entry"
@@ -39,7 +40,7 @@ func (t *transaction) applyEarly() (done bool) {
 			return false
 		}
 	}
-	if len(t.parts) == 1 {
+	if len(t.parts) == 1 { // needs no claim, and so only one lock
 		return t.parts[0].limiter.applyEarly(&t.ops[0], t.now, &t.out[0])
 	}
 	for i := range t.parts {
@@ -97,10 +98,10 @@ func (t *transaction) spendShare(i int) {
 
 // mayGoEarly returns the key's share if the op is within it. It leaves a peek at the view in out.
 func (k *key) mayGoEarly(l *limiter, op *entry.Op, now int64, out *entry.Outcome) (share int64, ok bool) {
-	if op.Verb != entry.Take && op.Verb != entry.Settle || op.Cost == 0 || k.isCorrupt || l.closed.Load() || !k.hasRoomInOutbox(l, op, now) {
+	if op.Verb == entry.Reserve || op.Cost == 0 || k.isCorrupt || l.closed.Load() || !k.hasRoomInOutbox(l, op, now) {
 		return 0, false
 	}
-	capacity := int64(entry.Capacity(k.algorithm, op.Quota.Plain()))
+	capacity := int64(algorithms.Capacity(k.algorithm, op.Quota.Plain()))
 	share = tolerance.Share(l.Tolerance, capacity)
 	claimed := k.claimed(op.Quota.Per)
 	if max(op.Cost, -op.Cost) > share || op.Cost > 0 && op.Cost > share-claimed-k.unwrittenCost(op.Quota.Per) {
@@ -109,9 +110,11 @@ func (k *key) mayGoEarly(l *limiter, op *entry.Op, now int64, out *entry.Outcome
 	if op.Verb == entry.Settle {
 		return share, true
 	}
-	// A sum is written as a settlement, which leaves the key's quota as it is, and so its rate of refill.
-	if usage := k.view().Find(op.Quota); usage != nil && usage.Quota != op.Quota && !entry.HasWindows(k.algorithm) {
+	if k.changesRate(op) {
 		return 0, false
+	}
+	if op.Verb == entry.Spend {
+		return share, true
 	}
 	k.peekView(op, 0, k.storageTime(now), out)
 	near := max(share, int64(float64(capacity)*min(nearFactor*k.othersShare, largestNear)))
@@ -150,12 +153,12 @@ func (k *key) goEarly(l *limiter, op *backend.Op, share, now int64, out *entry.O
 	isNew := k.outbox == nil
 	o, at, interval := k.openOutbox(l), k.storageTime(now), flushInterval(op.Quota.Per)
 	forced, _ := op.Forced(k.algorithm)
-	if op.Verb == entry.Take {
+	if op.Verb.HasReceipt() {
 		take := op.Op
 		take.Reserved, take.Receipt = 0, l.newReceipt(op.Key, now)
-		if !o.view.Apply(k.algorithm, &take, at, out) { // an answer has come since the share was claimed
+		if !o.view.Apply(k.algorithm, &take, at, out) && out.Err == nil { // an answer has come since the share was claimed
 			o.view.Apply(k.algorithm, &forced, at, out)
-			out.Allowed, out.Blocked, out.RetryAfter, out.At = true, false, 0, at
+			out.Allowed, out.BlockedFor, out.RetryAfter, out.At = true, 0, 0, at
 		}
 		l.complete(&take, out)
 	} else {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"sync"
 
+	"github.com/ratelimiter/ratelimiter/algorithms"
 	"github.com/ratelimiter/ratelimiter/internal/core/backend"
 	"github.com/ratelimiter/ratelimiter/internal/core/clock"
 	"github.com/ratelimiter/ratelimiter/internal/core/entry"
@@ -58,7 +59,7 @@ func (*limiter) Apply(ctx context.Context, now int64, ops []backend.Op, out []en
 		admitted = t.take()
 	case verb == entry.Reset:
 		t.reset()
-	case verb == entry.Settle && t.applyEarly():
+	case (verb == entry.Settle || verb == entry.Spend) && t.applyEarly():
 	default:
 		t.findKeys()
 		t.ask(func(int) entry.Verb { return verb })
@@ -241,7 +242,7 @@ func (t *transaction) opAs(i int, verb entry.Verb) entry.Op {
 		return t.ops[i].AsPeek()
 	}
 	op := t.ops[i].Op
-	if l := t.parts[i].limiter; l != nil && verb.Takes() {
+	if l := t.parts[i].limiter; l != nil && verb.HasReceipt() {
 		op.Receipt = l.newReceipt(t.ops[i].Key, t.now)
 	}
 	return op
@@ -262,6 +263,10 @@ func (t *transaction) addCall(x *exchange, i int, op *entry.Op) {
 	case op.Cost < 0:
 		k := p.key.lock()
 		k.redate(&c.op)
+		k.unlock()
+	case op.Verb == entry.Spend:
+		k := p.key.lock()
+		c.changesRate = k.changesRate(op)
 		k.unlock()
 	}
 }
@@ -288,9 +293,9 @@ func (t *transaction) decideHere(i int, op *entry.Op, sent bool) {
 	case !isOutage(p.failure) || l.OnFailure == backend.FailClosed:
 		return
 	case l.OnFailure == backend.FailOpen:
-		if isDecision {
+		if isDecision || op.Verb == entry.Spend {
 			*out = entry.Outcome{Allowed: true, Degraded: true}
-			out.Remaining = int64(entry.Capacity(l.algorithm, op.AsPeek().Quota.Plain()))
+			out.Remaining = int64(algorithms.Capacity(l.algorithm, op.AsPeek().Quota.Plain()))
 		}
 		return
 	}
@@ -299,8 +304,14 @@ func (t *transaction) decideHere(i int, op *entry.Op, sent bool) {
 	defer k.unlock()
 	at := k.storageTime(clock.Now())
 	if !isDecision {
-		if k.applyHere(l, op, sent, at, new(entry.Outcome)) && op.Verb != entry.Block {
-			out.Err, out.Uncertain = fmt.Errorf("%w; %w", p.failure, backend.ErrSettlementKept), true
+		kept := k.applyHere(l, op, sent, at, out)
+		l.completeDegraded(op, 0, out)
+		switch {
+		case op.Verb == entry.Spend:
+		case kept && op.Verb != entry.Block:
+			out.Err, out.Uncertain = fmt.Errorf("%w; this limiter will write the settlement when the storage is back", p.failure), true
+		default:
+			out.Err, out.Uncertain = p.failure, sent
 		}
 		return
 	}
@@ -337,7 +348,8 @@ func (l *limiter) complete(op *entry.Op, out *entry.Outcome) {
 // leave answers an op whose call may still be under way. Nothing is changed until that is over.
 func (t *transaction) leave(i int, c *call) {
 	p, out := &t.parts[i], &t.out[i]
-	if !c.op.Verb.Takes() && c.op.Verb != entry.Peek {
+	spendsAnyway := c.op.Verb == entry.Spend && isOutage(p.failure) && p.limiter.OnFailure != backend.FailClosed
+	if !c.op.Verb.Takes() && c.op.Verb != entry.Peek && !spendsAnyway {
 		*out = entry.Outcome{Err: p.failure, Uncertain: true}
 		return
 	}

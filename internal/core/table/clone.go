@@ -17,11 +17,11 @@ type liveClone struct {
 }
 
 // callClone calls the key's clone, and keeps it for another stretch of idle.
-func (k *key) callClone(now int64) entry.Outcome {
+func (k *key) callClone(at moment) entry.Outcome {
 	var c *liveClone
 	cloner := k.view.ns.Cloner
-	until := expiry(arithmetic.SaturatingAdd(now, cloner.Idle))
-	err := k.put(now, func(sl *slot) value {
+	until := expiry(arithmetic.SaturatingAdd(at.table, cloner.Idle))
+	err := k.put(at, func(sl *slot) value {
 		if known, ok := k.shard.value(sl).(*liveClone); ok {
 			c, known.expiry = known, max(known.expiry, until)
 			return nil

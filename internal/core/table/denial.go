@@ -7,12 +7,13 @@ import (
 
 	"github.com/ratelimiter/ratelimiter/algorithms"
 	"github.com/ratelimiter/ratelimiter/internal/arithmetic"
+	"github.com/ratelimiter/ratelimiter/internal/core/entry"
 )
 
 // A cachedDenial lets a key that is being hammered be denied without a lock. Each
 // shard publishes one denial in 256, so the busiest key is the one usually here.
 //
-// Until its time is up, only a change other than a take can alter the answer.
+// Until its time is up, only a change by the common path can alter the answer.
 // Both that change and publish are made under the lock of the key's shard.
 type cachedDenial struct {
 	hi, tag atomic.Uint64
@@ -29,10 +30,14 @@ func (c *cachedDenial) holds(d digest, rule uint16, now int64) bool {
 	return now < until && c.hi.Load() == d.hi && c.tag.Load() == tag(uint32(d.lo), rule) && c.until.Load() == until
 }
 
-func (c *cachedDenial) recall(d digest, rule uint16, now int64) (algorithms.Verdict, bool) {
-	until := c.until.Load()
-	v := algorithms.Verdict{RetryAfter: between(now, until), ResetAfter: between(now, c.resetAt.Load())}
-	return v, c.holds(d, rule, now) && c.until.Load() == until
+// recall is holds for a take that must be described.
+func (c *cachedDenial) recall(d digest, rule uint16, now int64, out *entry.Outcome) bool {
+	until, resetAt := c.until.Load(), c.resetAt.Load()
+	if !c.holds(d, rule, now) || c.until.Load() != until {
+		return false
+	}
+	out.RetryAfter, out.ResetAfter = between(now, until), between(now, resetAt)
+	return true
 }
 
 func between(now, then int64) time.Duration {
@@ -42,7 +47,7 @@ func between(now, then int64) time.Duration {
 	return time.Duration(then - now)
 }
 
-func (c *cachedDenial) publish(sl *slot, v algorithms.Verdict, now int64) {
+func (c *cachedDenial) publish(sl *slot, v *entry.Outcome, now int64) {
 	if !c.writer.TryLock() {
 		return
 	}

@@ -10,7 +10,6 @@ import (
 	"weak"
 
 	"github.com/ratelimiter/ratelimiter/internal/core/backend"
-	"github.com/ratelimiter/ratelimiter/internal/core/clock"
 )
 
 // A Durable is a table that notes its changes, so that its owner can save them and load them
@@ -26,8 +25,9 @@ type Durable struct {
 	closed   atomic.Bool
 	changes  [maxShards]shardChanges // each guarded by its shard's lock
 
-	mu       sync.Mutex // is taken under a shard's lock
-	lockouts map[lockoutClass]struct{}
+	lockouts lockouts
+
+	mu       sync.Mutex
 	limiters map[weak.Pointer[backend.Namespace]]struct{} // weak, so that a limiter needs no closing
 }
 
@@ -43,19 +43,12 @@ type shardChanges struct {
 	removed []digest // only keys that had been saved
 }
 
-type lockoutClass struct {
-	group *group
-	index uint64
-}
-
 // NewDurable returns an empty table, whose digests are those of any other with the same secret.
 // onChange is called when there is something new to save. It runs under a shard's lock.
 func NewDurable(maxKeys int, secret [16]byte, onChange func()) *Durable {
-	d := &Durable{
-		Table: New(maxKeys, nil), secret: secret, onChange: onChange,
-		lockouts: map[lockoutClass]struct{}{}, limiters: map[weak.Pointer[backend.Namespace]]struct{}{},
-	}
-	clock.SystemClock().Watch() // keys are saved by it
+	d := &Durable{Table: New(Options{MaxKeys: maxKeys}), secret: secret, onChange: onChange, limiters: map[weak.Pointer[backend.Namespace]]struct{}{}}
+	d.lockouts.onChange = onChange
+	d.Table.clock.followSystem()
 	d.Table.durable = d
 	d.Table.lastShard = maxShards - 1 // a slot lacks the bits that chose its shard, so it could never move to another
 	return d
@@ -67,9 +60,7 @@ func (d *Durable) Open(ns *backend.Namespace) (backend.Backend, error) {
 	if err := ns.ClaimPrefix(); err != nil {
 		return nil, err
 	}
-	v := newView(d.Table, ns, clock.InProcess(ns.Algorithm), false)
-	v.attach()
-	return v, nil
+	return d.Table.open(ns, false), nil
 }
 
 // Subscribe has [Durable.Report] tell a limiter, until its view is closed or it is collected.
@@ -141,11 +132,4 @@ func (d *Durable) noteRemovalLocked(s *shard, sl *slot) {
 		c.removed = append(c.removed, s.digestOf(sl))
 		d.onChange()
 	}
-}
-
-func (d *Durable) noteLockout(g *group, hi uint64) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.lockouts[lockoutClass{g, hi % uint64(len(*g.lockouts.Load()))}] = struct{}{}
-	d.onChange()
 }

@@ -9,7 +9,6 @@ import (
 	"github.com/ratelimiter/ratelimiter/algorithms"
 	"github.com/ratelimiter/ratelimiter/internal/arithmetic"
 	"github.com/ratelimiter/ratelimiter/internal/core/backend"
-	"github.com/ratelimiter/ratelimiter/internal/core/clock"
 	"github.com/ratelimiter/ratelimiter/internal/core/entry"
 	"github.com/ratelimiter/ratelimiter/storage"
 )
@@ -22,24 +21,24 @@ type record struct {
 }
 
 // entry returns the record as a limiter with the given algorithm reads it.
-func (r *record) entry(a algorithms.Algorithm, now int64) (entry.Entry, error) {
-	if r.life(now) == 0 {
+func (r *record) entry(a algorithms.Algorithm, at moment) (entry.Entry, error) {
+	if r.life(at) == 0 {
 		return entry.Entry{}, nil
 	}
-	value, err := entry.SkipTombstone(r.bytes, now)
+	value, err := entry.SkipTombstone(r.bytes, at.system)
 	if err != nil { // it is about to go, and nothing here can wait
 		return entry.Entry{}, backend.ErrContended
 	}
 	return entry.Decode(a, value)
 }
 
-func (r *record) status(now int64) status {
+func (r *record) status(at moment) status {
 	if r.algorithm != nil {
-		if e, err := r.entry(r.algorithm, now); err == nil {
-			return (&largeEntry{e, r.algorithm}).status(now)
+		if e, err := r.entry(r.algorithm, at); err == nil {
+			return (&largeEntry{e, r.algorithm}).status(at)
 		}
 	}
-	return r.expiry.status(now)
+	return r.expiry.status(at)
 }
 
 func splitStoredKey(stored string) (prefix, rest string) {
@@ -77,7 +76,7 @@ func (t *Table) Load(ctx context.Context, stored string) (r storage.Record, err 
 		return r, err
 	}
 	k := t.storedKey(stored)
-	err = k.put(clock.Now(), func(sl *slot) value {
+	err = k.put(t.clock.read(), func(sl *slot) value {
 		r.Value = t.encoded(k.shard, sl)
 		return nil
 	})
@@ -92,17 +91,16 @@ func (t *Table) Store(ctx context.Context, stored string, prev storage.Record, b
 	if ttl <= 0 {
 		ttl = algorithms.Never
 	}
-	k, now := t.storedKey(stored), clock.Now()
+	k, at := t.storedKey(stored), t.clock.read()
 	tombstone := entry.IsTombstone(b)
-	k.exempt = tombstone
-	err = k.put(now, func(sl *slot) value {
+	err = k.put(at, func(sl *slot) value {
 		// An absent key needs no deleting, so its tombstone must not cost another key its place.
-		needless := tombstone && sl == nil && t.nearlyFull(t.keys.Load())
+		needless := tombstone && sl == nil && t.isNearlyFull(t.keys.Load())
 		wrote = !needless && bytes.Equal(t.encoded(k.shard, sl), prev.Value)
 		if !wrote {
 			return nil
 		}
-		return &record{expiry(arithmetic.SaturatingAdd(now, ttl)), bytes.Clone(b), backend.BuiltIn(stored)}
+		return &record{expiry(arithmetic.SaturatingAdd(at.table, ttl)), bytes.Clone(b), backend.BuiltIn(stored)}
 	})
 	wrote = wrote && err == nil
 	if wrote && ttl != algorithms.Never {
@@ -116,10 +114,10 @@ func (t *Table) Delete(ctx context.Context, stored string) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	k, now := t.storedKey(stored), clock.Now()
-	return k.put(now, func(sl *slot) value {
+	k, at := t.storedKey(stored), t.clock.read()
+	return k.put(at, func(sl *slot) value {
 		if sl != nil {
-			t.removeLocked(k.shard, sl, now)
+			t.removeLocked(k.shard, sl, at.now)
 		}
 		return nil
 	})

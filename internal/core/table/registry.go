@@ -59,12 +59,6 @@ func (r *registry[K, V]) number(key K, last uint16, create func(number uint16) V
 type rule struct {
 	algorithm algorithms.Algorithm
 	quota     entry.Quota
-	capacity  int64 // follows from the others; not set in a registry's key
-}
-
-func (r rule) withCapacity() rule {
-	r.capacity = int64(entry.Capacity(r.algorithm, r.quota.Plain()))
-	return r
 }
 
 // hashable reports whether a user's algorithm can be part of a map's key.
@@ -73,7 +67,7 @@ func hashable(a algorithms.Algorithm) bool { return a != nil && reflect.ValueOf(
 // ruleNumber returns the number of a hashable algorithm with a quota, or spilled.
 func (t *Table) ruleNumber(a algorithms.Algorithm, q entry.Quota) uint16 {
 	r := rule{algorithm: a, quota: q}
-	if number, ok := t.rules.number(r, math.MaxUint16, func(uint16) rule { return r.withCapacity() }); ok {
+	if number, ok := t.rules.number(r, math.MaxUint16, func(uint16) rule { return r }); ok {
 		return number
 	}
 	return spilled

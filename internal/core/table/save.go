@@ -6,7 +6,6 @@ import (
 
 	"github.com/ratelimiter/ratelimiter/algorithms"
 	"github.com/ratelimiter/ratelimiter/internal/arithmetic"
-	"github.com/ratelimiter/ratelimiter/internal/core/clock"
 	"github.com/ratelimiter/ratelimiter/internal/core/entry"
 )
 
@@ -16,7 +15,7 @@ const (
 	kindRemoval = 1 + iota
 	kindEntry   // of a built-in algorithm, so it can be loaded into a slot
 	kindValue   // that only its limiter can read
-	kindLockout
+	kindLockout // see lockouts
 )
 
 const (
@@ -29,19 +28,19 @@ const (
 // savedAlgorithms are saved as their indexes. The first stands for any other.
 var savedAlgorithms = [...]algorithms.Algorithm{
 	nil, algorithms.TokenBucket{}, algorithms.FixedWindow{}, algorithms.SlidingWindowLog{}, algorithms.SlidingWindowCounter{},
-	clock.InProcess(algorithms.CalendarWindow{}), algorithms.InFlight{},
+	algorithms.CalendarWindow{}, algorithms.InFlight{},
 }
 
 func savedNumber(a algorithms.Algorithm) byte {
 	for i := range savedAlgorithms {
-		if savedAlgorithms[i] == clock.InProcess(a) || entry.IsInFlight(savedAlgorithms[i]) && entry.IsInFlight(a) {
+		if savedAlgorithms[i] == a || entry.IsInFlight(savedAlgorithms[i]) && entry.IsInFlight(a) {
 			return byte(i)
 		}
 	}
 	return 0
 }
 
-// shortLife is the longest life of a key that is not worth saving.
+// shortLife is the longest life of a key that is saved only by Close, unless it is blocked.
 const shortLife = time.Minute
 
 // AppendChanges appends what has changed since it was last called. The result must be saved
@@ -51,19 +50,25 @@ func (d *Durable) AppendChanges(b []byte) []byte {
 	// A key of a late shard may meanwhile have taken the place of one of an early shard.
 	// Without that removal, more keys could be saved than the table can load.
 	b = d.appendFromShards(b, d.appendRemovalsLocked)
-	return d.appendNewLockouts(b)
+	return d.lockouts.appendChanges(b)
 }
 
-// Close appends the last changes and empties the table. Later calls of its limiters get ErrClosed.
+// Close appends all that has not been saved, and empties the table. Later calls of its limiters get ErrClosed.
 func (d *Durable) Close(b []byte) []byte {
 	d.closed.Store(true)
 	b = d.appendFromShards(b, func(b []byte, s *shard) []byte {
 		b = d.appendChangesLocked(b, s)
+		at := d.Table.clock.read()
+		for sl := range s.scattered {
+			if sl.group&flagSaved == 0 {
+				b, _ = d.appendKeyLocked(b, s, sl, at, true)
+			}
+		}
 		s.slots, s.count, s.spill, s.holes = nil, 0, nil, nil
 		return b
 	})
 	d.Table.denial.until.Store(0)
-	return d.appendNewLockouts(b)
+	return d.lockouts.appendChanges(b)
 }
 
 func (d *Durable) appendFromShards(b []byte, appendLocked func([]byte, *shard) []byte) []byte {
@@ -90,7 +95,7 @@ func (d *Durable) appendRemovalsLocked(b []byte, s *shard) []byte {
 
 func (d *Durable) appendChangesLocked(b []byte, s *shard) []byte {
 	b = d.appendRemovalsLocked(b, s) // first, as a key may have come back
-	c, now := &d.changes[s.index], clock.Now()
+	c, at := &d.changes[s.index], d.Table.clock.read()
 	for _, key := range c.changed {
 		sl := s.find(key)
 		if sl == nil || sl.group&flagChanged == 0 {
@@ -99,7 +104,7 @@ func (d *Durable) appendChangesLocked(b []byte, s *shard) []byte {
 		wasSaved := sl.group&flagSaved != 0
 		sl.group &^= flagChanged | flagSaved
 		var saved bool
-		b, saved = d.appendKeyLocked(b, s, sl, now, wasSaved)
+		b, saved = d.appendKeyLocked(b, s, sl, at, wasSaved)
 		if saved {
 			sl.group |= flagSaved
 		} else if wasSaved {
@@ -119,26 +124,35 @@ const SnapshotParts = maxShards + 1
 // AppendSnapshot appends one part of all that has been saved, as it is now. All the parts, with
 // the changes since the first of them, make everything older needless.
 func (d *Durable) AppendSnapshot(b []byte, part int) []byte {
+	at := d.Table.clock.read()
 	if part == maxShards {
-		return d.appendAllLockouts(b)
+		return d.lockouts.appendAll(b, at.table)
 	}
 	return d.Table.shards[part].appendWithLock(b, func(b []byte, s *shard) []byte {
-		// In the order of their slots, the keys would all collide in the shard that loads them while it is still small.
-		const stride = 61
-		now := clock.Now()
-		for first := range stride {
-			for i := first; i < len(s.slots); i += stride {
-				if sl := &s.slots[i]; sl.group&flagSaved != 0 {
-					b, _ = d.appendKeyLocked(b, s, sl, now, true)
-				}
+		for sl := range s.scattered {
+			if sl.group&flagSaved != 0 {
+				b, _ = d.appendKeyLocked(b, s, sl, at, true)
 			}
 		}
 		return b
 	})
 }
 
-// appendKeyLocked appends a key's state, unless it is as good as new, or soon will be and was never saved.
-func (d *Durable) appendKeyLocked(b []byte, s *shard, sl *slot, now int64, wasSaved bool) (_ []byte, appended bool) {
+// scattered yields the shard's keys. In the order of their slots, they would all collide
+// in the shard that loads them while it is still small.
+func (s *shard) scattered(yield func(*slot) bool) {
+	const stride = 61
+	for first := range stride {
+		for i := first; i < len(s.slots); i += stride {
+			if sl := &s.slots[i]; sl.rule != vacant && !yield(sl) {
+				return
+			}
+		}
+	}
+}
+
+// appendKeyLocked appends a key's state, unless it is as good as new, or soon will be and need not be saved.
+func (d *Durable) appendKeyLocked(b []byte, s *shard, sl *slot, at moment, evenIfShortLived bool) (_ []byte, appended bool) {
 	var (
 		e      entry.Entry
 		a      algorithms.Algorithm
@@ -153,7 +167,7 @@ func (d *Durable) appendKeyLocked(b []byte, s *shard, sl *slot, now int64, wasSa
 	case *record:
 		opaque, a = v, v.algorithm
 		if entry.IsInFlight(a) {
-			if held, err := v.entry(a, now); err == nil {
+			if held, err := v.entry(a, at); err == nil {
 				e, opaque = held, nil
 			}
 		}
@@ -162,19 +176,13 @@ func (d *Durable) appendKeyLocked(b []byte, s *shard, sl *slot, now int64, wasSa
 		e = entry.Entry{BlockedUntil: e.BlockedUntil}
 	}
 
-	var life time.Duration
+	now := at.of(a)
+	life := e.RecoversIn(a, now)
 	if opaque != nil {
-		life = opaque.life(now)
-	} else {
-		life = e.Life(a, now)
+		now, life = at.table, opaque.life(at)
 	}
-	if life == 0 || life <= shortLife && !wasSaved {
+	if life == 0 && e.Life(a, now) == 0 || life <= shortLife && !evenIfShortLived && e.BlockedUntil <= now {
 		return b, false
-	}
-
-	offset := clock.SystemClock().At(now) - now
-	if offset != 0 && savedNumber(a) != 0 { // there is no telling which numbers of a user's algorithm are times
-		e = shifted(&e, a, offset)
 	}
 
 	kind, number := byte(kindEntry), savedNumber(a)
@@ -183,7 +191,7 @@ func (d *Durable) appendKeyLocked(b []byte, s *shard, sl *slot, now int64, wasSa
 	}
 	b = append(appendDigest(append(b, kind), s.digestOf(sl)), number)
 	b = binary.BigEndian.AppendUint64(b, d.Table.groupOf(sl).name.hi)
-	b = binary.BigEndian.AppendUint64(b, uint64(arithmetic.SaturatingAdd(now+offset, life)))
+	b = binary.BigEndian.AppendUint64(b, uint64(arithmetic.SaturatingAdd(now, life)))
 	b = append(b, 0, 0, 0, 0)
 	start := len(b)
 	if opaque != nil {
@@ -198,43 +206,4 @@ func (d *Durable) appendKeyLocked(b []byte, s *shard, sl *slot, now int64, wasSa
 func appendDigest(b []byte, key digest) []byte {
 	b = binary.BigEndian.AppendUint64(b, key.hi)
 	return binary.BigEndian.AppendUint32(append(b, byte(key.lo>>32)), uint32(key.lo))
-}
-
-func (d *Durable) appendNewLockouts(b []byte) []byte {
-	d.mu.Lock()
-	classes := d.lockouts
-	d.lockouts = map[lockoutClass]struct{}{}
-	d.mu.Unlock()
-	after := clock.Now() + int64(shortLife)
-	for class := range classes {
-		b = class.appendIfLater(b, after)
-	}
-	return b
-}
-
-func (d *Durable) appendAllLockouts(b []byte) []byte {
-	now := clock.Now()
-	for _, g := range d.Table.groups.all() {
-		if l := g.lockouts.Load(); l != nil {
-			for i := range *l {
-				b = lockoutClass{g, uint64(i)}.appendIfLater(b, now)
-			}
-		}
-	}
-	return b
-}
-
-func (c lockoutClass) appendIfLater(b []byte, after int64) []byte {
-	l := *c.group.lockouts.Load()
-	until := l[c.index].Load()
-	if until <= after {
-		return b
-	}
-	now := clock.Now()
-	until = shiftedTime(until, clock.SystemClock().At(now)-now)
-	b = append(b, kindLockout)
-	for _, n := range [...]uint64{c.group.name.hi, uint64(len(l)), c.index, uint64(until)} {
-		b = binary.BigEndian.AppendUint64(b, n)
-	}
-	return b
 }

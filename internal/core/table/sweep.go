@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/ratelimiter/ratelimiter/internal/arithmetic"
-	"github.com/ratelimiter/ratelimiter/internal/core/clock"
 )
 
 // Sweep implements storage.Sweeper. It drops the keys that are as good as new,
@@ -22,7 +21,7 @@ func (t *Table) Sweep(ctx context.Context) error {
 // behind a wrapper, which may hide Sweep from the janitor.
 func (t *Table) sweepRecords() (again time.Duration) {
 	if next := t.sweep(context.Background()); next != math.MaxInt64 {
-		return max(time.Duration(next-clock.Now()), time.Minute)
+		return max(time.Duration(next-t.clock.Now()), time.Minute)
 	}
 	return 0
 }
@@ -30,27 +29,22 @@ func (t *Table) sweepRecords() (again time.Duration) {
 // sweep returns when the next key expires.
 func (t *Table) sweep(ctx context.Context) (next int64) {
 	next = math.MaxInt64
-	now := clock.Now()
+	at := t.clock.read()
 	for i := 0; i <= int(t.lastShard) && ctx.Err() == nil; i++ {
-		expiry, examined := t.sweepShard(&t.shards[i], now)
+		expiry, examined := t.sweepShard(&t.shards[i], at)
 		next = min(next, expiry)
 		if examined > 100 {
 			runtime.Gosched() // a caller woken by the unlock is queued behind this goroutine
-			now = clock.Now()
-		}
-	}
-	if t.heaviest.Load() != nil && !t.nearlyFull(t.keys.Load()) {
-		for _, g := range t.groups.all() {
-			g.pressure.Store(g.pressure.Load() / 2)
+			at = t.clock.read()
 		}
 	}
 	return next
 }
 
-func (t *Table) sweepShard(s *shard, now int64) (nextExpiry int64, examined int) {
+func (t *Table) sweepShard(s *shard, at moment) (nextExpiry int64, examined int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if now < s.nextExpiry && s.count > 0 {
+	if at.now < s.nextExpiry && s.count > 0 {
 		return s.nextExpiry, 0
 	}
 	nextExpiry, examined = math.MaxInt64, s.count
@@ -62,10 +56,10 @@ func (t *Table) sweepShard(s *shard, now int64) (nextExpiry int64, examined int)
 			if sl.rule == vacant {
 				continue
 			}
-			if life := t.life(s, sl, now); life > 0 {
-				nextExpiry = min(nextExpiry, arithmetic.SaturatingAdd(now, life))
+			if life := t.life(s, sl, at); life > 0 {
+				nextExpiry = min(nextExpiry, arithmetic.SaturatingAdd(at.now, life))
 			} else {
-				t.removeLocked(s, sl, now)
+				t.removeLocked(s, sl, at.now)
 			}
 		}
 	}

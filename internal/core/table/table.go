@@ -1,4 +1,12 @@
 // Package table is the backend in this process: a bounded, sharded hash table.
+//
+// From the top down:
+//
+//   - view.go is one limiter's part of a table, and record.go and clone.go hold what is not an entry.
+//   - apply.go carries out any op. take.go is the fast path for a take, and denial.go for a key that is hammered.
+//   - key.go adds a key, room.go says which key makes way for it, and sweep.go drops those that have recovered.
+//   - shard.go has the slots, value.go what does not fit in one, and time.go the table's clock.
+//   - durable.go notes the changes of a table that is saved, which save.go writes and load.go reads.
 package table
 
 import (
@@ -25,6 +33,13 @@ const (
 	leastKeysPerShard = 32
 )
 
+// Options configure a [Table].
+type Options struct {
+	MaxKeys int
+	Advisor Advisor // may be nil
+	Clock   clock.Clock
+}
+
 // An Advisor has a say in which keys a full table drops. With one, it drops the
 // longest idle of those not favoured, rather than the least used.
 type Advisor interface {
@@ -44,6 +59,7 @@ type Table struct {
 	maxKeys   int64
 	advisor   Advisor  // may be nil
 	durable   *Durable // nil unless the table is saved
+	clock     tableClock
 	sweeper   *weaktimer.Timer
 
 	rules  registry[rule, rule]
@@ -55,36 +71,26 @@ type Table struct {
 
 	// keys also counts the places that have been claimed and not yet filled.
 	keys, evicted, refused atomic.Int64
-	heaviest               atomic.Pointer[group]
-	hasRecovered           atomic.Bool // the last eviction found a key that was as good as new
 }
 
-var (
-	shardsMade atomic.Uint64
-	holders    atomic.Uint32
-)
+var shardsMade atomic.Uint64
 
 // New returns an empty table.
-func New(maxKeys int, advisor Advisor) *Table {
+func New(opts Options) *Table {
 	t := &Table{
 		shards:    new([maxShards]shard),
-		lastShard: uint8(min(1<<bits.Len(uint(maxKeys/(2*leastKeysPerShard))), maxShards) - 1),
+		lastShard: uint8(min(1<<bits.Len(uint(opts.MaxKeys/(2*leastKeysPerShard))), maxShards) - 1),
 		seeds:     [2]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed()},
-		maxKeys:   int64(maxKeys),
-		advisor:   advisor,
+		maxKeys:   int64(opts.MaxKeys),
+		advisor:   opts.Advisor,
 	}
+	t.clock.init(opts.Clock)
 	first := shardsMade.Add(maxShards)
 	for i := range t.shards {
 		t.shards[i].lockOrder, t.shards[i].index = first+uint64(i), uint8(i)
 	}
 	t.Provider = backend.NewProvider(func(ns *backend.Namespace) (backend.Backend, error) {
-		a := ns.Algorithm
-		if ns.Clock == nil {
-			a = clock.InProcess(a)
-		}
-		v := newView(t, ns, a, ns.Unnamed)
-		v.attach()
-		return v, nil
+		return t.open(ns, ns.Unnamed), nil
 	}, nil)
 	t.sweeper = weaktimer.New(t, (*Table).sweepRecords)
 	return t
@@ -129,25 +135,6 @@ func (t *Table) notice(d digest) error {
 	return t.advisor.Notice(d.hi)
 }
 
-// claimPlace makes room for a new key of g, unless the table is at its bound.
-// The caller must fill the place by insertLocked, or else release it.
-func (t *Table) claimPlace(g *group) bool {
-	for {
-		n := t.keys.Load()
-		if n >= t.maxKeys {
-			return false
-		}
-		if t.keys.CompareAndSwap(n, n+1) {
-			if t.nearlyFull(n) {
-				t.addPressure(g)
-			}
-			return true
-		}
-	}
-}
-
-func (t *Table) releasePlace() { t.keys.Add(-1) }
-
 // insertLocked puts a new key in a claimed place. The caller must give it a rule.
 func (t *Table) insertLocked(s *shard, d digest, g *group) *slot {
 	sl := s.insert(d)
@@ -173,8 +160,8 @@ func (t *Table) removeLocked(s *shard, sl *slot, now int64) {
 	t.releasePlace()
 }
 
-// invalidateLocked forgets what was worked out about a key's future. Every change
-// needs it but a take under the key's old quota, which brings nothing nearer.
+// invalidateLocked forgets what was worked out about a key's future. Only the fast
+// path does without it, since a take that fits brings nothing nearer.
 func (t *Table) invalidateLocked(s *shard, sl *slot) {
 	s.nextExpiry = 0
 	t.denial.withdraw(sl)

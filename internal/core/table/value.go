@@ -9,16 +9,37 @@ import (
 
 // A value is what a key holds when that does not fit in its slot.
 type value interface {
-	life(now int64) time.Duration
-	status(now int64) status
+	life(at moment) time.Duration
+	status(at moment) status
 }
 
 // A status is what an eviction needs to know of a key.
 type status struct {
-	alive  bool          // it differs from a new key
-	pinned time.Duration // for so long it is exhausted or blocked
-	used   int64
-	at     int64 // of its last charge
+	recovered bool // it has its whole allowance
+	pinned    bool // it is exhausted, blocked or in flight, or the table cannot tell
+	used      int64
+	at        int64 // of its last charge
+}
+
+func statusOf(u *entry.Usage, a algorithms.Algorithm, now int64) status {
+	v := u.Describe(a, time.Time{}, now)
+	return status{recovered: v.ResetAfter == 0, pinned: v.ResetAfter > 0 && v.Remaining <= 0, used: v.Used, at: u.State.At}
+}
+
+func (t *Table) status(s *shard, sl *slot, at moment) status {
+	if sl.rule == spilled {
+		return s.value(sl).status(at)
+	}
+	r := t.rules.get(sl.rule)
+	return statusOf(&entry.Usage{State: sl.state(), Quota: r.quota}, r.algorithm, at.of(r.algorithm))
+}
+
+func (t *Table) life(s *shard, sl *slot, at moment) time.Duration {
+	if sl.rule == spilled {
+		return s.value(sl).life(at)
+	}
+	r := t.rules.get(sl.rule)
+	return (&entry.Usage{State: sl.state(), Quota: r.quota}).Life(r.algorithm, at.of(r.algorithm))
 }
 
 // A largeEntry has a log, a block, several periods, or a rule without a number.
@@ -27,104 +48,44 @@ type largeEntry struct {
 	algorithm algorithms.Algorithm
 }
 
-func (e *largeEntry) life(now int64) time.Duration { return e.Life(e.algorithm, now) }
+func (e *largeEntry) life(at moment) time.Duration { return e.Life(e.algorithm, at.of(e.algorithm)) }
 
-func (e *largeEntry) status(now int64) status {
-	all := expiry(e.BlockedUntil).status(now)
-	if e.Leases != nil && e.State.Used > 0 && e.State.Aux > now { // to forget a place in flight would free it
-		return status{alive: true, pinned: max(all.pinned, e.Quota.Per), used: e.State.Used, at: e.State.At}
-	}
+func (e *largeEntry) status(at moment) status {
+	now := at.of(e.algorithm)
+	all := status{recovered: e.BlockedUntil <= now, pinned: e.BlockedUntil > now}
 	for u := range e.Usages {
-		r := rule{algorithm: e.algorithm, quota: u.Quota}.withCapacity()
-		one := r.status(u.State, now)
-		all = status{all.alive || one.alive, max(all.pinned, one.pinned), max(all.used, one.used), max(all.at, one.at)}
+		one := statusOf(u, e.algorithm, now)
+		all = status{all.recovered && one.recovered, all.pinned || one.pinned, max(all.used, one.used), max(all.at, one.at)}
 	}
+	all.pinned = all.pinned || e.Leases != nil && all.used > 0 // to forget a place in flight would free it
 	return all
-}
-
-func (r *rule) status(s algorithms.State, now int64) status {
-	now = max(now, s.At)
-	_, v := r.algorithm.Decide(s, r.quota.Plain(), algorithms.Request{Now: now})
-	st := status{alive: v.ResetAfter > 0, used: r.capacity - v.Remaining, at: s.At}
-	if st.alive && v.Remaining <= 0 {
-		st.pinned = v.ResetAfter
-		if r.capacity > 1 {
-			_, v = r.algorithm.Decide(s, r.quota.Plain(), algorithms.Request{Now: now, Cost: 1})
-			st.pinned = v.RetryAfter
-		}
-	}
-	return st
-}
-
-// unpack returns the entry in a slot that has not spilled.
-func (t *Table) unpack(sl *slot) entry.Entry {
-	return entry.Entry{State: sl.state(), Quota: t.rules.get(sl.rule).quota}
-}
-
-func (t *Table) life(s *shard, sl *slot, now int64) time.Duration {
-	if sl.rule == spilled {
-		return s.value(sl).life(now)
-	}
-	r := t.rules.get(sl.rule)
-	u := entry.Usage{State: sl.state(), Quota: r.quota}
-	return u.Life(r.algorithm, now)
-}
-
-func (t *Table) status(s *shard, sl *slot, now int64) status {
-	if sl.rule == spilled {
-		return s.value(sl).status(now)
-	}
-	return t.rules.get(sl.rule).status(sl.state(), now)
 }
 
 // An expiry is when a value that the table cannot judge for itself may go.
 type expiry int64
 
-func (x expiry) life(now int64) time.Duration { return time.Duration(max(int64(x)-now, 0)) }
+func (x expiry) life(at moment) time.Duration { return time.Duration(max(int64(x)-at.table, 0)) }
 
-func (x expiry) status(now int64) status {
-	return status{alive: x.life(now) > 0, pinned: x.life(now)}
+func (x expiry) status(at moment) status {
+	return status{recovered: x.life(at) == 0, pinned: x.life(at) > 0}
 }
 
-// put sets the key's value to what update returns, unless that is nil. update
-// runs under the shard's lock, perhaps more than once; its slot is nil for a
-// key that is absent or has expired.
-func (k *key) put(now int64, update func(*slot) value) error {
-	if err := k.t.notice(k.digest); err != nil {
-		return err
-	}
-	defer k.releasePlace()
-	for !k.tryPut(now, update) {
-		if err := k.makeRoom(1, now); err != nil {
-			return err
-		}
-	}
-	return nil
+// fitsInSlot reports whether e is no more than the three numbers of one period.
+func fitsInSlot(e *entry.Entry, now int64) bool {
+	return e.Quota.Per != 0 && !e.HasLog() && e.BlockedUntil <= now && len(e.More) == 0
 }
 
-func (k *key) tryPut(now int64, update func(*slot) value) (hadRoom bool) {
-	t, s := k.t, k.shard
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if t.closed() {
-		return false // makeRoom has the error
+// setEntry puts e in the slot itself under a rule's number, or else spills it.
+func (s *shard) setEntry(sl *slot, e *entry.Entry, a algorithms.Algorithm, number uint16) {
+	if number != spilled {
+		s.release(sl)
+		sl.rule, sl.at, sl.used, sl.aux = number, e.State.At, e.State.Used, e.State.Aux
+	} else if _, changedInPlace := s.value(sl).(*largeEntry); !changedInPlace {
+		s.setValue(sl, &largeEntry{*e, a})
 	}
-	sl := s.find(k.digest)
-	if sl != nil && t.life(s, sl, now) == 0 {
-		t.removeLocked(s, sl, now)
-		sl = nil
-	}
-	v := update(sl)
-	if v == nil {
-		return true
-	}
-	if sl == nil {
-		if !k.claimPlaceLocked(now) {
-			return false
-		}
-		sl = k.insertLocked()
-	}
-	s.setValue(sl, v)
-	t.invalidateLocked(s, sl)
-	return true
+}
+
+// unpack returns the entry in a slot that has not spilled.
+func (t *Table) unpack(sl *slot) entry.Entry {
+	return entry.Entry{State: sl.state(), Quota: t.rules.get(sl.rule).quota}
 }

@@ -1,160 +1,188 @@
 package waitqueue
 
 import (
+	"math"
+	"math/rand/v2"
 	"sync/atomic"
 	"time"
+
+	"github.com/ratelimiter/ratelimiter/internal/arithmetic"
+	"github.com/ratelimiter/ratelimiter/internal/core/backend"
+	"github.com/ratelimiter/ratelimiter/internal/core/clock"
+	"github.com/ratelimiter/ratelimiter/internal/core/entry"
 )
 
-// A Waiter is one call that waits, for one key or several.
-type Waiter struct {
-	// Signal receives when the waiter should try again.
-	Signal chan struct{}
+const (
+	// longestLag is how late a waiter may be and still take as of when it was due, so that a late
+	// timer costs no rate. Without a bound, all that fell due during a long stall would go at once.
+	longestLag = 25 * time.Millisecond
 
-	arrival uint64
-	asOf    atomic.Int64
+	// inFlightPoll is how often the head of a queue looks for a place that another limiter has freed.
+	inFlightPoll = 25 * time.Millisecond
+)
+
+// A Waiter is one call that waits, for one key or several. Only its own goroutine
+// calls its methods, apart from Wake. Its times are its clock's.
+type Waiter struct {
+	clock  clock.Clock
+	rank   rank
+	signal chan struct{}
+	asOf   atomic.Int64 // when its next try fell due
+	claims []*claim     // one for each op; those on the same allowance have the same
+}
+
+// lastTry is how a claim's ops have fared.
+type lastTry struct {
+	remaining int64
+	isShort   bool
+	fitsAt    int64 // when it should fit, counting the claims before it
+	isBehind  bool  // no timer can tell when: those must take their share first
+	wasShort  bool  // at any try
 }
 
 var arrivals atomic.Uint64
 
-// NewWaiter returns a waiter that is younger than all others, and last tried at the given time.
-func NewWaiter(asOf int64) *Waiter {
-	w := &Waiter{Signal: make(chan struct{}, 1), arrival: arrivals.Add(1)}
+// NewWaiter returns a waiter that comes after all others of its priority, and last tried at the given time.
+func NewWaiter(c clock.Clock, priority int, asOf int64) *Waiter {
+	w := &Waiter{clock: c, rank: rank{priority, arrivals.Add(1)}, signal: make(chan struct{}, 1)}
 	w.asOf.Store(asOf)
 	return w
 }
 
-// AsOf is the moment at which the waiter's next try fell due.
-func (w *Waiter) AsOf() int64 { return w.asOf.Load() }
+// Add adds the waiter's next op. first is the index of its first op on the same allowance.
+// The costs on one allowance must fit its capacity together.
+func (w *Waiter) Add(qs *Queues, op *backend.Op, capacity int64, first int) {
+	if first < len(w.claims) {
+		w.claims = append(w.claims, w.claims[first])
+	} else {
+		w.claims = append(w.claims, &claim{
+			rank: w.rank, weight: rand.Uint32(), waiter: w, queues: qs, shard: qs.shard(op.Key), key: op.Key, per: op.Quota.Per, capacity: capacity,
+		})
+	}
+	w.claims[first].cost += op.Cost
+}
 
-// DueAt moves that moment forward.
-func (w *Waiter) DueAt(asOf int64) {
-	for old := w.asOf.Load(); old < asOf && !w.asOf.CompareAndSwap(old, asOf); {
-		old = w.asOf.Load()
+// Ahead returns what an op must leave for the waiters before this one.
+func (w *Waiter) Ahead(op int) int64 { return w.claims[op].ahead() }
+
+// Enqueue tells the queues of a try that was denied, and returns when to try again unasked.
+func (w *Waiter) Enqueue(ops []backend.Op, out []entry.Outcome) (due int64) {
+	w.noteTry(ops, out)
+	var allFitAt int64
+	for _, c := range w.claims {
+		allFitAt = max(allFitAt, c.fitsAt)
+	}
+	due, asOf := int64(math.MaxInt64), w.asOf.Load()
+	for i, c := range w.claims {
+		if !c.wasShort {
+			continue
+		}
+		// A key is held only from when it must be, to have room by the time that the
+		// slowest has. Or a client far over its own limit would stall a shared one.
+		if op := &ops[i]; c.fitsAt < allFitAt {
+			lead := arithmetic.SaturatingAdd(longestLag, entry.TimeToRegain(op.Namespace.Algorithm, op.Quota.Plain(), c.cost))
+			if holdFrom := allFitAt - int64(lead); holdFrom > w.clock.Now() {
+				c.stepAside(absent, c.remaining, asOf)
+				due = min(due, holdFrom)
+				continue
+			}
+		}
+		if !c.isShort {
+			c.stepAside(parked, c.remaining, asOf)
+		} else if isHead := c.fallShort(asOf); isHead && !c.isBehind {
+			// The earliest, though all are needed: those behind it may go with what is left over.
+			due = min(due, c.fitsAt)
+		}
+	}
+	return due
+}
+
+func (w *Waiter) noteTry(ops []backend.Op, out []entry.Outcome) {
+	for _, c := range w.claims {
+		c.lastTry = lastTry{remaining: math.MaxInt64, wasShort: c.wasShort}
+	}
+	for i, c := range w.claims {
+		op, out := &ops[i], &out[i]
+		c.remaining = min(c.remaining, out.Remaining)
+		if out.Allowed {
+			continue
+		}
+		pause := out.RetryAfter
+		if entry.IsInFlight(op.Namespace.Algorithm) && out.BlockedFor == 0 {
+			pause = min(pause, inFlightPoll)
+		}
+		c.isShort, c.wasShort, c.fitsAt = true, true, max(c.fitsAt, out.After(pause))
+		c.isBehind = c.isBehind || op.Cost > 0 && op.Reserved > c.capacity-op.Cost
 	}
 }
 
-// Wake signals the waiter.
+// Sleep returns when it is time to try again, or until has come, and says as of when to try.
+// With this process's clock, it is interrupted when done or closed is.
+func (w *Waiter) Sleep(until int64, done, closed <-chan struct{}) (asOf int64, interrupted bool) {
+	switch pause := time.Duration(until - w.clock.Now()); {
+	case pause <= 0:
+	case w.clock.Source != nil:
+		w.clock.Source.Sleep(time.Unix(0, until), w.signal)
+	default:
+		var timeUp <-chan time.Time
+		if until != math.MaxInt64 {
+			timer := time.NewTimer(pause)
+			defer timer.Stop()
+			timeUp = timer.C
+		}
+		select {
+		case <-w.signal:
+		case <-timeUp:
+		case <-done:
+			return 0, true
+		case <-closed:
+			return 0, true
+		}
+	}
+	now := w.clock.Now()
+	if until <= now {
+		w.dueAt(until)
+	}
+	w.dueAt(now - int64(longestLag))
+	for _, c := range w.claims {
+		if c.wasShort && len(w.claims) > 1 {
+			c.join() // Enqueue may have set it aside
+		}
+	}
+	return w.asOf.Load(), false
+}
+
+// Leave makes the next waiters due when this one took or, if it gave up, now.
+func (w *Waiter) Leave(ops []backend.Op, out []entry.Outcome) {
+	took, asOf := entry.AllAllowed(out), w.asOf.Load()
+	if took {
+		w.noteTry(ops, out)
+	} else {
+		asOf = w.clock.Now()
+	}
+	for _, c := range w.claims {
+		if !took {
+			c.remaining = 0 // what it saw is stale
+		}
+		c.stepAside(absent, c.remaining, asOf)
+	}
+}
+
+// Wake has the waiter try again.
 func (w *Waiter) Wake() {
 	select {
-	case w.Signal <- struct{}{}:
+	case w.signal <- struct{}{}:
 	default:
 	}
 }
 
-func (w *Waiter) wake(asOf int64) {
-	w.DueAt(asOf)
+func (w *Waiter) wakeAsOf(asOf int64) {
+	w.dueAt(asOf)
 	w.Wake()
 }
 
-// A Claim is what a waiter needs of one key. Only the waiter's goroutine calls its methods.
-type Claim struct {
-	waiter *Waiter
-	queues *Queues
-	shard  *shard
-	key    string
-	per    time.Duration
-	cost   int64
-
-	capacity int64 // of the waiter's quota
-
-	queue      *queue // nil while the claim holds nothing
-	prev, next *Claim
-	state      state
-	round      uint64 // in which it was granted
-}
-
-type state uint8
-
-const (
-	// parked is a claim that fitted at the last try; the waiter lacks some other key.
-	parked state = iota
-	short
-	// granted is a short claim that was woken because it is known to fit.
-	granted
-)
-
-// Claim returns a claim that is not yet in its queue.
-func (w *Waiter) Claim(qs *Queues, key string, per time.Duration, cost, capacity int64) *Claim {
-	return &Claim{waiter: w, queues: qs, shard: qs.shard(key), key: key, per: per, cost: cost, capacity: capacity}
-}
-
-// Ahead returns what the waiter must leave of the key for older ones.
-func (c *Claim) Ahead() int64 {
-	c.shard.mu.Lock()
-	defer c.shard.mu.Unlock()
-	if q := c.shard.findLocked(c.key, c.per); q != nil {
-		return q.withHeadroom(q.ahead(c), c.capacity)
-	}
-	return 0
-}
-
-// Park puts the claim back in its queue, if it has left, in its waiter's old place.
-func (c *Claim) Park() {
-	c.shard.mu.Lock()
-	defer c.shard.mu.Unlock()
-	c.joinLocked()
-}
-
-func (c *Claim) joinLocked() {
-	if c.queue == nil {
-		c.queue, c.state = c.queues.openLocked(c.shard, c.key, c.per), parked
-		c.queue.insert(c)
-	}
-}
-
-// Short records a try at which the key had too little. It reports whether the claim
-// is the queue's head, whose waiter must set a timer. Any other will be signalled.
-func (c *Claim) Short(remaining int64) (head bool) {
-	c.shard.mu.Lock()
-	defer c.shard.mu.Unlock()
-	c.joinLocked()
-	q, before := c.queue, c.state
-	c.state, q.unbroken = short, q.unbroken && before != granted
-	head = q.isHead(c)
-	switch {
-	case head && before != short:
-		c.waiter.Wake() // until now, a change to the key would not have signalled it
-	case head:
-		q.remaining = unknown // so that an old figure does not hold back the next advance
-	case before == granted:
-		q.remaining = min(q.remaining, remaining)
-	}
-	return head
-}
-
-// Fits records a try, made as of the given time, at which this key had enough.
-func (c *Claim) Fits(remaining, asOf int64) {
-	if c.queue == nil {
-		return
-	}
-	c.shard.mu.Lock()
-	defer c.shard.mu.Unlock()
-	if c.state != parked {
-		wasHead := c.queue.isHead(c)
-		c.state, c.queue.unbroken = parked, false
-		c.passOnLocked(wasHead, remaining, asOf)
-	}
-}
-
-// Leave ends the claim, as of the given time, with so much of the key remaining.
-func (c *Claim) Leave(remaining, asOf int64) {
-	if c.queue == nil {
-		return
-	}
-	c.shard.mu.Lock()
-	defer c.shard.mu.Unlock()
-	wasHead := c.queue.isHead(c)
-	c.queue.remove(c)
-	if c.queue.front == nil {
-		c.queues.closeLocked(c.shard, c.key, c.queue)
-	}
-	c.passOnLocked(wasHead, remaining, asOf)
-	c.queue = nil
-}
-
-func (c *Claim) passOnLocked(wasHead bool, remaining, asOf int64) {
-	c.queue.remaining = min(c.queue.remaining, remaining, unknown-1)
-	if wasHead {
-		c.queue.advance(asOf)
+func (w *Waiter) dueAt(asOf int64) {
+	for old := w.asOf.Load(); old < asOf && !w.asOf.CompareAndSwap(old, asOf); {
+		old = w.asOf.Load()
 	}
 }

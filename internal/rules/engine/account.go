@@ -4,12 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"strings"
-	"time"
 
 	"github.com/ratelimiter/ratelimiter"
-	"github.com/ratelimiter/ratelimiter/algorithms"
 	"github.com/ratelimiter/ratelimiter/internal/enforce"
 	"github.com/ratelimiter/ratelimiter/internal/rules/rulefile"
 	"github.com/ratelimiter/ratelimiter/internal/web"
@@ -69,17 +66,6 @@ func (e *Engine) ChargeByKey(rule, key string) (enforce.Charge, bool) {
 		return enforce.Charge{}, false
 	}
 	return enforce.Charge{Limit: &r.limit, Key: key, Bucket: r.limiter.GetOrAdd(key).WithQuota(r.Quota), Cost: r.Cost}, true
-}
-
-// BlockedFor asks the storage how long the key's block still lasts, which is 0 if it has none.
-// A refusal cannot tell, since its RetryAfter also covers the wait for the allowance. So this
-// peeks under a quota that always has room: no rule has its period.
-func BlockedFor(ctx context.Context, c *enforce.Charge) (d time.Duration, known bool) {
-	r, err := c.Bucket.WithQuota(algorithms.Quota{Limit: math.MaxInt32, Per: time.Hour + time.Nanosecond}).Peek(ctx)
-	if r.Blocked {
-		d = r.RetryAfter
-	}
-	return d, err == nil && !r.Degraded
 }
 
 type addressOnly web.Address

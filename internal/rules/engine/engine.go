@@ -20,8 +20,6 @@ import (
 
 	"github.com/ratelimiter/ratelimiter"
 	"github.com/ratelimiter/ratelimiter/algorithms"
-	"github.com/ratelimiter/ratelimiter/internal/core/backend"
-	"github.com/ratelimiter/ratelimiter/internal/core/waitqueue"
 	"github.com/ratelimiter/ratelimiter/internal/enforce"
 	"github.com/ratelimiter/ratelimiter/internal/rules/route"
 	"github.com/ratelimiter/ratelimiter/internal/rules/rulefile"
@@ -97,7 +95,7 @@ func New(file *rulefile.File, opts ratelimiter.Options, observer Observer) (*Eng
 	if opts.Storage == nil {
 		opts.Storage = ratelimiter.NewInMemoryStorage()
 	}
-	opts.Storage = backend.Configured{Storage: opts.Storage, GroupPrefix: prefixLength}
+	opts.KeyGroup = func(key string) string { return key[:prefixLength] }
 	opts.Name = LimiterName(opts.Name)
 	e := &Engine{opts: opts, observer: observer, limiters: map[limiterID]*ratelimiter.BucketLimiter{}}
 	if err := e.Update(file); err != nil {
@@ -105,6 +103,9 @@ func New(file *rulefile.File, opts ratelimiter.Options, observer Observer) (*Eng
 	}
 	return e, nil
 }
+
+// OnFailure returns the failure policy of the rules.
+func (e *Engine) OnFailure() ratelimiter.FailurePolicy { return e.set.Load().OnFailure }
 
 // Update replaces the rules. Each request sees the old ones or the new, never a mixture.
 func (e *Engine) Update(file *rulefile.File) (err error) {
@@ -142,7 +143,7 @@ func (r *rule) prepare(observer Observer) {
 
 	r.limit.Name, r.limit.Block, r.limit.Shadow, r.limit.InFlight = r.Name, r.Block, r.Shadow, r.InFlight()
 	if r.Wait > 0 {
-		r.limit.Wait = &waitqueue.Bounds{MaxWait: r.Wait, MaxWaiting: enforce.MaxWaiting}
+		r.limit.Wait = &ratelimiter.WaitBounds{MaxWait: r.Wait}
 	}
 	if r.CountStatus != nil {
 		r.limit.Counts = func(status int) bool { return slices.Contains(r.CountStatus, status) }

@@ -12,7 +12,6 @@ import (
 
 	"github.com/ratelimiter/ratelimiter"
 	"github.com/ratelimiter/ratelimiter/algorithms"
-	"github.com/ratelimiter/ratelimiter/internal/core/entry"
 	"github.com/ratelimiter/ratelimiter/internal/rules/route"
 	"github.com/ratelimiter/ratelimiter/internal/tolerance"
 	"github.com/ratelimiter/ratelimiter/internal/web"
@@ -168,7 +167,7 @@ func (r *Rule) describeShare(q algorithms.Quota) string {
 	if r.Tolerance == 0 || q.Limit == 0 {
 		return ""
 	}
-	capacity := int64(entry.Capacity(r.Algorithm, q))
+	capacity := int64(algorithms.Capacity(r.Algorithm, q))
 	share := tolerance.Share(r.Tolerance, capacity)
 	part := fmt.Sprintf("tolerance: %.12g%% of %d", 100*r.Tolerance, capacity) // in full, 7% would be 7.000000000000001%
 	if share == 0 {

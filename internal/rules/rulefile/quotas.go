@@ -5,7 +5,6 @@ import (
 	"strings"
 
 	"github.com/ratelimiter/ratelimiter/algorithms"
-	"github.com/ratelimiter/ratelimiter/internal/core/entry"
 	"github.com/ratelimiter/ratelimiter/internal/web"
 )
 
@@ -112,10 +111,10 @@ func (r *Rule) readOverrides(f fields, clients *web.Clients) {
 
 // largestCapacity is the most that any key can spend at once.
 func (r *Rule) largestCapacity() int {
-	largest := entry.QuotaOf(&r.Quota).Tokens()
+	largest := algorithms.Capacity(r.Algorithm, r.Quota)
 	for _, quotas := range []map[string]algorithms.Quota{r.Plans, r.Overrides} {
 		for _, q := range quotas {
-			largest = max(largest, entry.QuotaOf(&q).Tokens())
+			largest = max(largest, algorithms.Capacity(r.Algorithm, q))
 		}
 	}
 	return largest

@@ -51,6 +51,16 @@ func TestImportsPointOneWay(t *testing.T) {
 	}
 }
 
+// What an adapter needs of the core, a user's own middleware needs too.
+func TestNothingAboveTheVerbsImportsTheCore(t *testing.T) {
+	mayImport := regexp.MustCompile("^" + module + "($|/storage/|/internal/core/)")
+	for line := range strings.Lines(goIn(t, root, "list", "-f", `{{.ImportPath}} {{join .Imports " "}}`, "./...")) {
+		if pkg, imports, _ := strings.Cut(line, " "); !mayImport.MatchString(pkg) {
+			assert.NotContains(t, imports, module+"/internal/core/", pkg)
+		}
+	}
+}
+
 func TestTheLightPackagesNeedOnlyXTime(t *testing.T) {
 	modules := func(args ...string) []string {
 		list := strings.Fields(goIn(t, root, append([]string{"list", "-deps", "-f", "{{with .Module}}{{.Path}}{{end}}"}, args...)...))

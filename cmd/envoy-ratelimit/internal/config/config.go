@@ -14,7 +14,6 @@ import (
 	"google.golang.org/protobuf/types/known/structpb"
 
 	"github.com/ratelimiter/ratelimiter/algorithms"
-	"github.com/ratelimiter/ratelimiter/internal/core/entry"
 	"github.com/ratelimiter/ratelimiter/internal/tolerance"
 )
 
@@ -59,7 +58,7 @@ type Limit struct {
 
 // Share is how much one instance may admit before the storage has answered.
 func (l *Limit) Share() int64 {
-	return tolerance.Share(l.Tolerance, int64(entry.QuotaOf(&l.Quota).Tokens()))
+	return tolerance.Share(l.Tolerance, int64(algorithms.Capacity(l.Algorithm, l.Quota)))
 }
 
 // Unit is the unit of a limit.

@@ -5,14 +5,11 @@ import (
 	"context"
 	"errors"
 	"math"
-	"math/rand/v2"
 	"slices"
 	"time"
 
 	"github.com/ratelimiter/ratelimiter"
 	"github.com/ratelimiter/ratelimiter/algorithms"
-	"github.com/ratelimiter/ratelimiter/internal/core/backend"
-	"github.com/ratelimiter/ratelimiter/internal/core/clock"
 	"github.com/ratelimiter/ratelimiter/internal/enforce"
 )
 
@@ -119,7 +116,7 @@ func (d *Decider) add(ctx context.Context, items []*item, charged func(*item) bo
 }
 
 func (it *item) setCount(r *ratelimiter.Result) {
-	it.used, it.resetAfter = int64(r.Limit-r.Remaining), it.untilReset(r)
+	it.used, it.resetAfter = int64(r.Used), it.untilReset(r)
 	it.over = it.used > int64(it.Quota.Limit)
 	it.retryAfter = it.resetAfter
 	if it.cost > it.Quota.Limit {
@@ -136,8 +133,9 @@ func (it *item) untilReset(r *ratelimiter.Result) time.Duration {
 	if r.ResetAfter > 0 || it.Algorithm != nil {
 		return r.ResetAfter
 	}
-	_, v := algorithms.CalendarWindow{}.Decide(algorithms.State{}, it.Quota, algorithms.Request{Now: time.Now().UnixNano(), Cost: 1, Settles: 1})
-	return v.ResetAfter
+	now := time.Now()
+	_, end := it.Quota.Window(now)
+	return end.Sub(now)
 }
 
 // takeAllOrNone charges nothing if the request is refused. Quotas refuse it only if all are over.
@@ -197,7 +195,7 @@ func (d *Decider) take(ctx context.Context, items []*item, isEnforced func(*item
 		}
 		// A reported cost has been spent, so it is charged even into debt.
 		if it.cost > 0 && it.Reports.Consume() && (refused || it.over) {
-			if err := d.settleInTime(ctx, c.Bucket, 0, it.cost); err != nil {
+			if _, err := c.Bucket.Spend(ctx, it.cost); unlessOutage(err) != nil {
 				return err
 			}
 		}
@@ -220,33 +218,12 @@ func (it *item) setResult(r *ratelimiter.Result, err error) error {
 	return nil
 }
 
-// settleInTime stops waiting when the answer is due, since Envoy would let a refused request through.
-func (d *Decider) settleInTime(ctx context.Context, b ratelimiter.Bucket, taken, actual int) error {
-	done := make(chan error, 1)
-	// The settlement has no due time, since one that missed it could be lost.
-	d.settling.Go(func() { done <- settle(context.WithoutCancel(ctx), b, taken, actual) })
-	select {
-	case err := <-done:
-		return err
-	case <-backend.WhenDue(ctx):
+// unlessOutage leaves out an error that OnError has reported, and that changes no answer.
+func unlessOutage(err error) error {
+	if errors.Is(err, ratelimiter.ErrStorage) {
 		return nil
 	}
-}
-
-// settle corrects a take that was never made, as of now.
-func settle(ctx context.Context, b ratelimiter.Bucket, taken, actual int) error {
-	receipt, err := b.Take(ctx, 0)
-	if err != nil {
-		return err
-	}
-	if !receipt.Allowed { // a key in debt refuses even a cost of 0, and a refusal settles nothing
-		receipt.Allowed, receipt.At = true, clock.Now()
-	}
-	receipt.Cost, receipt.ID = taken, rand.Uint32()
-	if err := b.Settle(ctx, receipt, actual); !errors.Is(err, ratelimiter.ErrStorage) { // which OnError has reported
-		return err
-	}
-	return nil
+	return err
 }
 
 // refund gives the cost back. It never marks the item as over.
@@ -255,10 +232,16 @@ func (d *Decider) refund(ctx context.Context, it *item) error {
 	if it.Algorithm == nil {
 		b = d.counter(it)
 	}
-	if err := d.settleInTime(ctx, b, it.cost, 0); err != nil {
+	// Envoy does not say which charge it refunds, so it stands for one that is made now.
+	charge, err := b.Spend(ctx, 0)
+	if err != nil {
+		return err
+	}
+	charge.Cost = it.cost
+	if err := unlessOutage(b.Settle(ctx, charge, 0)); err != nil {
 		return err
 	}
 	r, err := b.Take(ctx, 0)
-	it.used, it.resetAfter = int64(r.Limit-r.Remaining), it.untilReset(&r)
+	it.used, it.resetAfter = int64(r.Used), it.untilReset(&r)
 	return err
 }

@@ -10,7 +10,6 @@ import (
 	"maps"
 	"math"
 	"strconv"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -20,9 +19,6 @@ import (
 	"github.com/ratelimiter/ratelimiter"
 	"github.com/ratelimiter/ratelimiter/algorithms"
 	"github.com/ratelimiter/ratelimiter/cmd/envoy-ratelimit/internal/config"
-	"github.com/ratelimiter/ratelimiter/internal/arithmetic"
-	"github.com/ratelimiter/ratelimiter/internal/core/backend"
-	"github.com/ratelimiter/ratelimiter/internal/core/clock"
 	"github.com/ratelimiter/ratelimiter/internal/enforce"
 	"github.com/ratelimiter/ratelimiter/internal/web"
 )
@@ -41,12 +37,11 @@ type Options struct {
 type Decider struct {
 	Metrics *Metrics
 
-	opts     Options
-	limiter  ratelimiter.Options
-	current  atomic.Pointer[setup]
-	windows  *ratelimiter.BucketLimiter // the original's, with no tolerance
-	full     fullKeys
-	settling sync.WaitGroup // debts and refunds, which can outlast their calls
+	opts    Options
+	limiter ratelimiter.Options
+	current atomic.Pointer[setup]
+	windows *ratelimiter.BucketLimiter // the original's, with no tolerance
+	full    fullKeys
 }
 
 // A setup does not change once in use.
@@ -61,7 +56,7 @@ type setup struct {
 // New returns a Decider that has no configuration yet.
 func New(limiter ratelimiter.Options, opts Options) (*Decider, error) {
 	limiter.Name = "envoy-" + limiter.Name
-	limiter.Storage = backend.Configured{Storage: limiter.Storage, GroupPrefix: groupLength}
+	limiter.KeyGroup = func(key string) string { return key[:groupLength] }
 	d := &Decider{Metrics: newMetrics(opts.NearLimit), opts: opts, limiter: limiter}
 	s := &setup{limiters: map[config.Kind]*ratelimiter.BucketLimiter{}}
 	for _, algorithm := range config.Algorithms {
@@ -88,7 +83,6 @@ func (s *setup) open(kind config.Kind, opts ratelimiter.Options) error {
 
 // Close writes back what a tolerance or an outage has left, and leaves the storage open.
 func (d *Decider) Close() (err error) {
-	d.settling.Wait()
 	for _, l := range d.current.Load().limiters {
 		err = errors.Join(err, l.Close())
 	}
@@ -182,8 +176,7 @@ func withDueTime(ctx context.Context) context.Context {
 	if !ok {
 		return ctx
 	}
-	budget := max(time.Until(deadline)/4*3, 0)
-	return &backend.DueContext{Context: ctx, Due: arithmetic.SaturatingAdd(clock.Now(), int64(budget))}
+	return ratelimiter.WithStorageDeadline(ctx, deadline.Add(-time.Until(deadline)/4))
 }
 
 func (d *Decider) match(items []item, s *setup, domain *config.Domain, req *rls.RateLimitRequest) (err error) {

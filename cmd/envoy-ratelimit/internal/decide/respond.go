@@ -10,14 +10,13 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/ratelimiter/ratelimiter/algorithms"
-	"github.com/ratelimiter/ratelimiter/internal/core/entry"
 	"github.com/ratelimiter/ratelimiter/internal/web"
 )
 
 // HeaderNames are those of the limit headers.
 type HeaderNames struct{ Limit, Remaining, Reset string }
 
-func (it *item) capacity() int64 { return int64(entry.QuotaOf(&it.Quota).Tokens()) }
+func (it *item) capacity() int64 { return int64(algorithms.Capacity(it.Algorithm, it.Quota)) }
 
 // refuses reports whether its status is OVER_LIMIT.
 func (it *item) refuses() bool { return it.limited() && it.over && !it.Shadow }

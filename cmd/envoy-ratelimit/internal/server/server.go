@@ -16,7 +16,6 @@ import (
 	"github.com/ratelimiter/ratelimiter/cmd/envoy-ratelimit/internal/decide"
 	"github.com/ratelimiter/ratelimiter/cmd/internal/daemon"
 	"github.com/ratelimiter/ratelimiter/cmd/internal/store"
-	"github.com/ratelimiter/ratelimiter/internal/core/backend"
 )
 
 type server struct {
@@ -103,7 +102,7 @@ func (s *server) watchStorage(ctx context.Context, storage ratelimiter.Storage) 
 	const interval = time.Second
 	for ticks := time.Tick(interval); ; {
 		checking, stop := context.WithTimeout(ctx, interval)
-		s.storageDown.Store(backend.Check(checking, storage) != nil)
+		s.storageDown.Store(ratelimiter.CheckStorage(checking, storage) != nil)
 		s.updateHealth()
 		stop()
 		select {

@@ -38,7 +38,15 @@ func (m *peakMeter) measure(a algorithms.Algorithm, q *algorithms.Quota, d *dema
 	if request.Cost > 0 && v.RetryAfter == 0 {
 		m.window, m.window.At = state, d.at
 	}
-	return arithmetic.SaturatingAdd(math.MaxInt-v.Remaining, d.cost-request.Cost), v.ResetAfter
+	return arithmetic.SaturatingAdd(v.Used, d.cost-request.Cost), v.ResetAfter
+}
+
+// refillTime is how long the whole of a rule's allowance takes to come back.
+func refillTime(q *algorithms.Quota) time.Duration {
+	if q.Burst == 0 {
+		return q.Per
+	}
+	return time.Duration(max(arithmetic.Mul(int64(q.Burst), int64(q.Per)).Div(int64(q.Limit)), 1))
 }
 
 // measureBucket keeps the burst in proportion to the limit, so that under every limit the bucket
@@ -50,10 +58,7 @@ func (m *peakMeter) measure(a algorithms.Algorithm, q *algorithms.Quota, d *dema
 // request lies on the lower convex hull of them all, and one that the steepest slope has passed
 // will never give a higher peak.
 func (m *peakMeter) measureBucket(q *algorithms.Quota, d *demand) (need int64, refill time.Duration) {
-	refill = q.Per
-	if q.Burst > 0 {
-		refill = time.Duration(max(arithmetic.Mul(int64(q.Burst), int64(q.Per)).Div(int64(q.Limit)), 1))
-	}
+	refill = refillTime(q)
 	hull := m.points
 	if len(hull) > 0 && d.at-hull[len(hull)-1].at >= int64(refill) { // every bucket is full again
 		hull, m.total = hull[:0], 0

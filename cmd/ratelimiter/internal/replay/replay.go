@@ -12,7 +12,6 @@ import (
 	"github.com/ratelimiter/ratelimiter/cmd/ratelimiter/internal/accesslog"
 	"github.com/ratelimiter/ratelimiter/cmd/ratelimiter/internal/report"
 	"github.com/ratelimiter/ratelimiter/internal/arithmetic"
-	"github.com/ratelimiter/ratelimiter/internal/core/backend"
 	"github.com/ratelimiter/ratelimiter/internal/enforce"
 	"github.com/ratelimiter/ratelimiter/internal/rules/engine"
 	"github.com/ratelimiter/ratelimiter/internal/rules/rulefile"
@@ -61,7 +60,7 @@ type replay struct {
 }
 
 func newReplay(opts Options) (r *replay, err error) {
-	r = &replay{Options: opts, scheduler: newScheduler(), suggesting: opts.Rules == nil}
+	r = &replay{Options: opts, scheduler: new(scheduler), suggesting: opts.Rules == nil}
 	if r.suggesting {
 		if r.Rules, err = measuringRules(); err != nil {
 			return nil, err
@@ -70,7 +69,7 @@ func newReplay(opts Options) (r *replay, err error) {
 	r.holds = slices.ContainsFunc(r.Rules.Rules, func(rule rulefile.Rule) bool { return rule.Wait > 0 })
 
 	// No key is evicted: the report is of the rules, not of a storage's bound.
-	storage := backend.Configured{Storage: memory.New(memory.Options{MaxKeys: math.MaxInt32}), Clock: &r.scheduler.clock}
+	storage := memory.New(memory.Options{MaxKeys: math.MaxInt32, Clock: r.scheduler})
 	if r.engine, err = engine.New(r.Rules, ratelimiter.Options{Storage: storage}, nil); err != nil {
 		return nil, err
 	}
@@ -128,7 +127,7 @@ func (r *replay) arrive(logged *accesslog.Request) {
 func (r *replay) decide(c *call) {
 	ctx := context.Background()
 	verdict, charges := r.engine.Decide(ctx, &c.request, c.charges)
-	now := r.scheduler.clock.Time
+	now := r.scheduler.now.Load()
 	if len(charges) > 0 {
 		c.charges = charges
 		c.noteOutcome(verdict.Allowed(), now > c.logged.Time)

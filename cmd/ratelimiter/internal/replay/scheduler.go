@@ -5,8 +5,8 @@ import (
 	"iter"
 	"math"
 	"slices"
-
-	"github.com/ratelimiter/ratelimiter/internal/core/clock"
+	"sync/atomic"
+	"time"
 )
 
 // A scheduler moves the log's clock, and runs what falls due on the way: the ends of
@@ -15,7 +15,7 @@ import (
 // A held request is a real call of the engine, asleep in a coroutine. So the limiter's own
 // queue decides its fate, only one thing runs at a time, and every replay comes out the same.
 type scheduler struct {
-	clock  clock.Clock
+	now    atomic.Int64 // the janitor reads it too
 	timers timers
 
 	running *coroutine
@@ -33,20 +33,18 @@ type coroutine struct {
 	signal <-chan struct{}
 }
 
-func newScheduler() *scheduler {
-	s := new(scheduler)
-	s.clock.Sleep = func(until int64, signal <-chan struct{}) (timeUp bool) {
-		c := s.running
-		c.until, c.signal = until, signal
-		c.yield(true)
-		select {
-		case <-signal:
-			return false
-		default:
-			return true
-		}
+// Now implements [memory.Clock].
+func (s *scheduler) Now() time.Time { return time.Unix(0, s.now.Load()) }
+
+// Sleep implements [memory.Clock].
+func (s *scheduler) Sleep(until time.Time, wake <-chan struct{}) {
+	c := s.running
+	c.until, c.signal = until.UnixNano(), wake
+	c.yield(true)
+	select {
+	case <-wake:
+	default:
 	}
-	return s
 }
 
 // start runs task until it ends or sleeps.
@@ -80,7 +78,7 @@ func (s *scheduler) run(c *coroutine) (asleep bool) {
 }
 
 // at has task run when the clock reaches the given time.
-func (s *scheduler) at(time int64, task func()) { heap.Push(&s.timers, timer{time, task}) }
+func (s *scheduler) at(when int64, task func()) { heap.Push(&s.timers, timer{when, task}) }
 
 // advance runs all that is due up to the given time, in order, and leaves the clock there.
 func (s *scheduler) advance(to int64) {
@@ -89,15 +87,15 @@ func (s *scheduler) advance(to int64) {
 		switch {
 		case len(s.timers) > 0 && s.timers[0].at <= min(due, to):
 			t := heap.Pop(&s.timers).(timer)
-			s.clock.Time = t.at
+			s.now.Store(t.at)
 			t.task()
 		case i >= 0 && due <= to:
-			s.clock.Time = due
+			s.now.Store(due)
 			if !s.run(s.asleep[i]) {
 				s.asleep = slices.Delete(s.asleep, i, i+1)
 			}
 		default:
-			s.clock.Time = to
+			s.now.Store(to)
 			return
 		}
 	}
@@ -107,8 +105,8 @@ func (s *scheduler) advance(to int64) {
 func (s *scheduler) nextToWake() (index int, due int64) {
 	index, due = -1, math.MaxInt64
 	for i, c := range s.asleep {
-		if len(c.signal) > 0 || c.until <= s.clock.Time {
-			return i, s.clock.Time
+		if len(c.signal) > 0 || c.until <= s.now.Load() {
+			return i, s.now.Load()
 		}
 		if index < 0 || c.until < due {
 			index, due = i, c.until

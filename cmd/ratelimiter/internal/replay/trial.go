@@ -5,7 +5,6 @@ import (
 
 	"github.com/ratelimiter/ratelimiter/algorithms"
 	"github.com/ratelimiter/ratelimiter/internal/arithmetic"
-	"github.com/ratelimiter/ratelimiter/internal/core/entry"
 	"github.com/ratelimiter/ratelimiter/internal/rules/rulefile"
 )
 
@@ -26,11 +25,7 @@ type trial struct {
 
 // try reports whether a request would have passed, and from when the trial is as good as new.
 func (t *trial) try(a algorithms.Algorithm, rule *rulefile.Rule, q *algorithms.Quota, d *demand) (allowed bool, endsAt int64) {
-	capacity := q.Limit
-	if entry.IsTokenBucket(a) {
-		capacity = entry.QuotaOf(q).Tokens()
-	}
-	if d.at < t.blockedUntil || d.cost > int64(capacity) {
+	if d.at < t.blockedUntil || d.cost > int64(algorithms.Capacity(a, *q)) {
 		return false, t.blockedUntil
 	}
 

@@ -10,7 +10,6 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/ratelimiter/ratelimiter/cmd/ratelimiter/internal/accesslog"
-	"github.com/ratelimiter/ratelimiter/internal/core/entry"
 	"github.com/ratelimiter/ratelimiter/internal/rules/route"
 	"github.com/ratelimiter/ratelimiter/internal/rules/rulefile"
 )
@@ -57,7 +56,7 @@ func (r *replay) ruleWarnings(t *tally) (warnings []string) {
 		return nil
 	}
 	rule, log := t.rule, &r.log
-	refill := entry.Refill(rule.Algorithm, rule.Quota, entry.Capacity(rule.Algorithm, rule.Quota))
+	refill := refillTime(&rule.Quota)
 	switch {
 	case rule.InFlight() && log.noDuration:
 		warnings = append(warnings, "The log does not say how long requests took, so it cannot judge a limit on requests in flight.")

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/ratelimiter/ratelimiter"
-	"github.com/ratelimiter/ratelimiter/internal/core/backend"
 	"github.com/ratelimiter/ratelimiter/internal/enforce"
 	"github.com/ratelimiter/ratelimiter/internal/rules/engine"
 	"github.com/ratelimiter/ratelimiter/internal/rules/rulefile"
@@ -122,7 +121,8 @@ func (s *service) settle(ctx context.Context, call settleRequest) (okResponse, e
 		return okResponse{}, badRequest{errors.New("cost is missing; give the actual cost, or 0 for a refund")}
 	}
 	err = c.Bucket.Settle(ctx, taken, *call.Cost)
-	if errors.Is(err, backend.ErrSettlementKept) { // after an error the caller would retry, and another instance would apply it too
+	// This instance will write it. After an error the caller would retry, and another would apply it too.
+	if errors.Is(err, ratelimiter.ErrStorage) && s.engine.OnFailure() == ratelimiter.FailLocal {
 		return okResponse{OK: true, Degraded: true}, nil
 	}
 	return okResponse{OK: true}, err

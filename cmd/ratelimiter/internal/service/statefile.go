@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/ratelimiter/ratelimiter/cmd/internal/store"
-	"github.com/ratelimiter/ratelimiter/internal/core/boltlog"
+	"github.com/ratelimiter/ratelimiter/storage/file"
 )
 
 const (
@@ -53,7 +53,7 @@ func (s *service) openStateFile(ctx context.Context) (store.Store, error) {
 	}
 	for deadline, first := time.Now().Add(lockTimeout), true; ; first = false {
 		opened, err := store.File(path, s.maxKeys)
-		if !errors.Is(err, boltlog.ErrLocked) || anyPort(s.listen) || time.Now().After(deadline) {
+		if !errors.Is(err, file.ErrLocked) || anyPort(s.listen) || time.Now().After(deadline) {
 			return opened, err
 		}
 		probe, err := net.Listen("tcp", s.listen)

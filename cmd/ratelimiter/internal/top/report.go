@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/ratelimiter/ratelimiter"
 	"github.com/ratelimiter/ratelimiter/internal/rules/engine"
 )
 
@@ -68,7 +69,7 @@ func (t *Tracker) Report(ctx context.Context, rules *engine.Engine) Report {
 			if !inForce {
 				continue
 			}
-			if d, known := engine.BlockedFor(ctx, &c); known {
+			if d, known := blockedFor(ctx, c.Bucket); known {
 				t.correctBlock(name, &e, d)
 			}
 			if e.until.After(now) {
@@ -130,4 +131,13 @@ func (t *Tracker) describe(rule string, e *entry, now time.Time) Key {
 		Key: label, Refusals: int64(math.Round(e.count)), Until: e.until.Round(time.Second).UTC(), Estimated: e.estimated,
 		Reset: Reset{rule, t.ids.issue(e.key, now)},
 	}
+}
+
+// blockedFor does not go by what this instance alone knows during an outage.
+func blockedFor(ctx context.Context, b ratelimiter.Bucket) (d time.Duration, known bool) {
+	r, err := b.Peek(ctx)
+	if err == nil && r.Blocked {
+		d, err = b.BlockedFor(ctx)
+	}
+	return d, err == nil && !r.Degraded
 }

@@ -1,15 +1,14 @@
-package ratelimiter
+// Package receipts remembers which takes a limiter has settled.
+package receipts
 
 import (
-	"errors"
 	"slices"
 	"sync"
 
-	"github.com/ratelimiter/ratelimiter/internal/core/clock"
 	"github.com/ratelimiter/ratelimiter/internal/core/entry"
 )
 
-// A limiter remembers about a million settlements. They come roughly in the order
+// A Set remembers about a million settlements. They come roughly in the order
 // of their takes, so they are kept in generations, of which a new receipt usually
 // has to be looked for only in the newest. That one stays in the CPU's cache.
 const (
@@ -18,14 +17,11 @@ const (
 	maxGenerations = 171
 )
 
-var errReceiptTooOld = errors.New("ratelimiter: the take is too old to settle: a million later ones have been, and the limiter no longer knows whether this one was")
-
-// receipts is the set of takes that a limiter has settled.
-type receipts struct {
+// A Set holds the latest receipts. The zero Set is empty.
+type Set struct {
 	mu          sync.Mutex
 	generations []generation // oldest first
 	olderUpTo   int64        // the latest take in any generation but the newest
-	forgotUpTo  int64        // the latest take in any that was dropped
 }
 
 // A generation is an open-addressed set of fingerprints. A map would take three
@@ -56,15 +52,12 @@ func (g *generation) slot(fingerprint uint64) *uint64 {
 	}
 }
 
-// add reports whether r is new.
-func (s *receipts) add(r entry.Receipt) (bool, error) {
+// Add reports whether r is new, or has been forgotten.
+func (s *Set) Add(r entry.Receipt) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if r.At <= s.olderUpTo && s.findLocked(r) != nil {
-		return false, nil
-	}
-	if r.At <= s.forgotUpTo {
-		return false, errReceiptTooOld
+		return false
 	}
 	if s.generations == nil {
 		s.startGenerationLocked()
@@ -72,17 +65,17 @@ func (s *receipts) add(r entry.Receipt) (bool, error) {
 	g := &s.generations[len(s.generations)-1]
 	slot := g.slot(fingerprint(r))
 	if *slot != emptySlot {
-		return false, nil
+		return false
 	}
 	*slot, g.upTo = fingerprint(r), max(g.upTo, r.At)
 	g.used++
 	if g.used == generationSize {
 		s.startGenerationLocked()
 	}
-	return true, nil
+	return true
 }
 
-func (s *receipts) findLocked(r entry.Receipt) *uint64 {
+func (s *Set) findLocked(r entry.Receipt) *uint64 {
 	for i := len(s.generations) - 1; i >= 0; i-- {
 		if g := &s.generations[i]; r.At <= g.upTo {
 			if slot := g.slot(fingerprint(r)); *slot != emptySlot {
@@ -93,14 +86,13 @@ func (s *receipts) findLocked(r entry.Receipt) *uint64 {
 	return nil
 }
 
-func (s *receipts) startGenerationLocked() {
+func (s *Set) startGenerationLocked() {
 	var next generation
 	if len(s.generations) < maxGenerations {
 		next.slots = new([1 << generationBits]uint64)
 	} else {
 		oldest := s.generations[0]
 		s.generations = slices.Delete(s.generations, 0, 1)
-		s.forgotUpTo = max(s.forgotUpTo, min(oldest.upTo, clock.Now())) // a receipt from the future must not void all others
 		next.slots = oldest.slots
 		clear(next.slots[:])
 	}
@@ -111,8 +103,8 @@ func (s *receipts) startGenerationLocked() {
 	s.generations = append(s.generations, next)
 }
 
-// remove lets a settlement that was not applied be tried again.
-func (s *receipts) remove(r entry.Receipt) {
+// Remove lets a settlement that was not applied be tried again.
+func (s *Set) Remove(r entry.Receipt) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if slot := s.findLocked(r); slot != nil {
