@@ -1,37 +1,48 @@
-// Tiers holds each customer to their plan: so many calls a minute, and so many from one billing day to the next.
+// Tiers sells an API by plan: so many calls a minute, and so many units from one billing day to the next.
+// The limiter enforces the plans, and a ledger that hears of every charge is what gets billed.
 package main
 
 import (
 	"context"
 	"fmt"
 	"log"
+	"net/http"
+	"net/http/httptest"
+	"os"
 	"time"
-
-	"github.com/ratelimiter/ratelimiter"
-	"github.com/ratelimiter/ratelimiter/algorithms"
 )
 
-var plans = map[string]struct{ perMinute, perMonth int }{"free": {60, 5}, "pro": {600, 100}}
-
 func main() {
-	limiter := ratelimiter.NewBucketLimiter(algorithms.NewCalendarWindow(60, time.Minute, time.Time{}), time.Minute, ratelimiter.NewInMemoryStorage())
-	defer limiter.Close()
-	acme, signedUp := limiter.GetOrAdd("acme"), time.Now()
+	s, err := newService(func(name string, used, limit int) {
+		fmt.Printf("alert: %s has used %d of %d\n", name, used, limit)
+	})
+	if err != nil {
+		log.Panic(err)
+	}
+	defer s.limiter.Close()
 
-	// The customer upgrades, and past use carries over.
-	for _, name := range []string{"free", "pro"} {
-		minute := acme.WithQuota(algorithms.Quota{Limit: plans[name].perMinute, Per: time.Minute})
-		month := acme.WithQuota(algorithms.Quota{Limit: plans[name].perMonth, Per: algorithms.Month, Anchor: signedUp})
-		for calls := 0; ; calls++ {
-			// A call that one limit refuses costs nothing under the other.
-			results, err := ratelimiter.TakeAll(context.Background(), ratelimiter.Charge{Bucket: minute, Cost: 1}, ratelimiter.Charge{Bucket: month, Cost: 1})
-			if err != nil {
-				log.Panic(err)
-			}
-			if r := results.Strictest(); !r.Allowed {
-				fmt.Printf("%s: %d calls, then held to %d a month\n", name, calls, r.Limit)
-				break
-			}
+	call := func(units int) {
+		r, err := s.charge(context.Background(), "acme", units)
+		if err != nil {
+			log.Panic(err)
 		}
+		fmt.Printf("a call of %d units: allowed %t, used %d of %d\n", units, r.Allowed, r.Used, r.Limit)
+	}
+
+	s.signUp("acme", free, time.Now())
+	call(90)
+	call(30)
+	s.topUp("acme", 100)
+	call(30)
+	s.changePlan("acme", pro)
+	call(1200)
+
+	page := httptest.NewRecorder()
+	s.ServeHTTP(page, httptest.NewRequest(http.MethodGet, "/usage?customer=acme", nil))
+	fmt.Print("\nThe usage page:\n", page.Body)
+
+	fmt.Println("\nThe ledger, once the month has ended:")
+	if err := s.export(os.Stdout, time.Now().AddDate(0, 2, 0)); err != nil {
+		log.Panic(err)
 	}
 }
