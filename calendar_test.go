@@ -103,6 +103,44 @@ func TestAKeyHasItsOwnBillingDay(t *testing.T) {
 	})
 }
 
+func TestMovingAnAnchorGrantsNoExtraAllowance(t *testing.T) {
+	onBothPaths(t, func(w world) { // which begins on 1 January 2000
+		l := newLimiter(w, algorithms.NewCalendarWindow(1000, algorithms.Month, time.Time{}), ratelimiter.Options{Storage: w.storage, DeleteAfter: time.Hour})
+		spendAll := func(key string, limit int, anchor time.Time) int {
+			return take(w, l.GetOrAdd(key).WithQuota(algorithms.Quota{Limit: limit, Per: algorithms.Month, Anchor: anchor}), limit).Cost
+		}
+		granted := map[string][]string{}
+		note := func(key string, n int) {
+			if n > 0 {
+				granted[key] = append(granted[key], time.Now().UTC().Format("Jan 2"))
+			}
+		}
+		first, second := at(w, "1999-12-01 00:00", "UTC"), at(w, "1999-12-02 00:00", "UTC")
+		note("moved once", spendAll("moved once", 500, first))
+		note("rounded", spendAll("rounded", 1000, first.Add(999)))
+		for range 70 {
+			time.Sleep(12 * time.Hour) // so the janitor comes between a window's end and the next call
+			note("moved once", spendAll("moved once", 1000, second))
+			note("rounded", spendAll("rounded", 1000, first))
+			note("moved daily", spendAll("moved daily", 1000, time.Now().Add(time.Hour)))
+			time.Sleep(12 * time.Hour)
+		}
+		assert.Equal(w, map[string][]string{
+			"moved once":  {"Jan 1", "Feb 1", "Mar 2"},
+			"rounded":     {"Jan 1", "Jan 1", "Feb 1", "Mar 1"},
+			"moved daily": {"Jan 1", "Jan 2", "Feb 3", "Mar 4"},
+		}, granted)
+	})
+}
+
+func TestWindowIsThePeriodThatHoldsATime(t *testing.T) {
+	q := algorithms.Quota{Per: algorithms.Month, Anchor: at(t, "2026-01-31 00:00", "Europe/Berlin")}
+	start, end := q.Window(at(t, "2026-02-28 00:00", "Europe/Berlin"))
+	assert.Equal(t, "2026-02-28T00:00:00+01:00 2026-03-31T00:00:00+02:00", start.Format(time.RFC3339)+" "+end.Format(time.RFC3339))
+	start, end = algorithms.Quota{}.Window(time.Now())
+	assert.True(t, start.IsZero() && end.IsZero())
+}
+
 func TestATakeIsRefundedAfterItsKeysAnchorHasMoved(t *testing.T) {
 	onBothPaths(t, func(w world) {
 		b := w.bucket(algorithms.NewCalendarWindow(10, algorithms.Month, time.Time{}))

@@ -139,7 +139,7 @@ func New(template Limiter, opts Options) (*BucketLimiter, error) {
 	if err := backend.Open(ns, shared.OpenAny); err != nil {
 		return nil, err
 	}
-	l.waiters.Shared = !ns.Private && ns.Clock.Source == nil
+	l.waiters.Shared = !ns.Private
 	if ns.Cloner == nil && ns.Clock.Source == nil && l.quota != unlimited {
 		l.table, _ = ns.Backend.(*table.View)
 	}

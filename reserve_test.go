@@ -216,3 +216,58 @@ func TestReservationsInAnOutage(t *testing.T) {
 		assert.ErrorIs(t, err, ratelimiter.ErrStorage)
 	})
 }
+
+func TestCallersThatCancelInOrderGetTheWholeRate(t *testing.T) {
+	onBothPaths(t, func(w world) {
+		b, calls := w.bucket(algorithms.NewTokenBucket(10, time.Second, 10)), 0
+		for range 1000 {
+			var mustWait []ratelimiter.Result
+			for range 3 {
+				r, wait, err := b.Reserve(w.Context(), 1)
+				require.NoError(w, err)
+				if wait > 0 {
+					mustWait = append(mustWait, r)
+				} else {
+					calls++
+				}
+			}
+			for _, r := range mustWait {
+				require.NoError(w, b.Settle(w.Context(), r, 0))
+			}
+			time.Sleep(10 * ms)
+		}
+		assert.Equal(w, 109, calls)
+	})
+}
+
+func TestCancelledTurnsLeaveNoDebtOnceNoneIsOpen(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		rapid.SyncTest(t, func(t *rapid.T) {
+			b := newLimiter(t, algorithms.NewTokenBucket(7, time.Second, 5), ratelimiter.Options{}).GetOrAdd("key")
+			take(t, b, 5)
+			var turns []ratelimiter.Result
+			for _, cost := range rapid.SliceOfN(rapid.IntRange(1, 5), 1, 30).Draw(t, "costs") {
+				r, _, err := b.Reserve(t.Context(), cost)
+				require.NoError(t, err)
+				turns = append(turns, r)
+			}
+			for _, turn := range rapid.Permutation(turns).Draw(t, "order") {
+				require.NoError(t, b.Settle(t.Context(), turn, 0))
+			}
+			require.Equal(t, 5, peek(t, b).Used)
+		})
+	})
+}
+
+func TestADenialKnowsOfLaterReservations(t *testing.T) {
+	onBothPaths(t, func(w world) {
+		b := w.bucket(algorithms.NewTokenBucket(1, time.Minute, 1))
+		for range 301 {
+			take(w, b, 1)
+		}
+		for i := range 10 {
+			reserve(w.T, b, 1, time.Duration(i+1)*time.Minute)
+		}
+		assert.Equal(w, 11*time.Minute, take(w, b, 1).RetryAfter)
+	})
+}

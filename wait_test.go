@@ -272,3 +272,85 @@ func TestWaitersOfOnePeriodHoldUpNoOther(t *testing.T) {
 		assert.Equal(w, waited{took: time.Hour}, <-wait)
 	})
 }
+
+func TestAnInteractiveCallWaitsOneTurnBehindBatchWork(t *testing.T) {
+	onBothPaths(t, func(w world) {
+		b := w.bucket(rate.NewLimiter(10, 1))
+		b.Allow()
+		var batch []<-chan waited
+		for range 30 {
+			batch = append(batch, queue(w.Context(), b.WithPriority(-1), 1))
+		}
+		time.Sleep(150 * ms)
+		assert.Equal(w, 50*ms, take(w, b, 1).RetryAfter, "a take leaves no room for lower waiters")
+		assert.Equal(w, 2950*ms, take(w, b.WithPriority(-1), 1).RetryAfter)
+		interactive, urgent := queue(w.Context(), b, 1), queue(w.Context(), b.WithPriority(9), 1)
+		assert.Equal(w, waited{took: 50 * ms}, <-urgent)
+		assert.Equal(w, waited{took: 150 * ms}, <-interactive)
+		for i, wait := range batch[1:] {
+			assert.Equal(w, waited{took: time.Duration(4+i) * 100 * ms}, <-wait)
+		}
+	})
+}
+
+func TestWaitersOnSeveralKeysWithMixedPrioritiesNeverDeadlock(t *testing.T) {
+	onBothPaths(t, func(w world) {
+		keys := []ratelimiter.Bucket{w.bucket(rate.NewLimiter(10, 2)), w.bucket(rate.NewLimiter(7, 1)), w.bucket(algorithms.NewFixedWindow(5, time.Second))}
+		served := race(300, func(caller int) bool {
+			time.Sleep(time.Duration(caller%50) * 70 * ms)
+			ctx, cancel := context.WithCancel(w.Context())
+			defer cancel()
+			if caller%10 == 0 {
+				time.AfterFunc(time.Duration(caller)*ms, cancel)
+			}
+			own := []ratelimiter.Bucket{keys[caller%3].WithPriority(caller%7 - 3), keys[(caller+1)%3].WithPriority(caller%5 - 2)}
+			_, err := ratelimiter.WaitAll(ctx, charges(1, own[:1+caller%2])...)
+			return err == nil
+		})
+		assert.GreaterOrEqual(w, served, 270)
+	})
+}
+
+func TestNewCallersFindThatAnotherLimiterHasResetTheKey(t *testing.T) {
+	for name, exhaust := range map[string]func(world, ratelimiter.Bucket){
+		"blocked": func(w world, b ratelimiter.Bucket) { require.NoError(w, b.Block(w.Context(), day)) },
+		"used up": func(w world, b ratelimiter.Bucket) { take(w, b, 1) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			onBothPaths(t, func(w world) {
+				small := algorithms.NewFixedWindow(1, day)
+				here, there := w.limiter(small, "shared").GetOrAdd("key"), w.limiter(small, "shared").GetOrAdd("key")
+				exhaust(w, there)
+				sleeper := queue(w.Context(), here, 1)
+				time.Sleep(100 * ms)
+				require.NoError(w, there.Reset(w.Context()))
+				assert.False(w, here.Allow())
+				assert.Equal(w, waited{took: 500 * ms}, <-sleeper)
+			})
+		})
+	}
+}
+
+func TestWaitersOfNoCostSleepThroughABlock(t *testing.T) {
+	onBothPaths(t, func(w world) {
+		b := w.bucket(oneASecond())
+		require.NoError(w, b.Block(w.Context(), time.Minute))
+		first, second := queue(w.Context(), b, 0), queue(w.Context(), b, 0)
+		require.NoError(w, b.Block(w.Context(), time.Hour))
+		assert.Equal(w, []waited{{took: time.Hour}, {took: time.Hour}}, []waited{<-first, <-second})
+	})
+}
+
+func TestBoundsEndAWaitInADenial(t *testing.T) {
+	onBothPaths(t, func(w world) {
+		b, bounds := w.bucket(oneASecond()), &ratelimiter.WaitBounds{MaxWait: 3 * time.Second}
+		var held atomic.Int64
+		served := race(10, func(int) bool {
+			results, err := bounds.WaitAll(w.Context(), func() { held.Add(1) }, ratelimiter.Charge{Bucket: b, Cost: 1})
+			assert.NoError(w, err)
+			return results.Strictest().Allowed
+		})
+		assert.Equal(w, 4, served)
+		assert.EqualValues(w, 4, held.Load())
+	})
+}

@@ -18,9 +18,6 @@ type queue struct {
 
 	granted   int   // so many claims are, and the last to finish advances the queue
 	remaining int64 // the least that those have seen of the key
-
-	headFitsAt   int64 // as of its last try
-	recheckIsDue bool
 }
 
 const unknown = math.MaxInt64
@@ -96,13 +93,11 @@ func (c *claim) fallShort(asOf int64) (isHead bool) {
 	defer c.shard.mu.Unlock()
 	c.joinLocked()
 	q, before := c.queue, c.state
-	c.state, isHead = short, q.leads(c)
+	c.state = short
+	isHead = q.leads(c)
 	if before == granted {
 		q.granted--
 		q.pass(0, asOf)
-	}
-	if isHead {
-		q.headFitsAt = c.fitsAt
 	}
 	if isHead && before != short {
 		c.waiter.Wake() // until now, a change to the key would not have signalled it
@@ -132,14 +127,20 @@ func (c *claim) stepAside(to state, remaining, asOf int64) {
 	}
 }
 
-// leads reports whether every claim before c is parked.
-func (q *queue) leads(c *claim) bool {
-	for other := range q.claims.inOrder {
-		if other == c || other.state != parked {
-			return other == c
+// head returns nil if all the claims are parked.
+func (q *queue) head() *claim {
+	for c := range q.claims.inOrder {
+		if c.state != parked {
+			return c
 		}
 	}
-	return false
+	return nil
+}
+
+// leads reports whether every claim before c is parked.
+func (q *queue) leads(c *claim) bool {
+	head := q.head()
+	return head == nil || !head.before(c.rank)
 }
 
 // pass hands the turn on, from a claim that has seen so much of the key.
@@ -165,7 +166,7 @@ func (q *queue) advance(asOf int64) {
 		switch {
 		case c.state == parked:
 			parkedAhead = arithmetic.SaturatingAdd(parkedAhead, c.cost)
-		case c.cost <= left && q.granted < largestGrant:
+		case max(c.cost, 1) <= left && q.granted < largestGrant:
 			c.state, c.parkedAhead = granted, parkedAhead
 			q.granted++
 			c.waiter.wakeAsOf(asOf)

@@ -12,8 +12,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"github.com/ratelimiter/ratelimiter/internal/core/clock"
 )
 
 // Queues has a queue for each key and period with waiters. The zero value is empty.
@@ -56,29 +54,12 @@ func (qs *Queues) Reserved(key string, per time.Duration, capacity int64, priori
 	if q == nil {
 		return 0
 	}
-	if qs.Shared {
-		s.recheckLocked(q)
+	// Nothing tells the head that another limiter has reset or refunded the key, and
+	// new callers must not queue behind a wait that is long over.
+	if head := q.head(); qs.Shared && head != nil {
+		head.waiter.recheck()
 	}
 	return q.withHeadroom(q.claims.costBefore(rank{priority, math.MaxUint64}), capacity)
-}
-
-const recheckDelay = 500 * time.Millisecond
-
-// recheckLocked has the head of a queue try again within a second. Nothing tells it that another limiter has reset
-// or refunded the key, and new callers must not queue behind a wait that is long over.
-func (s *shard) recheckLocked(q *queue) {
-	if q.recheckIsDue {
-		return
-	}
-	q.recheckIsDue = true
-	time.AfterFunc(recheckDelay, func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		q.recheckIsDue = false
-		if now := clock.Now(); time.Duration(q.headFitsAt-now) > recheckDelay {
-			q.advance(now)
-		}
-	})
 }
 
 // Wake has the first waiters of a key try again, since it has changed.

@@ -19,6 +19,9 @@ const (
 
 	// inFlightPoll is how often the head of a queue looks for a place that another limiter has freed.
 	inFlightPoll = 25 * time.Millisecond
+
+	// A waiter that is asked to recheck does so at most this often, unless it is due within twice that.
+	recheckInterval = 500 * time.Millisecond
 )
 
 // A Waiter is one call that waits, for one key or several. Only its own goroutine
@@ -26,9 +29,11 @@ const (
 type Waiter struct {
 	clock  clock.Clock
 	rank   rank
-	signal chan struct{}
 	asOf   atomic.Int64 // when its next try fell due
 	claims []*claim     // one for each op; those on the same allowance have the same
+
+	signal             chan struct{} // says that one of these has been set
+	woken, mustRecheck atomic.Bool
 }
 
 // lastTry is how a claim's ops have fared.
@@ -119,27 +124,18 @@ func (w *Waiter) noteTry(ops []backend.Op, out []entry.Outcome) {
 // Sleep returns when it is time to try again, or until has come, and says as of when to try.
 // With this process's clock, it is interrupted when done or closed is.
 func (w *Waiter) Sleep(until int64, done, closed <-chan struct{}) (asOf int64, interrupted bool) {
-	switch pause := time.Duration(until - w.clock.Now()); {
-	case pause <= 0:
-	case w.clock.Source != nil:
-		w.clock.Source.Sleep(time.Unix(0, until), w.signal)
-	default:
-		var timeUp <-chan time.Time
-		if until != math.MaxInt64 {
-			timer := time.NewTimer(pause)
-			defer timer.Stop()
-			timeUp = timer.C
-		}
-		select {
-		case <-w.signal:
-		case <-timeUp:
-		case <-done:
-			return 0, true
-		case <-closed:
-			return 0, true
-		}
-	}
 	now := w.clock.Now()
+	for now < until && !w.woken.Swap(false) {
+		if w.mustRecheck.Load() && time.Duration(until-now) > 2*recheckInterval {
+			until = max(now, w.asOf.Load()+int64(recheckInterval))
+			continue
+		}
+		if !w.awaitSignal(now, until, done, closed) {
+			return 0, true
+		}
+		now = w.clock.Now()
+	}
+	w.mustRecheck.Store(false)
 	if until <= now {
 		w.dueAt(until)
 	}
@@ -150,6 +146,29 @@ func (w *Waiter) Sleep(until int64, done, closed <-chan struct{}) (asOf int64, i
 		}
 	}
 	return w.asOf.Load(), false
+}
+
+// awaitSignal also returns at until, and returns false if it is interrupted.
+func (w *Waiter) awaitSignal(now, until int64, done, closed <-chan struct{}) bool {
+	if w.clock.Source != nil {
+		w.clock.Source.Sleep(time.Unix(0, until), w.signal)
+		return true
+	}
+	var timeUp <-chan time.Time
+	if until != math.MaxInt64 {
+		timer := time.NewTimer(time.Duration(until - now))
+		defer timer.Stop()
+		timeUp = timer.C
+	}
+	select {
+	case <-w.signal:
+	case <-timeUp:
+	case <-done:
+		return false
+	case <-closed:
+		return false
+	}
+	return true
 }
 
 // Leave makes the next waiters due when this one took or, if it gave up, now.
@@ -170,6 +189,18 @@ func (w *Waiter) Leave(ops []backend.Op, out []entry.Outcome) {
 
 // Wake has the waiter try again.
 func (w *Waiter) Wake() {
+	w.woken.Store(true)
+	w.notify()
+}
+
+// recheck has the waiter try again within a second.
+func (w *Waiter) recheck() {
+	if !w.mustRecheck.Swap(true) {
+		w.notify()
+	}
+}
+
+func (w *Waiter) notify() {
 	select {
 	case w.signal <- struct{}{}:
 	default:

@@ -49,7 +49,7 @@ func TestCalendarWindowsOnSharedStorages(t *testing.T) {
 	}
 }
 
-func TestRedisKeepsAWindowUntilAfterItsEnd(t *testing.T) {
+func TestRedisKeepsAWindowUntilTheNextOneHasEnded(t *testing.T) {
 	server := start(t, "redis")[0]
 	b := strict(open(t, "redis", server.Addr), algorithms.CalendarWindow{}, 1).GetOrAdd("key")
 	for i := range 3 {
@@ -58,6 +58,6 @@ func TestRedisKeepsAWindowUntilAfterItsEnd(t *testing.T) {
 		key := strings.Fields(server.Command("KEYS *"))[2]
 		ttl, err := strconv.Atoi(strings.Trim(server.Command(fmt.Sprintf("TTL %s", key)), ":\r\n"))
 		require.NoError(t, err)
-		assert.InDelta(t, (r.ResetAfter + 3*time.Hour).Seconds(), ttl, time.Hour.Seconds())
+		assert.InDelta(t, (r.ResetAfter + 32*algorithms.Day).Seconds(), ttl, algorithms.Day.Seconds())
 	}
 }

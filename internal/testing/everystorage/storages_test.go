@@ -261,7 +261,8 @@ func refillsLikeItsAlgorithm(t *testing.T, s ratelimiter.Storage, a algorithms.A
 		var want algorithms.Verdict
 		state, want = a.Decide(state, q, algorithms.Request{Now: got.At, Cost: 1})
 		state.At = got.At
-		require.Equal(t, want, algorithms.Verdict{Remaining: int64(got.Remaining), ResetAfter: got.ResetAfter})
+		require.Equal(t, want, algorithms.Verdict{Remaining: int64(got.Remaining), ResetAfter: got.ResetAfter, Used: want.Used})
+		require.Equal(t, got.Limit-got.Remaining, got.Used)
 		passed++
 	}
 }

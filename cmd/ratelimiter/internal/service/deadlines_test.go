@@ -90,6 +90,7 @@ func TestABodyMayStallOnlyOnceTheBackendHasAnswered(t *testing.T) {
 			listener := make(pipes)
 			go func() { assert.ErrorIs(t, server.Serve(listener), net.ErrClosed) }()
 			defer close(listener)
+			defer time.Sleep(time.Second) // in which net/http lingers on a connection that it closes
 			client, accepted := net.Pipe()
 			defer client.Close()
 			listener <- accepted
