@@ -25,7 +25,7 @@ func answerEarly(next http.Handler) http.Handler {
 			next.ServeHTTP(w, r)
 			return
 		}
-		body := &trackedBody{ReadCloser: r.Body}
+		body := &trackedBody{Reader: r.Body}
 		early := &earlyWriter{ResponseWriter: w, body: body}
 		body.onStall = early.abortUnlessAnswered
 		defer early.finish()
@@ -40,7 +40,7 @@ func answerEarly(next http.Handler) http.Handler {
 
 // A trackedBody knows whether it has been read to its end.
 type trackedBody struct {
-	io.ReadCloser
+	io.Reader
 	ended   atomic.Bool
 	onStall func() // is called, on another goroutine, when a read has taken bodyStallTimeout
 	onError func() // ends the request's context, so that a malformed body is not taken for a failure of the backend
@@ -62,7 +62,7 @@ func (b *trackedBody) Read(p []byte) (int, error) {
 		b.stall.Reset(bodyStallTimeout)
 	}
 	defer b.stall.Stop()
-	n, err := b.ReadCloser.Read(p)
+	n, err := b.Reader.Read(p)
 	if err == io.EOF {
 		b.ended.Store(true)
 	} else if err != nil {
@@ -70,6 +70,10 @@ func (b *trackedBody) Read(p []byte) (int, error) {
 	}
 	return n, err
 }
+
+// Close leaves the body to the server. The proxy calls it before it returns, and closing
+// would wait for the rest of the body, and so hold up the answer.
+func (*trackedBody) Close() error { return nil }
 
 // abandon waits for a read that is under way, and fails all later ones.
 func (b *trackedBody) abandon() {
