@@ -64,9 +64,9 @@ func newBatch(ctx context.Context, event Verb, verb entry.Verb, charges []Charge
 		if c.l != nil {
 			c.address(&b.ops[i])
 			b.clock = c.l.ns.Clock
-		}
-		if c.priority != 0 && (b.priority == 0 || c.priority > b.priority) {
-			b.priority = c.priority
+			if p := c.l.priority; p != 0 && (b.priority == 0 || p > b.priority) {
+				b.priority = p
+			}
 		}
 		b.parts[i] = part{first: i}
 	}

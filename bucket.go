@@ -17,10 +17,10 @@ import (
 // value that holds no state itself, so it is safe to keep, copy and share, even
 // while the key is evicted and comes back.
 type Bucket struct {
-	l        *BucketLimiter
-	key      string
-	custom   algorithms.Quota // from WithQuota; a Per of 0 means the template's
-	priority int
+	// These are nine words, the most that Go passes in registers. A tenth costs a sixth of a take.
+	l      *prioritized
+	key    string
+	custom algorithms.Quota // from WithQuota; a Per of 0 means the template's
 }
 
 // missingPer stands for the Per of a quota that was given without one.
@@ -57,19 +57,31 @@ func (b *Bucket) setQuota(q algorithms.Quota) {
 	}
 }
 
-// WithPriority returns a Bucket for the same key whose calls go before those of a lower
-// priority; the default is 0. Its waiters are served first, and its takes leave no room for lower
-// waiters, which can therefore starve. The order holds within one limiter. A call with several
-// charges has the highest of their priorities that is not 0.
-func (b Bucket) WithPriority(p int) Bucket {
-	b.priority = p
-	return b
-}
-
 // Allow takes 1 and reports whether that was allowed. It returns false on any error.
 // Under an in-flight limit it always returns false and calls OnError, because it has no
 // [Result] to pass to [Bucket.Release].
-func (b Bucket) Allow() bool { return b.allow() }
+func (b Bucket) Allow() bool {
+	if b.l == nil {
+		return false
+	}
+	l := b.l.BucketLimiter
+	if l.inFlight {
+		return b.refuseWithoutReceipt(context.Background(), VerbTake) == nil
+	}
+	if l.hasFastPath() && !l.hasHooks {
+		if b.custom.Per == 0 {
+			return l.template.capacity > 0 && l.table.Allow(b.key)
+		}
+		if b.customSize().capacity > 0 {
+			var out entry.Outcome
+			l.table.Take(b.key, &b.custom, 1, &out)
+			return out.Allowed
+		}
+	}
+	var r Result
+	_ = b.take(context.Background(), VerbTake, 1, &r) // an error is a refusal too
+	return r.Allowed
+}
 
 // Take charges n if all of it fits. If this limiter has waiters on the key, of the same priority
 // or higher, n must fit in what they leave over. A denial charges nothing and is not an error.

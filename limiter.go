@@ -87,10 +87,11 @@ type BucketLimiter struct {
 	// table is the backend again if takes may use the fast path, and nil if not.
 	table *table.View
 
-	closed  atomic.Bool
-	waiters waitqueue.Queues
-	settled *receipts.Set
-	leases  *lease.Renewer // nil unless it is an in-flight limit on a shared storage
+	closed     atomic.Bool
+	waiters    waitqueue.Queues
+	priorities priorities
+	settled    *receipts.Set
+	leases     *lease.Renewer // nil unless it is an in-flight limit on a shared storage
 
 	life    context.Context // ends at Close
 	endLife context.CancelFunc
@@ -124,7 +125,7 @@ func New(template Limiter, opts Options) (*BucketLimiter, error) {
 		calendar: entry.IsCalendar(ns.Algorithm), inFlight: entry.IsInFlight(ns.Algorithm), settled: new(receipts.Set),
 		onEvent: opts.OnEvent, onDecision: opts.OnDecision, hasHooks: opts.OnEvent != nil || opts.OnDecision != nil,
 	}
-	l.quota.Anchor = ns.Anchor
+	l.quota.Anchor, l.priorities.usual.BucketLimiter = ns.Anchor, l
 	ns.Storage, ns.Report, ns.KeyGroup = opts.Storage, opts.OnError, opts.KeyGroup
 	ns.Timeout, ns.OnFailure = cmp.Or(opts.Timeout, 250*time.Millisecond), backend.FailurePolicy(opts.OnFailure)
 	if !l.inFlight && ns.Cloner == nil {
@@ -170,7 +171,10 @@ func (o *Options) validate() error {
 // GetOrAdd returns the limiter of a key, which may hold any bytes. Nothing is
 // stored until something is charged.
 func (l *BucketLimiter) GetOrAdd(key string) Bucket {
-	return Bucket{l: l, key: key}
+	if l == nil {
+		return Bucket{}
+	}
+	return Bucket{l: &l.priorities.usual, key: key}
 }
 
 // Algorithm returns the template's algorithm, or nil for a [Cloner]. Middleware can use

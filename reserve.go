@@ -57,5 +57,5 @@ func (b *Bucket) mayGoIntoDebt(ctx context.Context) bool {
 		return false
 	}
 	q := b.quota()
-	return q.Limit > 0 && !b.isUnlimited() && b.l.waiters.Reserved(b.key, q.Per, int64(b.size().capacity), b.priority) == 0
+	return q.Limit > 0 && !b.isUnlimited() && b.l.waiters.Reserved(b.key, q.Per, int64(b.size().capacity), b.l.priority) == 0
 }

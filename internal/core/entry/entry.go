@@ -92,8 +92,23 @@ func (e *Entry) applyToUsage(a, decider algorithms.Algorithm, op *Op, now int64,
 	if op.Verb == Settle && usage != nil && usage.Quota != op.Quota && usage.Life(a, now) > 0 {
 		return e.settleUnder(a, decider, usage.Quota, op, now, out)
 	}
-	state, expiry := usage.stateUnder(a, op.Quota, now)
-	quota, request := op.question(now)
+	state, expiry := algorithms.State{}, algorithms.Never
+	if usage != nil {
+		state = usage.State
+		if !usage.Quota.sameLimit(op.Quota) {
+			state, expiry = usage.carryOver(a, op.Quota, now)
+		}
+	}
+	quota, request := op.Quota.Plain(), algorithms.Request{Now: now, Cost: op.Cost}
+	quota.Anchor = op.Anchor
+	switch op.Verb {
+	case Reserve: // the entry keeps the real quota, so that a full table sees that the key is exhausted
+		quota.Burst = op.Quota.WithRoomForDebt().Burst
+	case Settle:
+		request.Settles = op.Receipt.At
+	case Spend:
+		request.Settles = now
+	}
 	blocked, forced := e.blockedFor(now), op.Verb == Settle || op.Verb == Spend
 
 	var v algorithms.Verdict
@@ -111,12 +126,20 @@ func (e *Entry) applyToUsage(a, decider algorithms.Algorithm, op *Op, now int64,
 		if changed {
 			charged.At = now
 			state, expiry = charged, algorithms.Never
-			e.setUsage(a, usage, Usage{charged, op.Quota})
+			if usage == nil {
+				usage = e.addPeriod()
+			}
+			usage.State, usage.Quota = charged, op.Quota
+			if len(e.More) > 0 {
+				e.dropRecovered(a, now)
+			}
 		}
 	}
 
 	out.At, out.BlockedFor = now, blocked
-	out.Used = usedOf(decider, state, quota, now, v)
+	if out.Used = v.Used; omitsUsed(v) {
+		out.Used = inferUsed(decider, state, quota, now, v.Remaining)
+	}
 	out.OwnWait = max(min(v.RetryAfter, expiry), blocked)
 	out.RetryAfter = max(out.OwnWait, behindOthers)
 	out.ResetAfter = max(min(v.ResetAfter, expiry), blocked, behindOthers)
@@ -125,21 +148,6 @@ func (e *Entry) applyToUsage(a, decider algorithms.Algorithm, op *Op, now int64,
 		out.Remaining = max(v.Remaining, 0)
 	}
 	return changed
-}
-
-// question returns the op as an algorithm is asked it.
-func (op *Op) question(now int64) (algorithms.Quota, algorithms.Request) {
-	q, r := op.Quota.Plain(), algorithms.Request{Now: now, Cost: op.Cost}
-	q.Anchor = op.Anchor
-	switch op.Verb {
-	case Reserve: // the entry keeps the real quota, so that a full table sees that the key is exhausted
-		q.Burst = op.Quota.WithRoomForDebt().Burst
-	case Settle:
-		r.Settles = op.Receipt.At
-	case Spend:
-		r.Settles = now
-	}
-	return q, r
 }
 
 // settleUnder restates a settlement for the quota that its period has had since the take.
@@ -225,19 +233,12 @@ func (e *Entry) hasRoomForPeriod(a algorithms.Algorithm, now int64) bool {
 		slices.ContainsFunc(e.More, func(u Usage) bool { return u.Life(a, now) == 0 })
 }
 
-// setUsage replaces old, or adds a period if that is nil.
-func (e *Entry) setUsage(a algorithms.Algorithm, old *Usage, charged Usage) {
-	switch {
-	case old != nil:
-		*old = charged
-	case e.Quota.Per == 0:
-		e.Usage = charged
-	default:
-		e.More = append(e.More, charged)
+func (e *Entry) addPeriod() *Usage {
+	if e.Quota.Per == 0 {
+		return &e.Usage
 	}
-	if len(e.More) > 0 {
-		e.dropRecovered(a, charged.State.At)
-	}
+	e.More = append(e.More, Usage{})
+	return &e.More[len(e.More)-1]
 }
 
 // dropRecovered forgets periods that are as good as new, down to the last, so

@@ -35,15 +35,9 @@ type converter interface {
 	Convert(s algorithms.State, from, to algorithms.Quota) algorithms.State
 }
 
-// stateUnder returns the state of u, which may be nil, as it stands for q. Under another quota than
-// its own it has an expiry: when the old one would have forgotten it, and so a storage may drop it.
-func (u *Usage) stateUnder(a algorithms.Algorithm, q Quota, now int64) (_ algorithms.State, expiry time.Duration) {
-	if u == nil {
-		return algorithms.State{}, algorithms.Never
-	}
-	if u.Quota.sameLimit(q) {
-		return u.State, algorithms.Never
-	}
+// carryOver returns the state as it stands for another quota, and for how long: until
+// the old one would have forgotten it, which is when a storage may drop it.
+func (u *Usage) carryOver(a algorithms.Algorithm, q Quota, now int64) (_ algorithms.State, expiry time.Duration) {
 	life := u.Life(a, now)
 	if life == 0 {
 		return algorithms.State{}, algorithms.Never
@@ -54,13 +48,7 @@ func (u *Usage) stateUnder(a algorithms.Algorithm, q Quota, now int64) (_ algori
 	return u.State, life
 }
 
-// usedOf returns what counts against a state, of which v is the verdict.
-func usedOf(a algorithms.Algorithm, s algorithms.State, q algorithms.Quota, now int64, v algorithms.Verdict) int64 {
-	if v.Used != 0 || v.ResetAfter == 0 {
-		return v.Used
-	}
-	return inferUsed(a, s, q, now, v.Remaining)
-}
+func omitsUsed(v algorithms.Verdict) bool { return v.Used == 0 && v.ResetAfter > 0 }
 
 // inferUsed is for a user's algorithm that reports only what remains. That may hide a debt,
 // so it is asked again with more and more room, until something remains.
@@ -88,7 +76,9 @@ func (u *Usage) Describe(a algorithms.Algorithm, anchor time.Time, now int64) al
 	q := u.Quota.Plain()
 	q.Anchor, now = anchor, max(now, u.State.At)
 	_, v := a.Decide(u.State, q, algorithms.Request{Now: now})
-	v.Used = usedOf(a, u.State, q, now, v)
+	if omitsUsed(v) {
+		v.Used = inferUsed(a, u.State, q, now, v.Remaining)
+	}
 	return v
 }
 

@@ -150,11 +150,13 @@ func lockAndApplyAll(keys []key, now int64, ops []backend.Op, out []entry.Outcom
 	shards.lock()
 	defer shards.unlock()
 
+	verb := ops[0].Verb
 	for i := range ops {
-		peek := ops[i].AsPeek()
-		keys[i].applyLocked(&peek, now, &out[i])
+		ops[i].Verb = entry.Peek
+		keys[i].applyLocked(&ops[i].Op, now, &out[i])
+		ops[i].Verb = verb
 	}
-	if ops[0].Verb == entry.Peek || !entry.AllAllowed(out) {
+	if verb == entry.Peek || !entry.AllAllowed(out) {
 		return -1
 	}
 	for i := range keys {
@@ -170,9 +172,8 @@ func lockAndApplyAll(keys []key, now int64, ops []backend.Op, out []entry.Outcom
 		}
 	}
 	for i := range ops {
-		take := ops[i].Op
-		take.Reserved = 0 // it included the earlier takes of this key, which have now been made
-		keys[i].applyLocked(&take, now, &out[i])
+		ops[i].Reserved = 0 // it included the earlier takes of this key, which have now been made
+		keys[i].applyLocked(&ops[i].Op, now, &out[i])
 		if out[i].Allowed {
 			continue
 		}

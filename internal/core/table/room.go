@@ -174,7 +174,7 @@ func (f *search) isBetter(st status, g *group, groupSize int64) bool {
 func (f *search) hasSeenEnough() bool {
 	switch {
 	case f.best.shard == nil:
-		return f.ownPinned >= usualSample || f.seen >= largestSample
+		return f.ownPinned >= 2*mostPinnedPerFree || f.seen >= largestSample
 	case f.best.recovered || f.seen >= usualSample:
 		return true
 	}

@@ -23,7 +23,7 @@ func (v *View) prepareFastPath() {
 	case algorithms.TokenBucket, algorithms.FixedWindow, algorithms.SlidingWindowCounter, algorithms.CalendarWindow:
 		v.decidesInSlot = v.rule != spilled && !t.hasLockouts()
 	}
-	v.onProcessClock = t.durable == nil && !entry.IsCalendar(a)
+	v.onProcessClock = t.durable == nil && !v.isCalendar
 	v.spendsInSlot = v.decidesInSlot && v.onProcessClock && t.advisor == nil && a == algorithms.TokenBucket{}
 	v.template = v.ns.Quota.Plain()
 	v.template.Anchor = v.ns.Anchor
@@ -80,7 +80,8 @@ func (v *View) Take(name string, custom *algorithms.Quota, cost int64, out *entr
 
 func (v *View) take(name string, d digest, custom *algorithms.Quota, cost, now int64, out *entry.Outcome) {
 	t := v.t
-	if out.Err = t.notice(d); out.Err != nil {
+	if err := t.notice(d); err != nil {
+		out.Err = err
 		return
 	}
 	if !v.decidesInSlot {

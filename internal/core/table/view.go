@@ -16,11 +16,12 @@ type View struct {
 	salt    digest
 	private bool // its salt is random, so no stored key leads to the same slots
 
-	algorithm algorithms.Algorithm
-	group     *group // of its keys, unless they name their own
-	rule      uint16 // the template's
-	numbered  bool   // whether the algorithm's rules can have numbers
-	holder    uint32 // of its leases; 0 unless it is an in-flight limit
+	algorithm  algorithms.Algorithm
+	group      *group // of its keys, unless they name their own
+	rule       uint16 // the template's
+	numbered   bool   // whether the algorithm's rules can have numbers
+	isCalendar bool
+	holder     uint32 // of its leases; 0 unless it is an in-flight limit
 
 	// The rest is for the fast path.
 	decidesInSlot  bool // the algorithm is one of those that decideInSlot calls
@@ -47,7 +48,7 @@ func (t *Table) open(ns *backend.Namespace, private bool) *View {
 		v.holder = holders.Add(1)
 		v.algorithm = entry.HeldInProcess{Holder: v.holder}
 	}
-	if entry.IsCalendar(a) {
+	if v.isCalendar = entry.IsCalendar(a); v.isCalendar {
 		t.clock.watchSystem()
 	}
 	v.prepareFastPath()
@@ -119,7 +120,14 @@ func (v *View) timeAt(now int64) int64 {
 	if v.onProcessClock {
 		return now
 	}
-	return v.t.clock.at(now).of(v.algorithm)
+	return now + v.offset()
+}
+
+func (v *View) offset() int64 {
+	if v.isCalendar {
+		return v.t.clock.system.Offset()
+	}
+	return v.t.clock.at(0).table
 }
 
 func (v *View) groupOf(name string) *group {
