@@ -1,6 +1,7 @@
 package inprocess
 
 import (
+	"context"
 	"strconv"
 	"strings"
 	"time"
@@ -38,6 +39,8 @@ var verbs = []struct {
 	{name: "Take", call: func(l limiter, key string) bool { return passed(l.GetOrAdd(key).Take(ctx, 1)) }},
 	{name: "Allow, named", call: allow, opts: ratelimiter.Options{Name: "api"}},
 	{name: "Allow, with OnDecision", call: allow, opts: ratelimiter.Options{OnDecision: func(string, ratelimiter.Result, error) {}}},
+	{name: "Allow, with OnEvent", call: allow, opts: ratelimiter.Options{OnEvent: func(context.Context, ratelimiter.Event) {}}},
+	{name: "Allow, WithPriority", call: func(l limiter, key string) bool { return l.GetOrAdd(key).WithPriority(1).Allow() }},
 	{name: "Allow, WithQuota", call: func(l limiter, key string) bool {
 		return l.GetOrAdd(key).WithQuota(algorithms.Quota{Limit: 2 * plenty.Limit, Per: plenty.Per}).Allow()
 	}},
@@ -50,6 +53,7 @@ var verbs = []struct {
 	}},
 	{name: "Wait, with no need to", call: func(l limiter, key string) bool { return l.GetOrAdd(key).Wait(ctx) == nil }},
 	{name: "Peek", call: func(l limiter, key string) bool { return passed(l.GetOrAdd(key).Peek(ctx)) }},
+	{name: "Spend", call: func(l limiter, key string) bool { return passed(l.GetOrAdd(key).Spend(ctx, 1)) }},
 	{name: "TakeAll of two", call: func(l limiter, key string) bool {
 		rs, err := ratelimiter.TakeAll(ctx, ratelimiter.Charge{Bucket: l.GetOrAdd(key), Cost: 1}, ratelimiter.Charge{Bucket: l.GetOrAdd(key[1:]), Cost: 1})
 		return passed(rs.Strictest(), err)

@@ -2,7 +2,8 @@ package outgoing
 
 import (
 	"context"
-	"fmt"
+	"math"
+	"math/rand/v2"
 	"runtime/debug"
 	"sync"
 	"time"
@@ -31,18 +32,24 @@ func queueAtRest() measure.Table {
 func queueDrain() measure.Table {
 	ctx := context.Background()
 	table := measure.Table{Title: "ns to serve one waiter"}
-	for _, waiters := range []int{1000, 10_000, 100_000} {
-		table.Rows = append(table.Rows, measure.Compare(fmt.Sprint(waiters, " waiters"), measure.Contender{Name: ours.name, Sample: func() float64 {
-			limiter := measure.Must(ratelimiter.New(algorithms.NewFixedWindow(waiters, time.Hour), ratelimiter.Options{}))
+	for _, c := range []struct {
+		cell                string
+		waiters, priorities int
+	}{
+		{"1,000 waiters", 1000, 1}, {"10,000 waiters", 10_000, 1}, {"100,000 waiters", 100_000, 1},
+		{"100,000 waiters, 3 priorities", 100_000, 3}, {"100,000 waiters, each with its own priority", 100_000, math.MaxInt32},
+	} {
+		table.Rows = append(table.Rows, measure.Compare(c.cell, measure.Contender{Name: ours.name, Sample: func() float64 {
+			limiter := measure.Must(ratelimiter.New(algorithms.NewFixedWindow(c.waiters, time.Hour), ratelimiter.Options{}))
 			defer limiter.Close()
 			bucket := limiter.GetOrAdd("key")
 			measure.Check(bucket.Block(ctx, time.Hour))
-			done := crowd(waiters, func() { measure.Check(bucket.Wait(ctx)) })
+			done := crowd(c.waiters, func() { measure.Check(bucket.WithPriority(rand.IntN(c.priorities)).Wait(ctx)) })
 			debug.FreeOSMemory()
 			start := time.Now()
 			measure.Check(bucket.Reset(ctx))
 			done.Wait()
-			return float64(time.Since(start)) / float64(waiters)
+			return float64(time.Since(start)) / float64(c.waiters)
 		}}))
 	}
 	return table

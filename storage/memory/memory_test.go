@@ -131,7 +131,7 @@ func TestAFloodOfExhaustedKeysRefusesOnlyItsOwnNewcomers(t *testing.T) {
 			assert.Equal(t, 5*(size/8-1), passed, "in a storage of %d", size)
 			assert.Zero(t, s.Stats().Evicted)
 
-			time.Sleep(24 * time.Hour)
+			time.Sleep(25 * time.Hour)
 			assert.Equal(t, held, flood(flooded, "next", held))
 		})
 	}
