@@ -65,7 +65,7 @@ func TestAPointerToABuiltInAlgorithmIsThatAlgorithm(t *testing.T) {
 	b.Release(take(t, b, 1))
 	assert.True(t, take(t, b, 1).Allowed)
 	for _, a := range append([]algorithms.Algorithm{algorithms.CalendarWindow{}}, builtIn...) {
-		pointer, _ := reflect.New(reflect.TypeOf(a)).Interface().(algorithms.Algorithm)
+		pointer, _ := reflect.TypeAssert[algorithms.Algorithm](reflect.New(reflect.TypeOf(a)))
 		assert.Equal(t, a, template(t, pointer, 1, time.Minute).Algorithm())
 	}
 }

@@ -20,10 +20,10 @@ const (
 	module = "github.com/ratelimiter/ratelimiter"
 )
 
-func goIn(t *testing.T, dir string, args ...string) string {
+func runGo(t *testing.T, args ...string) string {
 	var stderr strings.Builder
 	cmd := exec.Command("go", args...)
-	cmd.Dir, cmd.Stderr = dir, &stderr
+	cmd.Dir, cmd.Stderr = root, &stderr
 	out, err := cmd.Output()
 	require.NoError(t, err, stderr.String())
 	return string(out)
@@ -43,7 +43,7 @@ func TestImportsPointOneWay(t *testing.T) {
 	}
 	for i, layer := range layers {
 		for _, pkg := range layer {
-			imported := strings.Fields(goIn(t, root, "list", "-deps", module+pkg))
+			imported := strings.Fields(runGo(t, "list", "-deps", module+pkg))
 			for _, other := range slices.Concat(layers[i:]...) {
 				assert.Equal(t, other == pkg, slices.Contains(imported, module+other), "%s and %s", module+pkg, module+other)
 			}
@@ -54,7 +54,7 @@ func TestImportsPointOneWay(t *testing.T) {
 // What an adapter needs of the core, a user's own middleware needs too.
 func TestNothingAboveTheVerbsImportsTheCore(t *testing.T) {
 	mayImport := regexp.MustCompile("^" + module + "($|/storage/|/internal/core/)")
-	for line := range strings.Lines(goIn(t, root, "list", "-f", `{{.ImportPath}} {{join .Imports " "}}`, "./...")) {
+	for line := range strings.Lines(runGo(t, "list", "-f", `{{.ImportPath}} {{join .Imports " "}}`, "./...")) {
 		if pkg, imports, _ := strings.Cut(line, " "); !mayImport.MatchString(pkg) {
 			assert.NotContains(t, imports, module+"/internal/core/", pkg)
 		}
@@ -63,7 +63,7 @@ func TestNothingAboveTheVerbsImportsTheCore(t *testing.T) {
 
 func TestTheLightPackagesNeedOnlyXTime(t *testing.T) {
 	modules := func(args ...string) []string {
-		list := strings.Fields(goIn(t, root, append([]string{"list", "-deps", "-f", "{{with .Module}}{{.Path}}{{end}}"}, args...)...))
+		list := strings.Fields(runGo(t, append([]string{"list", "-deps", "-f", "{{with .Module}}{{.Path}}{{end}}"}, args...)...))
 		return slices.Compact(slices.Sorted(slices.Values(list)))
 	}
 	light := []string{".", "./httplimit", "./throttle", "./proxy"}
@@ -72,7 +72,7 @@ func TestTheLightPackagesNeedOnlyXTime(t *testing.T) {
 
 	// What their tests import enters a user's go.sum.
 	assert.NotRegexp(t, "bbolt|pgx|redis|memcache|ristretto|fasthttp|prometheus|grpc|protobuf|genproto", modules(append([]string{"-test", "./rules"}, light...)...))
-	assert.NotContains(t, goIn(t, root, "mod", "edit", "-print"), "replace", "go install refuses a module that has one")
+	assert.NotContains(t, runGo(t, "mod", "edit", "-print"), "replace", "go install refuses a module that has one")
 }
 
 func files(t *testing.T, extension string) map[string]string {

@@ -100,7 +100,7 @@ func setClientAndUser(who string, r *Request) bool {
 		return true
 	}
 	// Behind a proxy that it trusts, Traefik logs X-Forwarded-For here. That proxy wrote the last entry.
-	if _, last, isList := cutLast(client, ","); isList {
+	if _, last, isList := strings.CutLast(client, ","); isList {
 		r.Client, ok = parseHost(strings.TrimSpace(last))
 		return ok
 	}

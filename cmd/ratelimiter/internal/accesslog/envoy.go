@@ -24,12 +24,12 @@ func parseEnvoy(line string, r *Request) outcome {
 		_, rest, _ = strings.Cut(rest, `" `)
 		words, rest, _ = strings.Cut(rest, ` "`)
 	}
-	words, _, _ = cutLast(words, " ")
-	_, milliseconds, _ := cutLast(words, " ")
+	words, _, _ = strings.CutLast(words, " ")
+	_, milliseconds, _ := strings.CutLast(words, " ")
 
-	quoted, istioWords, _ := cutLast(rest, `"`)
-	quoted, _, _ = cutLast(quoted, `" "`)
-	headers, authority, _ := cutLast(quoted, `" "`)
+	quoted, istioWords, _ := strings.CutLast(rest, `"`)
+	quoted, _, _ = strings.CutLast(quoted, `" "`)
+	headers, authority, _ := strings.CutLast(quoted, `" "`)
 	if strings.Count(headers, `" "`) < 2 {
 		return unknownFormat
 	}
@@ -47,7 +47,7 @@ func parseEnvoy(line string, r *Request) outcome {
 
 func envoyHeader(headers, name string) []string {
 	forwardedFor, rest, _ := strings.Cut(headers, `" "`)
-	agent, id, _ := cutLast(rest, `" "`)
+	agent, id, _ := strings.CutLast(rest, `" "`)
 	switch name {
 	case "X-Forwarded-For":
 		return []string{forwardedFor}

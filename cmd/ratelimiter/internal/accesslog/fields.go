@@ -17,13 +17,6 @@ func cutByte(s string, separator byte) (before, after string, found bool) {
 	return s, "", false
 }
 
-func cutLast(s, separator string) (before, after string, found bool) {
-	if i := strings.LastIndex(s, separator); i >= 0 {
-		return s[:i], s[i+len(separator):], true
-	}
-	return s, "", false
-}
-
 // cutField takes a word, or text in quotes, from the start of s. It fails if the quotes are not closed.
 func cutField(s string) (field, rest string, ok bool) {
 	if !strings.HasPrefix(s, `"`) {
@@ -121,7 +114,7 @@ func parseDuration(number string, unit time.Duration) time.Duration {
 
 // withoutPort is for an address that is known to have one: AWS puts no brackets around IPv6.
 func withoutPort(address string) string {
-	host, _, _ := cutLast(address, ":")
+	host, _, _ := strings.CutLast(address, ":")
 	return withoutDash(strings.Trim(host, "[]"))
 }
 

@@ -49,7 +49,7 @@ func (r *Request) cloneStrings() {
 // setRequestLine takes text such as "GET /a?b HTTP/1.1".
 func (r *Request) setRequestLine(line string) outcome {
 	method, target, _ := cutByte(line, ' ')
-	if before, protocol, found := cutLast(target, " "); found {
+	if before, protocol, found := strings.CutLast(target, " "); found {
 		if strings.HasPrefix(protocol, "HTTP/") {
 			target = before
 		} else if method != "GET" { // all that HTTP/0.9, which names no protocol, has

@@ -14,10 +14,10 @@ func cutTraefikFields(extra string) (headers string, duration time.Duration, ok 
 	if extra, ok = strings.CutSuffix(extra, "ms"); !ok {
 		return "", 0, false
 	}
-	extra, milliseconds, _ := cutLast(extra, " ")
-	extra, _, _ = cutLast(extra, " ")
-	extra, _, _ = cutLast(extra, ` "`) // a router's name may have spaces
-	headers, count, _ := cutLast(extra, `" `)
+	extra, milliseconds, _ := strings.CutLast(extra, " ")
+	extra, _, _ = strings.CutLast(extra, " ")
+	extra, _, _ = strings.CutLast(extra, ` "`) // a router's name may have spaces
+	headers, count, _ := strings.CutLast(extra, `" `)
 	if !isDigits(milliseconds) || !isDigits(count) {
 		return "", 0, false
 	}

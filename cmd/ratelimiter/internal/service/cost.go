@@ -41,12 +41,12 @@ func (s *service) takeCosts(r *http.Request, h http.Header) {
 
 // setCost reports whether item is a cost for one of the rules.
 func (s *service) setCost(r *http.Request, item string) bool {
-	i := strings.LastIndexByte(item, '=') // a name may have one too
-	if i < 0 {
+	rule, number, found := strings.CutLast(item, "=") // a name may have one too
+	if !found {
 		return false
 	}
-	rule := strings.TrimSpace(item[:i])
-	cost, err := strconv.Atoi(strings.TrimSpace(item[i+1:]))
+	rule = strings.TrimSpace(rule)
+	cost, err := strconv.Atoi(strings.TrimSpace(number))
 	if err != nil || cost < 0 {
 		return false
 	}
