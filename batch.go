@@ -105,11 +105,14 @@ func (b *batch) try(charges []Charge, now int64) {
 	}
 	if valid {
 		b.backend().Apply(b.ctx, now, b.ops, b.out)
-		return
+	} else {
+		b.peekInstead(now)
 	}
+}
 
-	// Nothing is charged, but a caller's headers should still tell the truth.
-	for i := range charges {
+// peekInstead is for a batch with an error. Nothing is charged, but a caller's headers should still tell the truth.
+func (b *batch) peekInstead(now int64) {
+	for i := range b.out {
 		err := b.out[i].Err
 		b.out[i] = entry.Outcome{}
 		if err == nil || errors.Is(err, ErrCostTooLarge) {

@@ -59,7 +59,7 @@ func (b *Bucket) take(ctx context.Context, verb Verb, n int, r *Result) error {
 	return out.Err
 }
 
-// takeInBatch keeps its frame off the fast path.
+// takeInBatch is take on the common path.
 func (b *Bucket) takeInBatch(ctx context.Context, verb Verb, n int, r *Result) (err error) {
 	charges, results := []Charge{{*b, n}}, make(Results, 1)
 	if verb == VerbWait {

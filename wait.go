@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"math"
-	"slices"
 	"time"
 
 	"github.com/ratelimiter/ratelimiter/internal/arithmetic"
@@ -62,7 +61,12 @@ func waitFor(ctx context.Context, charges []Charge, results Results, bounds *Wai
 
 // isDecided reports whether the charges were made, or met an error that no waiting would mend.
 func (b *batch) isDecided() bool {
-	return entry.AllAllowed(b.out) || slices.ContainsFunc(b.out, func(out entry.Outcome) bool { return out.Err != nil })
+	for i := range b.out {
+		if b.out[i].Err != nil {
+			return true
+		}
+	}
+	return entry.AllAllowed(b.out)
 }
 
 // wait tries a batch that was denied again, whenever it is its turn. An error says why it ended early.
@@ -93,6 +97,12 @@ func (b *batch) wait(charges []Charge, bounds *WaitBounds, onWait func()) error 
 	if len(charges) > 1 || b.clock.Source != nil {
 		defer wakeAtEnd(b.ctx, w, charges)()
 	}
+	return b.retry(charges, w, due, giveUpAt)
+}
+
+// retry is where a waiter sleeps. The frames from Wait through here to the algorithm must fit a 4 KB stack.
+// Beyond that, the collector shrinks each sleeping stack, and a waiter takes several times as long to serve.
+func (b *batch) retry(charges []Charge, w *waitqueue.Waiter, due, giveUpAt int64) error {
 	for {
 		asOf, interrupted := w.Sleep(min(due, giveUpAt), b.ctx.Done(), charges[0].Bucket.l.life.Done())
 		if interrupted {

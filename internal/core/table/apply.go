@@ -18,7 +18,8 @@ func (v *View) Apply(_ context.Context, now int64, ops []backend.Op, out []entry
 	var k key
 	v.locate(&k, ops[0].Key, v.digest(ops[0].Key))
 	if v.ns.Cloner != nil {
-		out[0] = k.callClone(v.t.clock.at(now))
+		allowed, err := k.callClone(now)
+		out[0] = entry.Outcome{Allowed: allowed, Err: err}
 	} else if err := v.t.notice(k.digest); err != nil {
 		out[0] = entry.Outcome{Err: err}
 	} else {

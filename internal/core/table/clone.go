@@ -17,11 +17,11 @@ type liveClone struct {
 }
 
 // callClone calls the key's clone, and keeps it for another stretch of idle.
-func (k *key) callClone(at moment) entry.Outcome {
+func (k *key) callClone(now int64) (allowed bool, err error) {
 	var c *liveClone
-	cloner := k.view.ns.Cloner
+	cloner, at := k.view.ns.Cloner, k.t.clock.at(now)
 	until := expiry(arithmetic.SaturatingAdd(at.table, cloner.Idle))
-	err := k.put(at, func(sl *slot) value {
+	err = k.put(at, func(sl *slot) value {
 		if known, ok := k.shard.value(sl).(*liveClone); ok {
 			c, known.expiry = known, max(known.expiry, until)
 			return nil
@@ -30,15 +30,15 @@ func (k *key) callClone(at moment) entry.Outcome {
 		return c
 	})
 	if err != nil {
-		return entry.Outcome{Err: err}
+		return false, err
 	}
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.clone == nil {
 		if c.clone, err = cloner.Clone(); err != nil {
-			return entry.Outcome{Err: err}
+			return false, err
 		}
 	}
-	return entry.Outcome{Allowed: c.clone.Allow()}
+	return c.clone.Allow(), nil
 }
