@@ -78,16 +78,19 @@ func (b Bucket) Allow() bool {
 			return out.Allowed
 		}
 	}
-	var r Result
-	_ = b.take(context.Background(), VerbTake, 1, &r) // an error is a refusal too
+	r, _ := b.Take(context.Background(), 1) // an error is a refusal too
 	return r.Allowed
 }
 
 // Take charges n if all of it fits. If this limiter has waiters on the key, of the same priority
 // or higher, n must fit in what they leave over. A denial charges nothing and is not an error.
 func (b Bucket) Take(ctx context.Context, n int) (r Result, err error) {
-	err = b.take(ctx, VerbTake, n, &r)
-	return r, err
+	if done, err := b.takeFast(ctx, VerbTake, n, &r); done {
+		return r, err
+	}
+	var results [1]Result
+	err = decide(ctx, VerbTake, entry.Take, []Charge{{b, n}}, results[:])
+	return results[0], err
 }
 
 // Peek reports whether a take of 1 would pass, and charges nothing. The result's

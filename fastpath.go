@@ -28,10 +28,10 @@ func (b *Bucket) customSize() size {
 	return b.size()
 }
 
-// take is the path of a take or a wait on one key. r must be zero.
-func (b *Bucket) take(ctx context.Context, verb Verb, n int, r *Result) error {
+// takeFast makes a take, or a wait that need not sleep, unless that is for the common path. r must be zero.
+func (b *Bucket) takeFast(ctx context.Context, verb Verb, n int, r *Result) (done bool, err error) {
 	if b.l == nil {
-		return errNoLimiter
+		return false, nil
 	}
 	l := b.l.BucketLimiter
 	custom, size := (*algorithms.Quota)(nil), l.template
@@ -39,7 +39,7 @@ func (b *Bucket) take(ctx context.Context, verb Verb, n int, r *Result) error {
 		custom, size = &b.custom, b.customSize()
 	}
 	if !l.hasFastPath() || n <= 0 || n > size.capacity || ctx.Err() != nil {
-		return b.takeInBatch(ctx, verb, n, r)
+		return false, nil
 	}
 	var began int64
 	if l.onEvent != nil {
@@ -50,23 +50,11 @@ func (b *Bucket) take(ctx context.Context, verb Verb, n int, r *Result) error {
 	if out.Allowed {
 		b.setReceipt(r, n, out.Receipt)
 	} else if verb == VerbWait && out.Err == nil {
-		return b.takeInBatch(ctx, verb, n, r)
+		return false, nil
 	}
 	r.describe(size, &out)
 	if l.hasHooks {
 		b.notify(call{ctx, verb, began}, r.Cost, r, out.Err)
 	}
-	return out.Err
-}
-
-// takeInBatch is take on the common path.
-func (b *Bucket) takeInBatch(ctx context.Context, verb Verb, n int, r *Result) (err error) {
-	charges, results := []Charge{{*b, n}}, make(Results, 1)
-	if verb == VerbWait {
-		err = waitFor(ctx, charges, results, nil, nil)
-	} else {
-		err = decide(ctx, verb, entry.Take, charges, results)
-	}
-	*r = results[0]
-	return err
+	return true, out.Err
 }

@@ -17,7 +17,7 @@ func (b Bucket) Wait(ctx context.Context) error {
 	if b.l != nil && b.l.inFlight {
 		return b.refuseWithoutReceipt(ctx, VerbWait)
 	}
-	return b.take(ctx, VerbWait, 1, new(Result))
+	return b.wait(ctx, 1, new([1]Result))
 }
 
 // WaitN sleeps until n fits, and takes it. One limiter serves a key's waiters by their
@@ -26,9 +26,17 @@ func (b Bucket) Wait(ctx context.Context) error {
 //
 // If the deadline would be missed even with nobody ahead, WaitN returns at once,
 // with the denial and an error that matches [context.DeadlineExceeded].
-func (b Bucket) WaitN(ctx context.Context, n int) (r Result, err error) {
-	err = b.take(ctx, VerbWait, n, &r)
-	return r, err
+func (b Bucket) WaitN(ctx context.Context, n int) (Result, error) {
+	var results [1]Result
+	err := b.wait(ctx, n, &results)
+	return results[0], err
+}
+
+func (b *Bucket) wait(ctx context.Context, n int, results *[1]Result) error {
+	if done, err := b.takeFast(ctx, VerbWait, n, &results[0]); done {
+		return err
+	}
+	return waitFor(ctx, []Charge{{*b, n}}, results[:], nil, nil)
 }
 
 // WaitAll sleeps until every charge fits, and then takes them all, as [TakeAll] does.
