@@ -133,6 +133,21 @@ func TestMovingAnAnchorGrantsNoExtraAllowance(t *testing.T) {
 	})
 }
 
+func TestATakeIsRefundedAcrossTheNewAnchorWithinItsWindow(t *testing.T) {
+	onBothPaths(t, func(w world) {
+		b := w.bucket(algorithms.NewCalendarWindow(1000, algorithms.Month, time.Time{}))
+		take(w, b, 1)
+		moved := b.WithQuota(algorithms.Quota{Limit: 1000, Per: algorithms.Month, Anchor: at(w, "1999-12-15 00:00", "UTC")})
+		for _, date := range []string{"2000-01-15 00:00", "2000-02-15 00:00"} { // in the old window, and in the joined one
+			time.Sleep(time.Until(at(w, date, "UTC")) - time.Second)
+			taken := take(w, moved, 900)
+			time.Sleep(2 * time.Second)
+			require.NoError(w, moved.Settle(w.Context(), taken, 5))
+			assert.Equal(w, taken.Used-895, peek(w, moved).Used)
+		}
+	})
+}
+
 func TestWindowIsThePeriodThatHoldsATime(t *testing.T) {
 	q := algorithms.Quota{Per: algorithms.Month, Anchor: at(t, "2026-01-31 00:00", "Europe/Berlin")}
 	start, end := q.Window(at(t, "2026-02-28 00:00", "Europe/Berlin"))

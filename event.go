@@ -17,8 +17,8 @@ type Event struct {
 	// storage has probably got the charge, or will.
 	Charged int
 
-	// Result describes the key after the call. In a settlement, its receipt is that
-	// of the take, with the actual Cost.
+	// Result describes the key after the call. In a settlement, its receipt and Limit are those of
+	// the take, with the actual Cost; so is the rest, if the key was left as it was. A block does not read Used.
 	Result Result
 
 	Err      error

@@ -84,8 +84,11 @@ func TestTheEventsOfPlacesInFlightAddUpToThoseHeld(t *testing.T) {
 		time.Sleep(time.Hour)
 		b.Release(first)
 		b.Release(first)
+		late := take(w, b.WithQuota(algorithms.Quota{Limit: 9, Per: time.Minute}), 1)
+		b.Release(late)
+		require.NoError(w, b.Settle(w.Context(), late, 8))
 		require.NoError(w, b.Settle(w.Context(), extra, 0))
-		assert.Equal(w, []string{"take +2 = 2", "spend +4 = 6", "settle -1 = 5", "release -1 = 4", "release -4 = 0"}, l.drain())
+		assert.Equal(w, []string{"take +2 = 2", "spend +4 = 6", "settle -1 = 5", "release -1 = 4", "take +1 = 5", "release -1 = 4", "settle +0 = 4", "release -4 = 0"}, l.drain())
 	})
 }
 
@@ -150,5 +153,32 @@ func TestASpendThatIsNotAnsweredInTimeIsChargedOnce(t *testing.T) {
 		time.Sleep(time.Second)
 		assert.Equal(t, []string{"spend +150 = 150", "spend +7 = 0"}, l.drain())
 		assert.Equal(t, 157, peek(t, b).Used)
+	})
+}
+
+func TestARefundFindsATakeThatWasWrittenLate(t *testing.T) {
+	open := func(t *testing.T) (ratelimiter.Bucket, *mapStorage) {
+		s := &mapStorage{delay: 5 * ms}
+		b, _ := world{t, s}.withLedger(algorithms.NewFixedWindow(100, day), ratelimiter.Options{Tolerance: 0.1})
+		return b, s
+	}
+	bubble(t, "while the first flush was on its way", func(t *testing.T) {
+		b, _ := open(t)
+		spend(t, b, 2)
+		taken := take(t, b, 6)
+		spend(t, b, 5)
+		spend(t, b, 8)
+		require.NoError(t, b.Settle(t.Context(), taken, 1))
+		time.Sleep(time.Minute)
+		assert.Equal(t, 16, peek(t, b).Used)
+	})
+	bubble(t, "by a flush that had failed", func(t *testing.T) {
+		b, s := open(t)
+		s.down.Store(true)
+		require.NoError(t, b.Settle(t.Context(), take(t, b, 6), 1))
+		time.Sleep(time.Second)
+		s.down.Store(false)
+		time.Sleep(time.Minute)
+		assert.Equal(t, 1, peek(t, b).Used)
 	})
 }

@@ -25,8 +25,8 @@ func (b *Bucket) release(ctx context.Context, taken *Result) {
 	b.setQuota(taken.Quota)
 	var out entry.Outcome
 	b.change(context.Background(), &entry.Op{Verb: entry.Release, Receipt: taken.receipt()}, &out) // the backend reports any error
-	if out.Released > 0 || out.Err != nil {
-		b.notifyOfChange(c, -int(out.Released), &out, taken)
+	if out.Resized != 0 || out.Err != nil {
+		b.notifyOfChange(c, int(out.Resized), &out, taken)
 	}
 }
 

@@ -55,11 +55,14 @@ func (b Bucket) Settle(ctx context.Context, taken Result, actual int) error {
 
 	difference := actual - taken.Cost
 	taken.Cost = actual
-	if difference == 0 || b.isUnlimited() || difference < 0 && b.l.calendar && b.windowOfOldAnchorHasEnded(&taken) {
+	op, isVoid := entry.Op{Verb: entry.Settle, Cost: int64(difference), Receipt: taken.receipt()}, false
+	if difference < 0 && b.l.calendar {
+		op.Receipt.At, isVoid = b.timeInWindow(&taken)
+	}
+	if difference == 0 || isVoid || b.isUnlimited() {
 		b.notify(c, difference, &taken, nil)
 		return nil
 	}
-	op := entry.Op{Verb: entry.Settle, Cost: int64(difference), Receipt: taken.receipt()}
 	if taken.Reserved && difference < 0 && entry.IsTokenBucket(b.l.ns.Algorithm) {
 		op.Verb, op.FullAt = entry.Cancel, arithmetic.SaturatingAdd(taken.At, max(taken.ResetAfter, 0))
 	}
@@ -72,19 +75,24 @@ func (b Bucket) Settle(ctx context.Context, taken Result, actual int) error {
 	case taken.Degraded && errors.Is(out.Err, ErrStorage): // it is settled where it was taken: in this process
 		out.Err = nil
 	}
+	if b.l.inFlight { // the take may have been released
+		difference = int(out.Resized)
+	}
 	b.notifyOfChange(c, difference, &out, &taken)
 	return out.Err
 }
 
-// windowOfOldAnchorHasEnded is for a take in a window that was opened before the key's anchor
-// moved. By the new anchor the storage would count that take to the next window.
-func (b *Bucket) windowOfOldAnchorHasEnded(taken *Result) bool {
-	end := time.Unix(0, arithmetic.SaturatingAdd(taken.At, max(taken.ResetAfter, 0)))
-	if taken.ResetAfter <= 0 || b.l.ns.Clock.Wall().Before(end) {
-		return false
+// timeInWindow returns a time by which the storage finds the calendar window of a take, or says that
+// it has ended. The storage goes by the anchor, so after that has moved, the take's own time could mislead it.
+func (b *Bucket) timeInWindow(taken *Result) (at int64, ended bool) {
+	if taken.ResetAfter <= 0 || taken.Blocked { // then it does not say when its window ends
+		return taken.At, false
 	}
-	_, endByAnchor := b.quota().Window(time.Unix(0, taken.At))
-	return end.Before(endByAnchor)
+	end := time.Unix(0, arithmetic.SaturatingAdd(taken.At, taken.ResetAfter))
+	if _, endByAnchor := b.quota().Window(time.Unix(0, taken.At)); end.Equal(endByAnchor) {
+		return taken.At, false
+	}
+	return end.UnixNano() - 1, !b.l.ns.Clock.Wall().Before(end)
 }
 
 // useQuotaOf keeps b's own anchor if that is the take's. JSON keeps an anchor's offset but not its zone.

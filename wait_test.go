@@ -354,3 +354,17 @@ func TestBoundsEndAWaitInADenial(t *testing.T) {
 		assert.EqualValues(w, 4, held.Load())
 	})
 }
+
+func TestAWaiterForAPlaceInFlightHoldsNoRate(t *testing.T) {
+	onBothPaths(t, func(w world) {
+		global, tenant := w.bucket(rate.NewLimiter(10, 1)), w.bucket(algorithms.NewInFlight(1, time.Minute))
+		global.Allow()
+		place := take(w, tenant, 1)
+		wait := queueAll(w.Context(), global, tenant)
+		time.Sleep(110 * ms)
+		assert.Equal(w, "+++++", timeline(global, 5, 100*ms))
+		global.Allow()
+		tenant.Release(place)
+		assert.Equal(w, waited{took: 710 * ms}, <-wait)
+	})
+}

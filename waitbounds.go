@@ -19,6 +19,7 @@ type WaitBounds struct {
 
 	// MaxWaiting is how many calls are held at once; 0 means 1,000. Those that will be in time
 	// only with luck get half of these places, so that one key keeps no other out.
+	// Places go by arrival, so give urgent calls bounds of their own.
 	MaxWaiting int
 
 	waiting atomic.Int64

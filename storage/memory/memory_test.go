@@ -153,6 +153,19 @@ func TestAFloodLeavesTheCountsOfSmallerLimiters(t *testing.T) {
 	}
 }
 
+func TestAFloodDoesNotInheritTheRoomOfKeysThatHaveRecovered(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := memory.New(memory.Options{MaxKeys: 4096})
+		flooded, _ := limiter(t, s, algorithms.NewFixedWindow(1, 24*time.Hour))
+		brief, _ := limiter(t, s, algorithms.NewFixedWindow(10, time.Second))
+		for second := range 90 {
+			flood(flooded, strconv.Itoa(second)+"-", 1000)
+			require.Equal(t, 20, flood(brief, strconv.Itoa(second)+"-", 20), "after %d s", second)
+			time.Sleep(time.Second)
+		}
+	})
+}
+
 func TestAFloodOfOneGroupLeavesTheOthers(t *testing.T) {
 	l, err := ratelimiter.New(algorithms.NewFixedWindow(2, time.Hour), ratelimiter.Options{
 		Storage:  memory.New(memory.Options{MaxKeys: 1000}),

@@ -112,7 +112,9 @@ func (e *Entry) applyToLeases(op *Op, holder uint32, now int64, out *Outcome) (c
 	default:
 		changed = own != nil && own.cost > 0 && (op.Verb == Release || op.Cost != 0)
 		if changed && op.Verb == Release {
-			out.Released = own.cost
+			out.Resized = -own.cost
+		} else if changed {
+			out.Resized = max(op.Cost, -own.cost)
 		}
 	}
 	if changed && own == nil && holder == 0 && e.tooManyLeases(now) {

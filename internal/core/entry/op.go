@@ -106,7 +106,7 @@ type Outcome struct {
 	OwnWait time.Duration
 
 	BlockedFor time.Duration
-	Released   int64 // the places that a Release has freed
+	Resized    int64 // how many more places the take holds, after a Settle or Release under an in-flight limit
 
 	Receipt       // of a denial or a peek too, At is the time of the decision
 	Skew    int64 // how far the storage's clock is ahead of the caller's

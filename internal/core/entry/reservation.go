@@ -68,7 +68,7 @@ type turns struct {
 type gap struct{ end, cost int64 }
 
 // maxGaps bounds a key's state. A gap that is dropped only stays charged.
-const maxGaps = 256
+const maxGaps = 2048
 
 // cancel returns how much can be refunded, now that the turn that ends at end gives back cost.
 func (t *turns) cancel(end, cost int64) (refund int64) {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/ratelimiter/ratelimiter/internal/core/clock"
 	"github.com/ratelimiter/ratelimiter/internal/core/entry"
@@ -138,6 +139,7 @@ func (f *flush) end(calls []call) (err error) {
 			again.ops = append(again.ops, c.op)
 		}
 	}
+	k.outbox.ops = slices.DeleteFunc(k.outbox.ops, func(op entry.Op) bool { return again.deduct(&op) })
 	again.append(&k.outbox.unwritten)
 	k.outbox.unwritten = again
 	k.outbox.metFailure = k.outbox.metFailure && !again.isEmpty() || f.err != nil

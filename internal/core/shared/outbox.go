@@ -147,22 +147,28 @@ func (o *outbox) add(op *entry.Op, at int64) (kept bool) {
 		return true
 	case op.Verb == entry.Release:
 		o.ops = slices.DeleteFunc(o.ops, func(earlier entry.Op) bool { return earlier.Receipt == op.Receipt })
-	case op.Cost < 0:
+	case op.Verb == entry.Cancel: // which may have refunded less than its cost, so it is left to the cap
 		s := o.sumOf(op.Quota.Per)
-		inSum := s != nil && op.Receipt.At >= s.since
-		if op.Verb == entry.Cancel { // which may have refunded less than its cost, so it is left to the cap
-			return inSum
-		}
-		if inSum && s.cost >= -op.Cost {
-			s.cost += op.Cost
-			s.owed = min(s.owed, s.cost)
-			return true
-		}
+		return s != nil && op.Receipt.At >= s.since
+	case o.deduct(op):
+		return true
 	}
 	if len(o.ops) >= maxOps {
 		return false
 	}
 	o.ops = append(o.ops, *op)
+	return true
+}
+
+// deduct takes a refund off the sum that holds its take, if there is one. The storage could
+// not find that take, since it gets the sum under a later time.
+func (u *unwritten) deduct(op *entry.Op) (done bool) {
+	s := u.sumOf(op.Quota.Per)
+	if op.Verb != entry.Settle || op.Cost >= 0 || s == nil || op.Receipt.At < s.since || s.cost < -op.Cost {
+		return false
+	}
+	s.cost += op.Cost
+	s.owed = min(s.owed, s.cost)
 	return true
 }
 
@@ -284,7 +290,11 @@ func (k *key) noteWritten(s sum, at int64) {
 	horizon := at - int64(entry.Refill(k.algorithm, q, algorithms.Capacity(k.algorithm, q)))
 	k.written = slices.DeleteFunc(k.written, func(w written) bool { return w.per == q.Per && w.at < horizon })
 	if len(k.written) >= mostWrittenToLog || len(k.written) >= mostWritten && !k.cached.HasLog() {
-		k.written = slices.Delete(k.written, 1, 2) // the first may have opened a window, which starts after its takes
+		// The first may have opened a window. That starts after its takes, and after any made while it was on its way.
+		if first, second := &k.written[0], k.written[1]; second.per == first.per && second.since < first.at && !k.cached.HasLog() {
+			first.until, first.cost = min(second.until, first.at), arithmetic.SaturatingAdd(first.cost, second.cost)
+		}
+		k.written = slices.Delete(k.written, 1, 2)
 	}
 	k.written = append(k.written, written{q.Per, max(s.since, horizon), s.until, at, s.cost})
 }

@@ -140,6 +140,9 @@ func (f *search) consider(s *shard, sl *slot) {
 	size, ownSize := g.keys.Load(), f.own.keys.Load()
 	switch {
 	case st.recovered:
+		if g != f.own && f.t.isNearlyFull(ownSize) { // or it would take the reserved room, key by key
+			return
+		}
 	case st.pinned:
 		if g == f.own {
 			f.ownPinned++

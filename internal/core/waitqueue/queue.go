@@ -40,6 +40,7 @@ type claim struct {
 	key      string
 	per      time.Duration
 	capacity int64 // of the waiter's quota
+	inFlight bool
 
 	// These are guarded by the shard's lock.
 	queue       *queue

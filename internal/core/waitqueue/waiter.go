@@ -40,7 +40,7 @@ type Waiter struct {
 type lastTry struct {
 	remaining int64
 	isShort   bool
-	fitsAt    int64 // when it should fit, counting the claims before it
+	fitsAt    int64 // when it should fit, counting the claims before it; in flight, when to look again
 	isBehind  bool  // no timer can tell when: those must take their share first
 	wasShort  bool  // at any try
 }
@@ -61,7 +61,8 @@ func (w *Waiter) Add(qs *Queues, op *backend.Op, capacity int64, first int) {
 		w.claims = append(w.claims, w.claims[first])
 	} else {
 		w.claims = append(w.claims, &claim{
-			rank: w.rank, weight: rand.Uint32(), waiter: w, queues: qs, shard: qs.shard(op.Key), key: op.Key, per: op.Quota.Per, capacity: capacity,
+			rank: w.rank, weight: rand.Uint32(), waiter: w, queues: qs, shard: qs.shard(op.Key), key: op.Key, per: op.Quota.Per,
+			capacity: capacity, inFlight: entry.IsInFlight(op.Namespace.Algorithm),
 		})
 	}
 	w.claims[first].cost += op.Cost
@@ -74,12 +75,17 @@ func (w *Waiter) Ahead(op int) int64 { return w.claims[op].ahead() }
 func (w *Waiter) Enqueue(ops []backend.Op, out []entry.Outcome) (due int64) {
 	w.noteTry(ops, out)
 	var allFitAt int64
+	lacksPlace := false
 	for _, c := range w.claims {
-		allFitAt = max(allFitAt, c.fitsAt)
+		allFitAt, lacksPlace = max(allFitAt, c.fitsAt), lacksPlace || c.isShort && c.inFlight
 	}
 	due, asOf := int64(math.MaxInt64), w.asOf.Load()
 	for i, c := range w.claims {
 		if !c.wasShort {
+			continue
+		}
+		if lacksPlace && !c.inFlight { // nobody knows when one will be free, so no rate is held meanwhile
+			c.stepAside(absent, c.remaining, asOf)
 			continue
 		}
 		// A key is held only from when it must be, to have room by the time that the
@@ -113,7 +119,7 @@ func (w *Waiter) noteTry(ops []backend.Op, out []entry.Outcome) {
 			continue
 		}
 		pause := out.RetryAfter
-		if entry.IsInFlight(op.Namespace.Algorithm) && out.BlockedFor == 0 {
+		if c.inFlight && out.BlockedFor == 0 {
 			pause = min(pause, inFlightPoll)
 		}
 		c.isShort, c.wasShort, c.fitsAt = true, true, max(c.fitsAt, out.After(pause))
