@@ -40,6 +40,11 @@ type batch struct {
 	parts []part
 	ops   []backend.Op
 	out   []entry.Outcome
+
+	// The slices start out here, so that a batch of one charge is one allocation.
+	onePart [1]part
+	oneOp   [1]backend.Op
+	oneOut  [1]entry.Outcome
 }
 
 // A part is what the core knows of a charge beside its op.
@@ -50,7 +55,11 @@ type part struct {
 	reserved int64 // for the key's waiters
 }
 
-var batches = sync.Pool{New: func() any { return new(batch) }}
+var batches = sync.Pool{New: func() any {
+	b := new(batch)
+	b.parts, b.ops, b.out = b.onePart[:], b.oneOp[:], b.oneOut[:]
+	return b
+}}
 
 // largestPooledBatch keeps one huge call from pinning its memory.
 const largestPooledBatch = 64

@@ -1,5 +1,5 @@
-// Package arithmetic is the part of package algorithms that the table also calls,
-// on its short cut: 128-bit integers, and the spending of tokens.
+// Package arithmetic has integers that do not overflow, and the spending of tokens,
+// which the table's fast path shares with package algorithms.
 package arithmetic
 
 import (

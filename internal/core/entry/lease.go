@@ -213,7 +213,7 @@ func (e *Entry) dropEndedLeases(now int64) {
 	l.list = kept
 }
 
-// Abandon has the leases of an [HeldInProcess] limiter that has closed run out.
+// Abandon has the leases of a [HeldInProcess] limiter that has closed run out.
 func (e *Entry) Abandon(holder uint32, now int64) {
 	for i := range e.Leases.list {
 		if each := &e.Leases.list[i]; each.holder == holder {

@@ -9,7 +9,7 @@ const (
 	maxStaleness     = 100 * time.Millisecond
 )
 
-// refusals follows a key that is being refused. Its times are those of [backend.Now].
+// refusals follows a key that is being refused. Its times are those of [clock.Now].
 type refusals struct {
 	count       int
 	since       int64 // the start of the second that count is for

@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"github.com/ratelimiter/ratelimiter/algorithms"
+	"github.com/ratelimiter/ratelimiter/internal/arithmetic"
 	"github.com/ratelimiter/ratelimiter/internal/core/backend"
 	"github.com/ratelimiter/ratelimiter/internal/core/clock"
 	"github.com/ratelimiter/ratelimiter/internal/core/entry"
@@ -335,7 +336,8 @@ func (t *transaction) decideHere(i int, op *entry.Op, sent bool) {
 // completeDegraded completes an outcome from the view, beside claims of so much.
 func (l *limiter) completeDegraded(op *entry.Op, claimed int64, out *entry.Outcome) {
 	l.complete(op, out)
-	out.Degraded, out.Remaining = true, max(out.Remaining-max(claimed, 0), 0)
+	claimed = max(claimed, 0)
+	out.Degraded, out.Remaining, out.Used = true, max(out.Remaining-claimed, 0), arithmetic.SaturatingAdd(out.Used, claimed)
 }
 
 // complete adds what only the limiter knows.
