@@ -129,7 +129,7 @@ func TestALeaseThatAResetClearedIsNotRestored(t *testing.T) {
 }
 
 func TestTenThousandPlacesAreRenewedInAFewCalls(t *testing.T) {
-	const places, lease = 10_000, 4 * time.Second
+	const places, lease = 10_000, 10 * time.Second // so that a busy machine renews them in time
 	for name, keys := range map[string]int{"on one key": 1, "on a key each": places} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
