@@ -17,7 +17,7 @@ import (
 // value that holds no state itself, so it is safe to keep, copy and share, even
 // while the key is evicted and comes back.
 type Bucket struct {
-	// These are nine words, the most that Go passes in registers. A tenth costs a sixth of a take.
+	// These are nine words, the most that Go passes in registers on amd64. A tenth costs a sixth of a take.
 	l      *prioritized
 	key    string
 	custom algorithms.Quota // from WithQuota; a Per of 0 means the template's

@@ -7,6 +7,7 @@ import (
 	"weak"
 
 	"github.com/ratelimiter/ratelimiter/internal/core/boltlog"
+	"github.com/ratelimiter/ratelimiter/internal/core/clock"
 	"github.com/ratelimiter/ratelimiter/internal/core/table"
 )
 
@@ -15,7 +16,7 @@ const watchInterval = time.Second
 // watchPath notices a removed file while no key changes, as when every quota is used up.
 // The pointer is weak so that a storage that is never closed can still be collected.
 func watchPath(p weak.Pointer[writer]) {
-	if t := time.Now(); t == t.Round(0) { //nolint:staticcheck // == tells whether t has a monotonic reading
+	if clock.InBubble() {
 		return // in a synctest bubble an endless timer would slow long sleeps, and turn a deadlock into a hang
 	}
 	time.AfterFunc(watchInterval, func() {

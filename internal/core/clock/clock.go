@@ -11,6 +11,12 @@ var (
 // Now is this process's monotonic clock. In a synctest bubble it is the bubble's clock.
 func Now() int64 { return epochUnix + int64(time.Since(epoch)) }
 
+// InBubble reports whether the caller runs under testing/synctest, where a time has no monotonic reading.
+func InBubble() bool {
+	t := time.Now()
+	return t == t.Round(0) //nolint:staticcheck // == tells whether t has that reading
+}
+
 // A Source is a user's clock. Package memory exports and documents it.
 type Source interface {
 	Now() time.Time

@@ -31,8 +31,8 @@ func (c *SystemClock) SetOffset(d time.Duration) { c.offset.Store(int64(d)) }
 
 // Watch compares the two clocks now and from then on, so that no take has to read both.
 func (c *SystemClock) Watch() {
-	if t := time.Now(); t == t.Round(0) { //nolint:staticcheck // == tells whether t has a monotonic reading
-		return // a synctest bubble has only one clock
+	if InBubble() { // which has only one clock
+		return
 	}
 	c.watching.Do(c.check)
 }

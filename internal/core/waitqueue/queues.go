@@ -64,9 +64,6 @@ func (qs *Queues) Reserved(key string, per time.Duration, capacity int64, priori
 
 // Wake has the first waiters of a key try again, since it has changed.
 func (qs *Queues) Wake(key string, now int64) {
-	if qs.Empty() {
-		return
-	}
 	s := qs.shard(key)
 	s.mu.Lock()
 	defer s.mu.Unlock()
