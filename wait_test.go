@@ -345,7 +345,8 @@ func TestBoundsEndAWaitInADenial(t *testing.T) {
 	onBothPaths(t, func(w world) {
 		b, bounds := w.bucket(oneASecond()), &ratelimiter.WaitBounds{MaxWait: 3 * time.Second}
 		var held atomic.Int64
-		served := race(10, func(int) bool {
+		served := race(10, func(caller int) bool {
+			time.Sleep(time.Duration(caller) * ms) // of two that come at once, each may find the other behind it
 			results, err := bounds.WaitAll(w.Context(), func() { held.Add(1) }, ratelimiter.Charge{Bucket: b, Cost: 1})
 			assert.NoError(w, err)
 			return results.Strictest().Allowed
