@@ -104,11 +104,17 @@ func (b Bucket) Peek(ctx context.Context) (Result, error) {
 // BlockedFor returns how long the key's [Bucket.Block] still lasts, or 0 if it has none.
 // A denial's RetryAfter cannot tell, since that also covers the wait for the allowance.
 func (b Bucket) BlockedFor(ctx context.Context) (time.Duration, error) {
+	out := b.look(ctx)
+	return out.BlockedFor, out.Err
+}
+
+// look is a peek that asks for nothing.
+func (b Bucket) look(ctx context.Context) entry.Outcome {
 	charges := []Charge{{b, 0}}
 	batch := newBatch(ctx, noEvent, entry.Peek, charges)
 	defer batch.release()
 	batch.try(charges, batch.began)
-	return batch.out[0].BlockedFor, batch.out[0].Err
+	return batch.out[0]
 }
 
 // Spend charges n whether or not it fits, also while the key is blocked. It is for overage, and

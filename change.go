@@ -2,8 +2,11 @@ package ratelimiter
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"time"
 
+	"github.com/ratelimiter/ratelimiter/internal/arithmetic"
 	"github.com/ratelimiter/ratelimiter/internal/core/entry"
 )
 
@@ -14,6 +17,51 @@ func (b Bucket) Block(ctx context.Context, d time.Duration) error {
 		return b.check(ctx)
 	}
 	return b.checkAndChange(b.begin(ctx, VerbBlock), entry.Op{Verb: entry.Block, Cost: int64(d)})
+}
+
+// BlockDoubling is [Bucket.Block] for a key that may offend again. The block lasts for d, unless it starts
+// within longest of the end of the last one. Then it lasts twice as long as that did, up to longest.
+// A key that is blocked already is left alone. It returns how long the key is blocked for.
+//
+// The last block is remembered in the storage, as one of the key's periods, until a [Bucket.Reset].
+// An in-flight limit has no periods, and returns [errors.ErrUnsupported].
+func (b Bucket) BlockDoubling(ctx context.Context, d, longest time.Duration) (time.Duration, error) {
+	if err := b.check(ctx); err != nil || d <= 0 {
+		return 0, err
+	}
+	if b.l.inFlight {
+		return 0, errCannotDouble
+	}
+	key := b.look(ctx) // after an error it knows of no block, and Block says what is wrong
+	if key.BlockedFor > 0 {
+		return key.BlockedFor, nil
+	}
+	longest = max(longest, d)
+	record := entry.BlockRecord{Level: 1, At: key.At}
+	for ; record.Level <= key.LastBlock.Level && d < longest; record.Level++ {
+		d = min(arithmetic.SaturatingAdd(d, d), longest)
+	}
+	record.Life = arithmetic.SaturatingAdd(d, longest)
+
+	// The block comes first, so that whoever else is about to start one finds it.
+	err := b.Block(ctx, d)
+	if key.LastBlock.Level > 0 {
+		b.changeRecord(ctx, key.LastBlock.Refund())
+	}
+	if key.Err == nil {
+		b.changeRecord(ctx, record.Spend())
+	}
+	return d, err
+}
+
+var errCannotDouble = fmt.Errorf("ratelimiter: %w: an in-flight limit cannot remember its blocks, so they cannot double; use Block", errors.ErrUnsupported)
+
+// changeRecord leaves any error to OnError. It only makes the next block shorter.
+func (b Bucket) changeRecord(ctx context.Context, op entry.Op) {
+	q := op.Quota.Plain()
+	q.Anchor = op.Anchor
+	b.setQuota(q)
+	b.change(ctx, &op, new(entry.Outcome))
 }
 
 // Reset clears the key's usage under every quota, any block, and any corrupt state.

@@ -87,11 +87,11 @@ func (b *batch) wait(charges []Charge, bounds *WaitBounds, onWait func()) error 
 	if tooLong, err := b.wouldTakeTooLong(giveUpAt); tooLong {
 		return err
 	}
-	waiting, ok := bounds.enter()
+	waiting, ok := bounds.enter(b.priority)
 	if !ok {
 		return nil
 	}
-	defer bounds.exit()
+	defer bounds.exit(b.priority)
 
 	w := b.newWaiter(charges)
 	defer w.Leave(b.ops, b.out)

@@ -356,6 +356,24 @@ func TestBoundsEndAWaitInADenial(t *testing.T) {
 	})
 }
 
+func TestLowerPrioritiesTakeNoPlaceFromAHigherOne(t *testing.T) {
+	onBothPaths(t, func(w world) {
+		b, bounds := w.bucket(oneASecond()), &ratelimiter.WaitBounds{MaxWait: time.Minute, MaxWaiting: 2}
+		b.Allow()
+		priorities, took := []int{0, 0, 0, 1, 2, 3}, make([]time.Duration, 6)
+		began := time.Now()
+		race(len(priorities), func(caller int) bool {
+			time.Sleep(time.Duration(caller) * ms)
+			results, err := bounds.WaitAll(w.Context(), nil, ratelimiter.Charge{Bucket: b.WithPriority(priorities[caller]), Cost: 1})
+			if assert.NoError(w, err) && results.Strictest().Allowed {
+				took[caller] = time.Since(began) / time.Second
+			}
+			return true
+		})
+		assert.Equal(w, []time.Duration{3, 4, 0, 2, 1, 0}, took, "the third has no place, and the last would be the fifth of twice two")
+	})
+}
+
 func TestAWaiterForAPlaceInFlightHoldsNoRate(t *testing.T) {
 	onBothPaths(t, func(w world) {
 		global, tenant := w.bucket(rate.NewLimiter(10, 1)), w.bucket(algorithms.NewInFlight(1, time.Minute))

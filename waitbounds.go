@@ -3,7 +3,7 @@ package ratelimiter
 import (
 	"cmp"
 	"context"
-	"sync/atomic"
+	"sync"
 	"time"
 
 	"github.com/ratelimiter/ratelimiter/internal/core/entry"
@@ -19,10 +19,11 @@ type WaitBounds struct {
 
 	// MaxWaiting is how many calls are held at once; 0 means 1,000. Those that will be in time
 	// only with luck get half of these places, so that one key keeps no other out.
-	// Places go by arrival, so give urgent calls bounds of their own.
+	// A call does not count those of a lower priority, as long as no more than twice as many are held in all.
 	MaxWaiting int
 
-	waiting atomic.Int64
+	mu      sync.Mutex
+	waiting map[int]int64 // by priority
 }
 
 // WaitAll is [WaitAll] within the bounds. A wait that would break them, or pass the context's
@@ -34,23 +35,39 @@ func (wb *WaitBounds) WaitAll(ctx context.Context, onWait func(), charges ...Cha
 
 func (wb *WaitBounds) places() int64 { return int64(cmp.Or(wb.MaxWaiting, 1000)) }
 
-// enter takes one of the places, and returns how many are now taken. Nil bounds have any number.
-func (wb *WaitBounds) enter() (waiting int64, ok bool) {
-	for wb != nil {
-		n := wb.waiting.Load()
-		if n >= wb.places() {
-			return 0, false
-		}
-		if wb.waiting.CompareAndSwap(n, n+1) {
-			return n + 1, true
+// enter takes one of the places, and returns how many now count against the call. Nil bounds have any number.
+func (wb *WaitBounds) enter(priority int) (waiting int64, ok bool) {
+	if wb == nil {
+		return 0, true
+	}
+	wb.mu.Lock()
+	defer wb.mu.Unlock()
+	var all int64
+	for p, n := range wb.waiting {
+		all += n
+		if p >= priority {
+			waiting += n
 		}
 	}
-	return 0, true
+	if waiting >= wb.places() || all/2 >= wb.places() {
+		return 0, false
+	}
+	if wb.waiting == nil {
+		wb.waiting = map[int]int64{}
+	}
+	wb.waiting[priority]++
+	return waiting + 1, true
 }
 
-func (wb *WaitBounds) exit() {
-	if wb != nil {
-		wb.waiting.Add(-1)
+func (wb *WaitBounds) exit(priority int) {
+	if wb == nil {
+		return
+	}
+	wb.mu.Lock()
+	defer wb.mu.Unlock()
+	wb.waiting[priority]--
+	if wb.waiting[priority] == 0 {
+		delete(wb.waiting, priority)
 	}
 }
 

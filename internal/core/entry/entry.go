@@ -67,6 +67,8 @@ func (e *Entry) apply(a, decider algorithms.Algorithm, op *Op, now int64, out *O
 		return true
 	case Cancel:
 		return e.refundReservation(a, op, now, out)
+	case Peek:
+		out.LastBlock = e.blockRecord(now)
 	}
 
 	switch a := a.(type) {

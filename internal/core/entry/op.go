@@ -106,7 +106,8 @@ type Outcome struct {
 	OwnWait time.Duration
 
 	BlockedFor time.Duration
-	Resized    int64 // how many more places the take holds, after a Settle or Release under an in-flight limit
+	LastBlock  BlockRecord // only a Peek looks for it
+	Resized    int64       // how many more places the take holds, after a Settle or Release under an in-flight limit
 
 	Receipt       // of a denial or a peek too, At is the time of the decision
 	Skew    int64 // how far the storage's clock is ahead of the caller's

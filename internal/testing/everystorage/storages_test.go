@@ -176,6 +176,7 @@ func TestEveryStorage(t *testing.T) {
 				t.Run(a.Name(), func(t *testing.T) { decidesLikeMemory(t, s, a) })
 				t.Run(a.Name()+" refills", func(t *testing.T) { refillsLikeItsAlgorithm(t, s, a) })
 			}
+			t.Run("doubling blocks", func(t *testing.T) { doublesBlocks(t, s) })
 			t.Run("cloner", func(t *testing.T) { holdsClones(t, s) })
 		})
 	}
@@ -188,6 +189,26 @@ func awkwardKeys(t *testing.T, s ratelimiter.Storage) {
 			r, err := l.GetOrAdd(key).Take(t.Context(), 1)
 			require.NoError(t, err)
 			assert.Equal(t, want, r.Allowed, "%q", key)
+		}
+	}
+}
+
+// doublesBlocks starts each block in a new limiter, which knows only what the storage has.
+func doublesBlocks(t *testing.T, s ratelimiter.Storage) {
+	const first = 2 * time.Millisecond
+	for _, a := range append([]algorithms.Algorithm{algorithms.CalendarWindow{}}, everyAlgorithm...) {
+		for i, want := range []time.Duration{first, 2 * first, 4 * first, first} {
+			l := strict(s, a, 1)
+			b := l.GetOrAdd("offender")
+			if i == 3 {
+				require.NoError(t, b.Reset(t.Context()))
+			}
+			_, err := b.WaitN(t.Context(), 0)
+			require.NoError(t, err)
+			d, err := b.BlockDoubling(t.Context(), first, time.Hour)
+			require.NoError(t, err)
+			assert.Equal(t, want, d, a.Name())
+			require.NoError(t, l.Close())
 		}
 	}
 }
