@@ -2,9 +2,12 @@ package grpclimit
 
 import (
 	"context"
+	"maps"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/metadata"
+
+	"github.com/ratelimiter/ratelimiter/internal/web"
 )
 
 // A Call is what the functions in [Options] and [ThrottleOptions] are asked about: a unary
@@ -16,20 +19,10 @@ type Call struct {
 
 	clients  *clients         // nil unless an Interceptor made it
 	conn     *grpc.ClientConn // nil unless a Throttle made it
-	repeated *repeatedName
+	repeated string           // a name that a key function has read, and that has several values
 }
 
-// Handlers differ on which value of repeated metadata counts. So a call notes the repeated
-// names that a key function reads, and the function is asked again about each combination
-// of their values. That works through any function of the user's around one of ours.
-
-type repeatedName struct {
-	name         string
-	index, count int
-	next         *repeatedName
-}
-
-// metadata returns the current value of a name, which must be in lower case.
+// metadata returns the first value of a name, which must be in lower case.
 func (c *Call) metadata(name string) string {
 	var values []string
 	if c.conn != nil {
@@ -38,31 +31,31 @@ func (c *Call) metadata(name string) string {
 	} else {
 		values = metadata.ValueFromIncomingContext(c.Context, name)
 	}
-	switch len(values) {
-	case 0:
+	if len(values) == 0 {
 		return ""
-	case 1:
-		return values[0]
 	}
-	for r := c.repeated; r != nil; r = r.next {
-		if r.name == name {
-			return values[r.index]
-		}
+	if len(values) > 1 {
+		c.repeated = name
 	}
-	c.repeated = &repeatedName{name: name, count: len(values), next: c.repeated}
 	return values[0]
 }
 
-// nextValues moves on to another combination, and reports whether there was one.
-func (c *Call) nextValues() bool {
-	for r := c.repeated; r != nil; r = r.next {
-		r.index++
-		if r.index < r.count {
-			return true
-		}
-		r.index = 0
+// split is a [requestlimit.Limit.Split]. It goes by what the key function has noted
+// on the call, so it works through any function of the user's around one of ours.
+func (c *Call) split() (copies []*Call, err error) {
+	name := c.repeated
+	if name == "" {
+		return nil, nil
 	}
-	return false
+	c.repeated = ""
+	all, _ := metadata.FromIncomingContext(c.Context)
+	for _, value := range web.Distinct(all[name]) {
+		md, call := maps.Clone(all), *c
+		md[name] = []string{value}
+		call.Context = metadata.NewIncomingContext(c.Context, md)
+		copies = append(copies, &call)
+	}
+	return copies, nil
 }
 
 // isHealthCheck goes by whole names, since a server with an unknown-service handler serves any.

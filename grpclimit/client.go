@@ -52,11 +52,6 @@ func (c *clients) key(ctx context.Context) string {
 	if c.trustsProxy || c.inspected.Load() < callsToInspect && c.inspected.Add(1) <= callsToInspect {
 		return c.finder.Key(c.address(ctx))
 	}
-	if p, ok := peer.FromContext(ctx); ok {
-		if tcp, ok := p.Addr.(*net.TCPAddr); ok {
-			return c.finder.KeyOfIP(tcp.IP)
-		}
-	}
 	return c.finder.Key(peerAddress(ctx))
 }
 

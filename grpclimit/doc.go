@@ -4,7 +4,7 @@
 //	server := grpc.NewServer(grpc.ChainUnaryInterceptor(limit.Unary), grpc.ChainStreamInterceptor(limit.Stream))
 //
 // With zero [Options] each peer address has its own allowance. A refusal is
-// ResourceExhausted with a RetryInfo detail, or Unavailable if the limiter could not
+// ResourceExhausted with a RetryInfo detail and a pushback for gRPC's own retries, or Unavailable if the limiter could not
 // decide. The standard health checks are never limited.
 //
 // Behind a proxy, name it in [Client]: no forwarding metadata is believed otherwise.

@@ -9,131 +9,148 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/ratelimiter/ratelimiter"
-	"github.com/ratelimiter/ratelimiter/internal/enforce"
+	"github.com/ratelimiter/ratelimiter/algorithms"
 	"github.com/ratelimiter/ratelimiter/internal/web"
+	"github.com/ratelimiter/ratelimiter/requestlimit"
 )
 
 // An Interceptor limits the calls that a server takes. Install both of its methods, which
 // share its allowances. It is safe for concurrent use.
 type Interceptor struct {
-	opts          Options
-	limits        []limit // New's own, then Also
-	messageLimits []limit // those with EachMessage
-	requestLimits []limit // those with EachMessage and a Cost
-	clients       *clients
-	log           *enforce.Log
+	opts    Options
+	clients *clients
 
-	// Each of these costs an allocation a call, which the plainest interceptor is spared.
-	needsCall bool // a function of the user's takes part in the decision
-	settles   bool // a charge can change after the decision
+	calls    *limits
+	messages *limits // those with EachMessage, or nil
+	requests *limits // those with EachMessage and a Cost, or nil
 }
 
-type limit struct {
-	Limit
-	policy *enforce.Limit
-}
+type (
+	limits    = requestlimit.Limits[*Call]
+	callLimit = requestlimit.Limit[*Call]
+)
 
 // New returns interceptors that charge calls to limiter, which stays the
 // caller's to close. It panics on a bad argument.
 func New(limiter *ratelimiter.BucketLimiter, opts Options) *Interceptor {
 	check(web.CheckExempt(opts.Exempt))
-	opts.Exempt = slices.Clone(opts.Exempt)
-	own := Limit{Limiter: limiter, Name: opts.Name, Key: opts.Key, Cost: opts.Cost, Quota: opts.Quota, Block: opts.Block, EachMessage: opts.EachMessage}
-	all := append([]Limit{own}, opts.Also...)
-	common := enforce.Options{Shadow: opts.Shadow, MaxWait: opts.MaxWait, MaxWaiting: opts.MaxWaiting}
-	for _, l := range all {
-		if l.Count == nil {
-			l.Count = opts.Count
-		}
-		var counts func(int) bool
-		if l.Count != nil {
-			counts = func(code int) bool { return l.Count(codes.Code(code)) }
-		}
-		common.Limits = append(common.Limits, enforce.LimitOptions{
-			Limiter: l.Limiter, Name: l.Name, Block: l.Block, Shadow: l.Shadow, Counts: counts, HasCost: l.Cost != nil, HasQuota: l.Quota != nil,
-		})
-	}
-	policies, settles, err := enforce.NewLimits(common)
+	wait, err := web.WaitBounds(opts.MaxWait, opts.MaxWaiting)
 	check(err)
+	opts.Exempt = slices.Clone(opts.Exempt)
+	in := &Interceptor{opts: opts, clients: newClients(opts.Client)}
 
-	in := &Interceptor{opts: opts, clients: newClients(opts.Client), log: enforce.NewLog(), settles: settles}
-	for i, l := range all {
-		in.add(limit{l, policies[i]})
+	own := Limit{
+		Limiter: limiter, Name: opts.Name, Key: opts.Key, Cost: opts.Cost, Quota: opts.Quota,
+		Block: opts.Block, MaxBlock: opts.MaxBlock, Priority: opts.Priority, EachMessage: opts.EachMessage,
 	}
+	var calls, messages, requests []callLimit
+	for _, l := range append([]Limit{own}, opts.Also...) {
+		limit := in.convert(l, wait)
+		calls = append(calls, limit)
+		if !l.EachMessage {
+			continue
+		}
+		if l.Limiter != nil && l.Limiter.Algorithm() == (algorithms.InFlight{}) {
+			check(errors.New("EachMessage does not suit an in-flight limit, since a message has no end; give it a limit of its own in Also"))
+		}
+		limit.Count = nil // a message has no outcome
+		messages = append(messages, limit)
+		if l.Cost != nil {
+			requests = append(requests, limit)
+		}
+	}
+	in.calls, in.messages, in.requests = in.newLimits(calls), in.newLimits(messages), in.newLimits(requests)
 	return in
 }
 
-func (in *Interceptor) add(l limit) {
-	in.limits = append(in.limits, l)
-	in.needsCall = in.needsCall || l.Key != nil || l.Cost != nil || l.Quota != nil || l.Skip != nil
-	if !l.EachMessage {
-		return
+func (in *Interceptor) convert(l Limit, wait *ratelimiter.WaitBounds) callLimit {
+	limit := callLimit{
+		Limiter: l.Limiter, Name: l.Name, Key: Peer, Cost: l.Cost, Quota: l.Quota, Skip: l.Skip,
+		Block: l.Block, MaxBlock: l.MaxBlock, Wait: wait, Priority: l.Priority, Shadow: l.Shadow,
 	}
-	if l.policy.InFlight {
-		check(errors.New("EachMessage does not suit an in-flight limit, since a message has no end; give it a limit of its own in Also"))
+	if l.Count == nil {
+		l.Count = in.opts.Count
 	}
-	l.policy = new(*l.policy)
-	l.policy.Counts = nil // a message has no outcome
-	in.messageLimits = append(in.messageLimits, l)
-	if l.Cost != nil {
-		in.requestLimits = append(in.requestLimits, l)
+	if l.Count != nil {
+		limit.Count = func(code int) bool { return l.Count(codes.Code(code)) }
 	}
+	if l.Key != nil {
+		limit.Split = (*Call).split
+		limit.Key = func(c *Call) string {
+			c.repeated = "" // what another function has read does not bear on this key
+			return web.KeyOr(l.Key(c), Peer, c)
+		}
+	}
+	return limit
+}
+
+func (in *Interceptor) newLimits(list []callLimit) *limits {
+	if list == nil {
+		return nil
+	}
+	opts := requestlimit.Options[*Call]{Shadow: in.opts.Shadow}
+	if in.opts.OnRefused != nil {
+		opts.OnRefused = func(c *Call, d requestlimit.Decision) { in.opts.OnRefused(c, decisionOf(c.Context, &d)) }
+	}
+	ls, err := requestlimit.New(list, opts)
+	check(err)
+	return ls
+}
+
+// isExempt reports whether no limit applies to call.
+func (in *Interceptor) isExempt(call *Call) bool {
+	return isHealthCheck(call.Method) ||
+		len(in.opts.Exempt) > 0 && in.clients.address(call.Context).In(in.opts.Exempt) ||
+		in.opts.Skip != nil && in.opts.Skip(call)
 }
 
 // Unary is a [grpc.UnaryServerInterceptor].
 func (in *Interceptor) Unary(ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
-	var call Call // a literal would be built and then copied, which stalls the CPU
-	call.Context, call.Method, call.Request, call.clients = ctx, info.FullMethod, req, in.clients
-	if in.isExempt(&call) {
+	call := &Call{Context: ctx, Method: info.FullMethod, Request: req, clients: in.clients}
+	if in.isExempt(call) {
 		return handler(ctx, req)
 	}
-	admission, err := in.decide(&call, in.limits, in.settles)
-	switch {
-	case err != nil:
-		return nil, err
-	case admission == nil:
-		return handler(ctx, req)
+	d := in.calls.Admit(ctx, call)
+	if !d.Allowed {
+		return nil, refuse(ctx, &d)
 	}
-	defer admission.End()
-	resp, err := handler(admission.Context(), req)
-	recordStatus(admission, err, false)
+	defer d.Finish()
+	resp, err := handler(d.Attach(ctx), req)
+	setOutcome(ctx, &d, err, false)
 	return resp, err
 }
 
 // Stream is a [grpc.StreamServerInterceptor]. A stream is charged when it opens, and
 // holds its places in flight until its handler returns.
 func (in *Interceptor) Stream(srv any, ss grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
-	call := Call{Context: ss.Context(), Method: info.FullMethod, clients: in.clients}
-	if in.isExempt(&call) {
+	ctx := ss.Context()
+	call := &Call{Context: ctx, Method: info.FullMethod, clients: in.clients}
+	if in.isExempt(call) {
 		return handler(srv, ss)
 	}
-	admission, err := in.decide(&call, in.limits, in.settles)
-	messageLimits := in.messageLimits
+	d := in.calls.Admit(ctx, call)
+	messageLimits := in.messages
 	if !info.IsClientStream { // the opening has counted the one request, but could not see what it costs
-		messageLimits = in.requestLimits
+		messageLimits = in.requests
 	}
 	switch {
-	case err != nil:
-		return err
-	case admission == nil && len(messageLimits) == 0:
+	case !d.Allowed:
+		return refuse(ctx, &d)
+	case !d.NeedsFinish() && messageLimits == nil:
 		return handler(srv, ss)
 	}
-	s := &serverStream{ServerStream: ss, interceptor: in, ctx: call.Context, method: call.Method, messageLimits: messageLimits}
-	if admission == nil {
-		return s.serve(srv, handler)
-	}
-	defer admission.End()
-	s.ctx = admission.Context()
-	err = s.serve(srv, handler)
-	recordStatus(admission, err, s.sent.Load())
+	defer d.Finish()
+	s := &serverStream{ServerStream: ss, clients: in.clients, ctx: d.Attach(ctx), method: info.FullMethod, messageLimits: messageLimits}
+	err := s.serve(srv, handler)
+	setOutcome(ctx, &d, err, s.sent.Load())
 	return err
 }
 
-// recordStatus gives admission the code with which its handler ended. If the handler fails without
+// setOutcome gives d the code with which its handler ended. If the handler fails without
 // having sent anything, and the client has left, the call stays charged. Otherwise hanging up would
 // make a login attempt free.
-func recordStatus(admission *enforce.Admission, err error, sent bool) {
-	if admission.WantsStatus() && (err == nil || sent || admission.Context().Err() == nil) {
-		admission.Answer(int(codeOf(err)))
+func setOutcome(ctx context.Context, d *requestlimit.Decision, err error, sent bool) {
+	if d.NeedsFinish() && (err == nil || sent || ctx.Err() == nil) {
+		d.SetOutcome(int(codeOf(err)))
 	}
 }

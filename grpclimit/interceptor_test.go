@@ -258,19 +258,19 @@ func TestBadArgumentsPanic(t *testing.T) {
 	limiter, cloner := aMinute(t, 1), newLimiter(t, new(once))
 	with := func(opts grpclimit.Options) func() { return func() { grpclimit.New(limiter, opts) } }
 	for want, f := range map[string]func(){
-		"must not be nil": func() { grpclimit.New(nil, grpclimit.Options{}) },
-		"Also[0]":         with(grpclimit.Options{Also: []grpclimit.Limit{{Limiter: limiter}}}),
-		"the Block":       with(grpclimit.Options{Block: -1}),
-		"needs MaxWait":   with(grpclimit.Options{MaxWaiting: 1}),
-		"Exempt":          with(grpclimit.Options{Exempt: []netip.Prefix{netip.MustParsePrefix("::/0")}}),
-		"needs Trusted":   with(grpclimit.Options{Client: grpclimit.Client{Position: 1}}),
-		"EachMessage":     func() { grpclimit.New(atOnce(t, 1), grpclimit.Options{EachMessage: true}) },
-		"cannot do Cost":  func() { grpclimit.New(cloner, grpclimit.Options{Block: 1}) },
-		"metadata name":   func() { grpclimit.Metadata("a b") },
-		"combined key":    func() { grpclimit.Combine() },
-		"the limiter":     func() { grpclimit.NewThrottle(nil, grpclimit.ThrottleOptions{}) },
-		"cannot wait":     func() { grpclimit.NewThrottle(cloner, grpclimit.ThrottleOptions{}) },
-		"MaxBlock":        func() { grpclimit.NewThrottle(limiter, grpclimit.ThrottleOptions{MaxBlock: -1}) },
+		"must not be nil":    func() { grpclimit.New(nil, grpclimit.Options{}) },
+		"already in use":     with(grpclimit.Options{Also: []grpclimit.Limit{{Limiter: limiter}}}),
+		"the Block":          with(grpclimit.Options{Block: -1}),
+		"needs MaxWait":      with(grpclimit.Options{MaxWaiting: 1}),
+		"Exempt":             with(grpclimit.Options{Exempt: []netip.Prefix{netip.MustParsePrefix("::/0")}}),
+		"needs Trusted":      with(grpclimit.Options{Client: grpclimit.Client{Position: 1}}),
+		"EachMessage":        func() { grpclimit.New(atOnce(t, 1), grpclimit.Options{EachMessage: true}) },
+		"cannot have a Cost": func() { grpclimit.New(cloner, grpclimit.Options{Block: 1}) },
+		"metadata name":      func() { grpclimit.Metadata("a b") },
+		"combined key":       func() { grpclimit.Combine() },
+		"the limiter":        func() { grpclimit.NewThrottle(nil, grpclimit.ThrottleOptions{}) },
+		"cannot wait":        func() { grpclimit.NewThrottle(cloner, grpclimit.ThrottleOptions{}) },
+		"MaxBlock":           func() { grpclimit.NewThrottle(limiter, grpclimit.ThrottleOptions{MaxBlock: -1}) },
 	} {
 		t.Run(want, func(t *testing.T) {
 			defer func() {
@@ -281,4 +281,52 @@ func TestBadArgumentsPanic(t *testing.T) {
 			f()
 		})
 	}
+}
+
+func TestAClientsRetryPolicyWaitsAsLongAsItIsTold(t *testing.T) {
+	retries := grpc.WithDefaultServiceConfig(`{"methodConfig": [{"name": [{}], "retryPolicy": {"maxAttempts": 4,
+		"initialBackoff": "0.1s", "maxBackoff": "1s", "backoffMultiplier": 2, "retryableStatusCodes": ["RESOURCE_EXHAUSTED"]}}]}`)
+	run(t, "the second try passes", func(t *testing.T) {
+		refusals := newDecisions()
+		c := serve(t, newLimiter(t, algorithms.NewTokenBucket(1, 5*time.Second, 1)), grpclimit.Options{OnRefused: refusals.add}).from(alice, retries)
+		assert.NoError(t, c.say("a"))
+		assert.Equal(t, 5*time.Second, timeOf(func() { assert.NoError(t, c.say("b")) }))
+		assert.Equal(t, 5*time.Second, timeOf(func() { assert.NoError(t, c.chat("c")) }))
+		assert.Len(t, refusals, 2)
+	})
+	run(t, "a call that can never pass is not tried again", func(t *testing.T) {
+		refusals := newDecisions()
+		c := serve(t, aMinute(t, 1), grpclimit.Options{Cost: lengthOfRequest, OnRefused: refusals.add}).from(alice, retries)
+		assert.Equal(t, exhausted, status.Code(c.say("too long")))
+		assert.Len(t, refusals, 1)
+	})
+}
+
+func TestAHandlerReadsItsDecision(t *testing.T) {
+	run(t, "named", func(t *testing.T) {
+		e, seen := serve(t, aMinute(t, 3), grpclimit.Options{Name: "api"}), newDecisions()
+		e.handle = func(ctx context.Context, _ string) error {
+			if d, ok := grpclimit.DecisionOf(ctx); ok {
+				seen <- d
+			}
+			return nil
+		}
+		require.NoError(t, e.from(alice).say("a"))
+		require.Len(t, seen, 1)
+		d := <-seen
+		assert.Equal(t, "203.0.113.7", d.Key)
+		assert.Equal(t, 2, d.Result.Remaining)
+	})
+}
+
+func TestBlocksGrow(t *testing.T) {
+	run(t, "after failures", func(t *testing.T) {
+		isFailure := func(code codes.Code) bool { return code == codes.Unauthenticated }
+		c := serve(t, aMinute(t, 1), grpclimit.Options{Count: isFailure, Block: time.Hour, MaxBlock: 24 * time.Hour}).from(alice)
+		for _, block := range []time.Duration{time.Hour, 2 * time.Hour} {
+			assert.Equal(t, []codes.Code{ok, codes.Unauthenticated}, c.says("right wrong"))
+			assert.Equal(t, refusal{exhausted, block}, refusalIn(c.say("right")))
+			time.Sleep(block)
+		}
+	})
 }

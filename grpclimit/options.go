@@ -20,8 +20,8 @@ type Options struct {
 	// Client says how to find a client's address. Set it if there is a proxy in front.
 	Client Client
 
-	// Cost is what a call spends; nil means 1. A cost of 0 is free, and a
-	// negative one is Unavailable.
+	// Cost is what a call spends; nil means 1. A cost of 0 passes unless the key is
+	// blocked or in debt; to pass regardless, use Skip. A negative one is Unavailable.
 	Cost func(*Call) int
 
 	// Quota chooses a call's limit. The zero Quota means the limiter's own.
@@ -31,8 +31,17 @@ type Options struct {
 	Name string
 
 	// Block, unless 0, is how long a key is refused once it goes over this limit.
+	// With Count, it starts with the counted call that uses up the allowance.
 	// Further calls do not lengthen it.
 	Block time.Duration
+
+	// MaxBlock, unless 0, makes the blocks of a key grow. One that starts within MaxBlock
+	// of the end of the last lasts twice as long, up to MaxBlock.
+	MaxBlock time.Duration
+
+	// Priority, unless nil, puts a call before the key's held calls of a lower one.
+	// The default is 0. See MaxWait.
+	Priority func(*Call) int
 
 	// EachMessage charges this limit for every message that a client streams, as well
 	// as for opening the stream. The one request of a server-streaming call is charged only
@@ -62,7 +71,7 @@ type Options struct {
 	MaxWait    time.Duration
 	MaxWaiting int
 
-	// Shadow decides and reports, but refuses nobody and holds nobody. It is for
+	// Shadow decides and reports, but refuses, holds and blocks nobody. It is for
 	// trying the limits out; [Limit] has one for a single limit.
 	Shadow bool
 
@@ -82,10 +91,12 @@ type Limit struct {
 	Skip        func(*Call) bool // with EachMessage, it is asked about each message too
 	Count       func(codes.Code) bool
 	Block       time.Duration
+	MaxBlock    time.Duration
+	Priority    func(*Call) int
 	EachMessage bool
 
 	// Shadow counts the calls that the other limits allow, and reports those
-	// that are over this one, but refuses nobody.
+	// that are over this one, but refuses and blocks nobody.
 	Shadow bool
 }
 

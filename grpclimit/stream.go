@@ -10,10 +10,10 @@ import (
 // A serverStream is an admitted stream as its handler gets it.
 type serverStream struct {
 	grpc.ServerStream
-	interceptor   *Interceptor
+	clients       *clients
 	ctx           context.Context
 	method        string
-	messageLimits []limit
+	messageLimits *limits // nil if there are none
 
 	// A handler may send and receive on other goroutines than its own.
 	sent    atomic.Bool
@@ -45,13 +45,13 @@ func (s *serverStream) RecvMsg(m any) error {
 	if refusal := s.refusal.Load(); refusal != nil {
 		return *refusal
 	}
-	if err := s.ServerStream.RecvMsg(m); err != nil || len(s.messageLimits) == 0 {
+	if err := s.ServerStream.RecvMsg(m); err != nil || s.messageLimits == nil {
 		return err
 	}
-	in := s.interceptor
-	_, err := in.decide(&Call{Context: s.ctx, Method: s.method, Request: m, clients: in.clients}, s.messageLimits, false)
-	if err != nil {
-		s.refusal.Store(new(err))
+	call := &Call{Context: s.ctx, Method: s.method, Request: m, clients: s.clients}
+	if d := s.messageLimits.Admit(s.ctx, call); !d.Allowed {
+		s.refusal.Store(new(refuse(s.ctx, &d)))
+		return *s.refusal.Load()
 	}
-	return err
+	return nil // a message has no outcome, and holds no place
 }

@@ -4,9 +4,11 @@ import (
 	"bufio"
 	"context"
 	"io"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"strconv"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -82,4 +84,23 @@ func TestCountKeepsHijacking(t *testing.T) {
 		}
 	}))
 	assert.Equal(t, []int{202, 202}, s.statuses(nil, nil))
+}
+
+func TestCountKeepsTheWritersOtherMethods(t *testing.T) {
+	began, left := make(chan struct{}), make(chan struct{})
+	s := serve(t, counted(t, 1, func(w http.ResponseWriter, _ *http.Request) {
+		assert.ErrorIs(t, w.(http.Pusher).Push("/style.css", nil), http.ErrNotSupported)
+		_, err := w.(io.ReaderFrom).ReadFrom(strings.NewReader("hello"))
+		assert.NoError(t, err)
+		close(began)
+		<-w.(interface{ CloseNotify() <-chan bool }).CloseNotify()
+		close(left)
+	}))
+	conn, err := net.Dial("tcp", s.Listener.Addr().String())
+	require.NoError(t, err)
+	_, err = io.WriteString(conn, "GET / HTTP/1.1\r\nHost: a\r\n\r\n")
+	require.NoError(t, err)
+	<-began
+	require.NoError(t, conn.Close())
+	<-left
 }

@@ -4,8 +4,8 @@ import (
 	"net/http"
 
 	"github.com/ratelimiter/ratelimiter"
-	"github.com/ratelimiter/ratelimiter/internal/enforce"
 	"github.com/ratelimiter/ratelimiter/internal/web"
+	"github.com/ratelimiter/ratelimiter/requestlimit"
 )
 
 // A Decision is what a [Middleware] made of one request.
@@ -14,8 +14,8 @@ type Decision struct {
 	// is, and Result and Err tell what would have happened.
 	Allowed bool
 
-	// Status is 200 if Allowed, [Options.Status] if over the limit, and 503 if
-	// the limiter could not decide.
+	// Status is 200 if Allowed, [Options.Status] if over the limit, and 503 if the limiter
+	// could not decide. If the request's key cannot be told, it is 400, 413 or 415.
 	Status int
 
 	// Name, Key and Result are those of the strictest limit. If the request is allowed,
@@ -28,28 +28,32 @@ type Decision struct {
 	// Err is why the limiter could not decide, or [ratelimiter.ErrCostTooLarge].
 	Err error
 
-	charges   []enforce.Charge // nil unless the headers need them
-	admission *enforce.Admission
+	request requestlimit.Decision
+}
+
+func decisionOf(d *requestlimit.Decision, responder *web.Responder) Decision {
+	return Decision{Allowed: d.Allowed, Status: responder.StatusOf(d), Name: d.Name, Key: d.Key, Result: d.Result, Err: d.Err, request: *d}
+}
+
+// DecisionOf returns, in a handler, the decision that let its request through, such as to show what
+// remains. The limit must have a Name, or be a rule of package rules. Of nested middlewares it is the innermost's.
+func DecisionOf(r *http.Request) (d Decision, ok bool) {
+	if request, ok := requestlimit.FromContext(r.Context()); ok {
+		return decisionOf(&request, new(web.Responder)), true
+	}
+	return d, false
 }
 
 // ResultOf returns the answer of the limit of that name, if the request met it. In a
 // refusal, its Allowed says whether that limit alone would have passed.
 func (d Decision) ResultOf(limit string) (result ratelimiter.Result, met bool) {
-	if limit == d.Name {
-		return d.Result, limit != ""
-	}
-	for i := range d.charges {
-		if c := &d.charges[i]; c.Limit.Name == limit {
-			return c.Result, true
-		}
-	}
-	return result, false
+	return d.request.ResultOf(limit)
 }
 
-// Attach returns r as its handler must get it for [SetCost] to work. Call it after
+// Attach returns r as its handler must get it for [SetCost] and [DecisionOf] to work. Call it after
 // [Middleware.Admit] or [Middleware.Check]; [Middleware.Handler] does so itself.
 func (d Decision) Attach(r *http.Request) *http.Request {
-	return web.Attach(r, d.admission)
+	return web.Attach(r, &d.request)
 }
 
 // Settle ends a request that [Middleware.Admit] or [Middleware.Check] allowed, given the
@@ -57,7 +61,8 @@ func (d Decision) Attach(r *http.Request) *http.Request {
 // [SetCost], and releases its places in flight. Defer it, or a panic keeps those for ever.
 // [Middleware.Handler] does all that itself.
 func (m *Middleware) Settle(_ *http.Request, d Decision, status int) {
-	d.admission.Finish(status)
+	d.request.SetOutcome(status)
+	d.request.Finish()
 }
 
 // SetCost reports, from a handler, what its request really cost under the limit of that name.
@@ -65,28 +70,9 @@ func (m *Middleware) Settle(_ *http.Request, d Decision, status int) {
 // last cost given: less is refunded, and more is charged, even into debt. A later call takes
 // effect at once, if the charge has yet to be corrected.
 //
-// The limit must have a Name or a Cost. It can be a rule of package rules too. If the
-// request was not charged to it, SetCost does nothing, and logs that the first time.
+// The limit must have a Name or a Cost, and of those without a Name only the first is the "default".
+// It can be a rule of package rules too. If the request was not charged to it, SetCost does
+// nothing, and logs that the first time.
 func SetCost(r *http.Request, limit string, actual int) {
-	enforce.SetCostOrWarn(r.Context(), limit, actual)
-}
-
-// A verdict is what a Decision has beside the charges. They are passed apart, since a
-// struct that held them would move them to the heap.
-type verdict struct {
-	allowed   bool
-	status    int
-	admission *enforce.Admission
-}
-
-func (v verdict) decision(strictest *enforce.Charge, all []enforce.Charge) Decision {
-	d := Decision{Allowed: v.allowed, Status: v.status, admission: v.admission}
-	if c := strictest; c != nil {
-		d.Name, d.Key, d.Result, d.Err = c.Limit.Name, c.Key, c.Result, c.Err
-	}
-	if len(all) > 1 || len(all) == 1 && all[0].Limit.InFlight {
-		d.charges = make([]enforce.Charge, len(all))
-		copy(d.charges, all)
-	}
-	return d
+	requestlimit.SetCost(r.Context(), limit, actual)
 }

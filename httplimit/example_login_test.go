@@ -21,7 +21,7 @@ func Example_lockout() {
 		log.Panic(err)
 	}
 	defer perAddress.Close()
-	perAccount, err := ratelimiter.New(algorithms.NewSlidingWindowLog(2, 15*time.Minute), ratelimiter.Options{})
+	perAccount, err := ratelimiter.New(algorithms.NewSlidingWindowLog(5, 15*time.Minute), ratelimiter.Options{})
 	if err != nil {
 		log.Panic(err)
 	}
@@ -29,10 +29,10 @@ func Example_lockout() {
 	mux := http.NewServeMux()
 	login := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusUnauthorized) })
 
-	account := func(r *http.Request) string { return strings.ToLower(r.FormValue("user")) }
 	mux.Handle("POST /login", httplimit.New(perAddress, httplimit.Options{
-		Count: func(status int) bool { return status == http.StatusUnauthorized },
-		Also:  []httplimit.Limit{{Name: "account", Limiter: perAccount, Key: account, Block: time.Hour}},
+		Count:   func(status int) bool { return status == http.StatusUnauthorized },
+		Headers: httplimit.NoHeaders,
+		Also:    []httplimit.Limit{{Limiter: perAccount, Key: httplimit.BodyField("user"), Block: 15 * time.Minute, MaxBlock: 24 * time.Hour}},
 	}).Handler(login))
 
 	guess := func() int {
@@ -41,12 +41,12 @@ func Example_lockout() {
 		mux.ServeHTTP(w, r)
 		return w.Code
 	}
-	fmt.Println(guess(), guess(), guess())
+	fmt.Println(guess(), guess(), guess(), guess(), guess(), guess())
 	if err := perAccount.GetOrAdd("alice").Reset(context.Background()); err != nil {
 		log.Panic(err)
 	}
 	fmt.Println(guess())
 	// Output:
-	// 401 401 429
+	// 401 401 401 401 401 429
 	// 401
 }

@@ -1,6 +1,7 @@
 package httplimit
 
 import (
+	"errors"
 	"fmt"
 	"net/http"
 	"reflect"
@@ -33,7 +34,7 @@ func Host(r *http.Request) string { return web.Host(r.Host) }
 // BasicAuthUser is the user name that the request claims, unverified. It is in
 // lower case, since many backends ignore the case of a name.
 func BasicAuthUser(r *http.Request) string {
-	return basicAuthUser(r.Header.Get("Authorization"))
+	return basicAuthUser(headerLine(r, "Authorization"))
 }
 
 func basicAuthUser(authorization string) string {
@@ -52,21 +53,29 @@ func Pattern(mux *http.ServeMux) KeyFunc {
 	}
 }
 
-// Header keys by the first value of a header. In Authorization, "bearer t" is "Bearer t".
-// Backends differ on which of several lines counts, so the middleware charges the key
-// of the last one too. It panics if name cannot be a header's.
+// Header keys by the value of a header. In Authorization, "bearer t" is "Bearer t".
+//
+// Backends differ on which of several lines counts, so the middleware charges the key of each, and
+// refuses a request with more than 16 with a 400. Header panics if name cannot be a header's.
 func Header(name string) KeyFunc {
 	name = headerName(name)
 	if name == "Host" {
 		return Host
 	}
-	addKeyHeader(name)
-	return func(r *http.Request) string {
-		if values := r.Header[name]; len(values) > 0 {
-			return web.HeaderValue(name, values[0])
-		}
-		return ""
+	return func(r *http.Request) string { return web.HeaderValue(name, headerLine(r, name)) }
+}
+
+// BodyField keys by a field of a JSON or form body, such as the account in a login. The value is in
+// lower case, without spaces around it. The handler can still read the whole body, from the same request.
+//
+// The middleware charges every value that a handler might read for the field: under any letter case of
+// its name, whatever the Content-Type claims, and in the query too. It refuses a body in which one could
+// hide: one over 64 KB (413), compressed or in UTF-16 (415), or malformed (400). BodyField panics if name is empty.
+func BodyField(name string) KeyFunc {
+	if name == "" {
+		check(errors.New("BodyField needs the name of a field"))
 	}
+	return func(r *http.Request) string { return web.Fold(strings.TrimSpace(bodyValue(r, name))) }
 }
 
 func headerName(name string) string {

@@ -5,10 +5,13 @@ import (
 	"net/http"
 	"net/netip"
 	"net/url"
+	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 
+	"github.com/ratelimiter/ratelimiter/algorithms"
 	"github.com/ratelimiter/ratelimiter/httplimit"
 )
 
@@ -82,4 +85,27 @@ func TestAKeyCanBeBlockedThroughTheLimiter(t *testing.T) {
 	assert.NoError(t, limiter.GetOrAdd(httplimit.Join("203.0.113.7", "/")).Block(t.Context(), 1<<50))
 	assert.Equal(t, 429, record(h, peer("203.0.113.7:1")).status)
 	assert.Equal(t, 200, record(h, peer("203.0.113.8:1")).status)
+}
+
+func TestEveryLineOfARepeatedHeaderIsCharged(t *testing.T) {
+	token := httplimit.Header("X-Token")
+	s := limited(t, 1, httplimit.Options{
+		Key: func(r *http.Request) string { return strings.ToLower(token(r)) },
+		Quota: func(r *http.Request) algorithms.Quota {
+			if r.Header.Get("X-Token") == "banned" {
+				return algorithms.Quota{Per: time.Minute}
+			}
+			return algorithms.Quota{}
+		},
+	})
+	many := strings.Split("abcdefghijklmnopq", "")
+	assert.Equal(t, []int{200, 429, 429, 400, 200}, s.statuses(
+		header("X-Token", "x", "", "Ann", "ann", "y"), header("X-Token", "ann"), header("X-Token", "z", "banned"),
+		header("X-Token", many...), header("X-Token", many[1:]...)))
+}
+
+func TestAKeyFunctionOfOnesOwnIsLeftToReadItsHeader(t *testing.T) {
+	s := limited(t, 1, httplimit.Options{Key: func(r *http.Request) string { return r.Header.Get("X-Own") }})
+	httplimit.Header("X-Own")
+	assert.Equal(t, []int{200, 200, 429}, s.statuses(header("X-Own", "a", "b"), header("X-Own", "b"), header("X-Own", "a")))
 }

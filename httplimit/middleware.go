@@ -2,33 +2,23 @@ package httplimit
 
 import (
 	"cmp"
+	"context"
+	"fmt"
 	"net/http"
 
 	"github.com/ratelimiter/ratelimiter"
-	"github.com/ratelimiter/ratelimiter/internal/enforce"
 	"github.com/ratelimiter/ratelimiter/internal/web"
+	"github.com/ratelimiter/ratelimiter/requestlimit"
 )
 
 // A Middleware limits requests. It is safe for concurrent use, and all the
 // handlers that it wraps share its allowances.
 type Middleware struct {
-	opts    Options // with defaults filled in
-	limits  []limit // New's own, then Also
-	filters []filter
-	clients *web.Clients
-	style   web.Style
-	log     *enforce.Log
-
-	contentType []string // shared by all refusals, which saves each an allocation
-
-	// settles means that a charge can change after the decision. Following the
-	// request for that costs a copy of it, which the plainest middleware is spared.
-	settles bool
-}
-
-type limit struct {
-	Limit
-	policy *enforce.Limit
+	opts               Options
+	limits, preflights *requestlimit.Limits[*http.Request]
+	filters            []filter
+	clients            *web.Clients
+	responder          web.Responder
 }
 
 // New returns middleware that charges requests to limiter, which stays the
@@ -36,70 +26,129 @@ type limit struct {
 func New(limiter *ratelimiter.BucketLimiter, opts Options) *Middleware {
 	style, err := opts.style()
 	check(cmp.Or(opts.validate(), err))
-	opts.Status = cmp.Or(opts.Status, http.StatusTooManyRequests)
-	opts.Message = cmp.Or(opts.Message, http.StatusText(opts.Status)+"\n")
-
-	m := &Middleware{opts: opts, clients: opts.Client.finder(), style: style, log: enforce.NewLog()}
-	m.contentType = []string{cmp.Or(opts.ContentType, web.PlainText)}
+	m := &Middleware{opts: opts, clients: opts.Client.finder()}
+	m.responder = web.Responder{Style: style, Status: opts.Status, Message: opts.Message, ContentType: opts.ContentType, JSON: opts.JSON}
 	m.filters = opts.filters(m.clients)
-	m.limits, m.settles = newLimits(limiter, &opts)
+
+	wait, err := web.WaitBounds(opts.MaxWait, opts.MaxWaiting)
+	check(err)
+	own := Limit{
+		Limiter: limiter, Name: opts.Name, Key: opts.Key, Cost: opts.Cost, Quota: opts.Quota,
+		Block: opts.Block, MaxBlock: opts.MaxBlock, Priority: opts.Priority,
+	}
+	var limits, preflights []requestLimit
+	for _, l := range append([]Limit{own}, opts.Also...) {
+		limit := m.convert(l, wait)
+		limits, preflights = append(limits, limit), append(preflights, forPreflights(limit))
+	}
+	common := requestlimit.Options[*http.Request]{Shadow: opts.Shadow}
+	if opts.OnRefused != nil {
+		common.OnRefused = func(r *http.Request, d requestlimit.Decision) { opts.OnRefused(r, decisionOf(&d, &m.responder)) }
+	}
+	m.limits, err = requestlimit.New(limits, common)
+	check(err)
+	m.preflights, err = requestlimit.New(preflights, common)
+	check(err)
 	return m
 }
 
-func newLimits(limiter *ratelimiter.BucketLimiter, opts *Options) (limits []limit, settles bool) {
-	own := Limit{Limiter: limiter, Name: opts.Name, Key: opts.Key, Cost: opts.Cost, Quota: opts.Quota, Block: opts.Block}
-	all := append([]Limit{own}, opts.Also...)
-	common := enforce.Options{Shadow: opts.Shadow, MaxWait: opts.MaxWait, MaxWaiting: opts.MaxWaiting}
-	for _, l := range all {
-		if l.Count == nil {
-			l.Count = opts.Count
-		}
-		common.Limits = append(common.Limits, enforce.LimitOptions{
-			Limiter: l.Limiter, Name: l.Name, Block: l.Block, Shadow: l.Shadow, Counts: l.Count, HasCost: l.Cost != nil, HasQuota: l.Quota != nil,
-		})
+type requestLimit = requestlimit.Limit[*http.Request]
+
+func (m *Middleware) convert(l Limit, wait *ratelimiter.WaitBounds) requestLimit {
+	limit := requestLimit{
+		Limiter: l.Limiter, Name: l.Name, Key: m.clients.KeyOf, Cost: l.Cost, Quota: l.Quota, Skip: l.Skip, Count: l.Count,
+		Block: l.Block, MaxBlock: l.MaxBlock, Wait: wait, Priority: l.Priority, Shadow: l.Shadow,
 	}
-	policies, settles, err := enforce.NewLimits(common)
-	check(err)
-	for i, l := range all {
-		limits = append(limits, limit{l, policies[i]})
+	if l.Count == nil {
+		limit.Count = m.opts.Count
 	}
-	return limits, settles
+	if l.Key != nil {
+		client := limit.Key
+		limit.Key = func(r *http.Request) string { return web.KeyOr(l.Key(r), client, r) }
+		limit.Split = func(r *http.Request) ([]*http.Request, error) { return split(r, l.Key) }
+	}
+	return limit
+}
+
+// forPreflights returns l for CORS preflights, which have an allowance of their own, and are neither blocked nor refunded.
+func forPreflights(l requestLimit) requestLimit {
+	key := l.Key
+	l.Key = func(r *http.Request) string { return web.Preflight(key(r)) }
+	l.Cost, l.Count, l.Block, l.MaxBlock = nil, nil, 0, 0
+	return l
+}
+
+// check panics on a mistake in how the program is put together.
+func check(err error) {
+	if err != nil {
+		panic(fmt.Errorf("httplimit: %w", err))
+	}
 }
 
 // Handler returns next behind the limits.
 func (m *Middleware) Handler(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		switch v := m.handle(w, r); {
-		case !v.allowed:
-		case v.admission != nil:
-			web.Serve(next, w, r, v.admission)
-		default:
-			next.ServeHTTP(w, r)
+		ctx := r.Context()
+		if m.opts.MaxWait > 0 { // only here, since a caller of Admit or Check may have passed a copy of the request
+			ctx = web.WatchingHangUp(r)
 		}
+		var d requestlimit.Decision
+		m.decide(ctx, r, &d)
+		m.respond(w, r, &d)
+		web.Serve(next, w, r, &d)
 	})
-}
-
-// handle is Admit without the making of a Decision, unless a hook needs one.
-func (m *Middleware) handle(w http.ResponseWriter, r *http.Request) verdict {
-	charges := m.appendCharges(make([]enforce.Charge, 0, enforce.UsualCharges), r)
-	v, strictest := m.decide(r, charges, true)
-	m.respond(w, r, v, strictest, charges)
-	return v
 }
 
 // Admit checks r, sets the limit headers, and writes the refusal if there is one.
 // The caller serves the request only if the decision is Allowed.
 func (m *Middleware) Admit(w http.ResponseWriter, r *http.Request) Decision {
-	charges := m.appendCharges(make([]enforce.Charge, 0, enforce.UsualCharges), r)
-	v, strictest := m.decide(r, charges, false)
-	m.respond(w, r, v, strictest, charges)
-	return v.decision(strictest, charges)
+	d := m.Check(r)
+	m.respond(w, r, &d.request)
+	return d
 }
 
 // Check charges r to the limits, holding it for up to [Options.MaxWait], and
 // calls [Options.OnRefused] for a refusal. It writes nothing.
 func (m *Middleware) Check(r *http.Request) Decision {
-	charges := m.appendCharges(make([]enforce.Charge, 0, enforce.UsualCharges), r)
-	v, strictest := m.decide(r, charges, false)
-	return v.decision(strictest, charges)
+	var d requestlimit.Decision
+	m.decide(r.Context(), r, &d)
+	return decisionOf(&d, &m.responder)
+}
+
+// decide fills in d, since to return it would cost another copy.
+func (m *Middleware) decide(ctx context.Context, r *http.Request, d *requestlimit.Decision) {
+	for _, passes := range m.filters {
+		if passes(r) {
+			d.Allowed = true
+			return
+		}
+	}
+	limits := m.limits
+	if r.Method == http.MethodOptions && r.ContentLength == 0 && web.IsPreflight(r.Header.Values, r.URL.RawQuery) {
+		limits = m.preflights
+	}
+	*d = limits.Admit(ctx, r)
+}
+
+// SetHeaders puts the limit headers of d, and Retry-After, in the response header
+// h. If h already describes a stricter limit that also allowed r, that stays.
+func (m *Middleware) SetHeaders(h http.Header, r *http.Request, d Decision) {
+	if !m.opts.Shadow && d.Name != "" {
+		d.request.Allowed, d.request.Name, d.request.Result, d.request.Err = d.Allowed, d.Name, d.Result, d.Err // which the caller may have changed
+		m.responder.SetHeaders(h, r, &d.request)
+	}
+}
+
+// respond sets the limit headers, and writes any refusal.
+func (m *Middleware) respond(w http.ResponseWriter, r *http.Request, d *requestlimit.Decision) {
+	switch {
+	case m.opts.Shadow:
+	case d.Allowed || m.opts.Refuse == nil:
+		m.responder.Respond(w, r, d)
+	default:
+		m.responder.SetHeaders(w.Header(), r, d)
+		refusal := decisionOf(d, &m.responder)
+		// A forgotten WriteHeader must not turn a refusal into a 200.
+		web.RefuseWith(w, r, refusal.Status, func(w http.ResponseWriter) { m.opts.Refuse(w, r, refusal) })
+	}
 }

@@ -21,8 +21,8 @@ type Options struct {
 	// Client says how to find that address. Set it if there is a proxy in front.
 	Client Client
 
-	// Cost is what a request spends; nil means 1. A cost of 0 is free, and a
-	// negative one is a 503.
+	// Cost is what a request spends; nil means 1. A cost of 0 passes unless the key is
+	// blocked or in debt; to pass regardless, use Skip. A negative one is a 503.
 	Cost func(*http.Request) int
 
 	// Quota chooses a request's limit. The zero Quota means the limiter's own.
@@ -33,8 +33,17 @@ type Options struct {
 	Name string
 
 	// Block, unless 0, is how long a key is refused once it goes over this limit.
+	// With Count, it starts with the counted response that uses up the allowance.
 	// Further requests do not lengthen it.
 	Block time.Duration
+
+	// MaxBlock, unless 0, makes the blocks of a key grow. One that starts within MaxBlock
+	// of the end of the last lasts twice as long, up to MaxBlock.
+	MaxBlock time.Duration
+
+	// Priority, unless nil, puts a request before the key's held requests of a lower one.
+	// The default is 0. See MaxWait.
+	Priority func(*http.Request) int
 
 	// Also are more limits. A request is charged to all of them or to none, and
 	// its headers describe the strictest.
@@ -65,7 +74,7 @@ type Options struct {
 	MaxWait    time.Duration
 	MaxWaiting int
 
-	// Shadow decides and reports, but refuses nobody, holds nobody and sets no
+	// Shadow decides and reports, but refuses, holds and blocks nobody, and sets no
 	// header. It is for trying the limits out; [Limit] has one for a single limit.
 	Shadow bool
 
@@ -79,6 +88,10 @@ type Options struct {
 	Message     string
 	ContentType string
 
+	// JSON makes the body of every refusal an object for API clients, as in
+	// {"error":"Too Many Requests","retryAfter":12}. Message is then its error.
+	JSON bool
+
 	// OnRefused is called for each refusal, and for each that a Shadow waives. If nil,
 	// log/slog gets the waived ones and the errors, at most a line a second.
 	OnRefused func(*http.Request, Decision)
@@ -91,17 +104,19 @@ type Options struct {
 // A Limit is one of [Options.Also]. Its fields mean what they do in [Options],
 // for this limit alone. Only Count is inherited from there.
 type Limit struct {
-	Limiter *ratelimiter.BucketLimiter // not one that another of the limits uses
-	Name    string
-	Key     KeyFunc
-	Cost    func(*http.Request) int
-	Quota   func(*http.Request) algorithms.Quota
-	Skip    func(*http.Request) bool
-	Count   func(status int) bool
-	Block   time.Duration
+	Limiter  *ratelimiter.BucketLimiter // not one that another of the limits uses
+	Name     string
+	Key      KeyFunc
+	Cost     func(*http.Request) int
+	Quota    func(*http.Request) algorithms.Quota
+	Skip     func(*http.Request) bool
+	Count    func(status int) bool
+	Block    time.Duration
+	MaxBlock time.Duration
+	Priority func(*http.Request) int
 
 	// Shadow counts the requests that the other limits allow, and reports those
-	// that are over this one, but refuses nobody and sets no header.
+	// that are over this one, but refuses and blocks nobody, and sets no header.
 	Shadow bool
 }
 
@@ -134,13 +149,6 @@ const (
 	// NoHeaders is none of them.
 	NoHeaders Headers = 1 << 7
 )
-
-// check panics on a mistake in how the program is put together.
-func check(err error) {
-	if err != nil {
-		panic(fmt.Errorf("httplimit: %w", err))
-	}
-}
 
 func (o *Options) validate() error {
 	switch {

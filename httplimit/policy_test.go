@@ -196,3 +196,40 @@ func TestAnUncountedStatusIsFreeWhateverItsCost(t *testing.T) {
 	record(h)
 	assert.Equal(t, "1", record(h).header.Get("RateLimit-Remaining"))
 }
+
+func TestAHandlerReadsItsDecision(t *testing.T) {
+	tell := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		d, ok := httplimit.DecisionOf(r)
+		fmt.Fprint(w, ok, " ", d.Status, " ", d.Name, " ", d.Key, " ", d.Result.Allowed, " ", d.Result.Remaining)
+	})
+	h := httplimit.New(perMinute(t, 2), httplimit.Options{Name: "api", Shadow: true, OnRefused: func(*http.Request, httplimit.Decision) {}}).Handler(tell)
+	for _, want := range []string{"true 1", "true 0", "false 0"} {
+		assert.Equal(t, "true 200 api 192.0.2.1 "+want, record(h).body)
+	}
+	assert.Equal(t, "false 0   false 0", record(tell).body)
+}
+
+func TestARefusalInJSON(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		limiter := perMinute(t, 1)
+		h := httplimit.New(limiter, httplimit.Options{JSON: true, Message: `say "please"`, OnRefused: func(*http.Request, httplimit.Decision) {}}).Handler(ok)
+		record(h)
+		refusal := record(h)
+		assert.Equal(t, "application/json", refusal.header.Get("Content-Type"))
+		assert.JSONEq(t, `{"error": "say \"please\"", "retryAfter": 60}`, refusal.body)
+		limiter.Close()
+		assert.JSONEq(t, `{"error": "Service Unavailable"}`, record(h).body)
+	})
+}
+
+func TestAHigherPriorityIsServedFirst(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		urgency := func(r *http.Request) int { return len(r.Header["Urgent"]) }
+		h := httplimit.New(window(t, 1, time.Second), httplimit.Options{MaxWait: time.Minute, Priority: urgency}).Handler(ok)
+		batch := make(chan map[outcome]int)
+		go func() { batch <- together(h, 5) }()
+		synctest.Wait()
+		assert.Equal(t, outcome{200, time.Second}, timed(h, header("Urgent", "yes")))
+		assert.Equal(t, 1, (<-batch)[outcome{200, 5 * time.Second}])
+	})
+}

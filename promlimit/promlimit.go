@@ -9,14 +9,13 @@ package promlimit
 
 import (
 	"reflect"
+	"slices"
 	"strings"
 	"sync"
-
-	"github.com/prometheus/client_golang/prometheus"
+	"sync/atomic"
 
 	"github.com/ratelimiter/ratelimiter"
 	"github.com/ratelimiter/ratelimiter/internal/errorlog"
-	"github.com/ratelimiter/ratelimiter/internal/limitmetrics"
 	"github.com/ratelimiter/ratelimiter/internal/rules/engine"
 	"github.com/ratelimiter/ratelimiter/rules"
 	"github.com/ratelimiter/ratelimiter/storage/memory"
@@ -27,12 +26,18 @@ import (
 //
 // It keeps every name and in-process storage that it is given, even after their limiter is closed.
 type Collector struct {
-	metrics *limitmetrics.Collector
-	watched sync.Map // the storages whose keys are counted
+	degraded, storageErrors atomic.Uint64
+
+	mu       sync.RWMutex
+	series   map[string]*series
+	storages []keyCounter
 }
 
+// A keyCounter is a storage in this process.
+type keyCounter interface{ Stats() memory.Stats }
+
 // NewCollector returns a Collector that has yet to be registered.
-func NewCollector() *Collector { return &Collector{metrics: limitmetrics.NewCollector()} }
+func NewCollector() *Collector { return &Collector{series: map[string]*series{}} }
 
 // LimiterOptions returns opts with hooks that count a limiter's decisions, under name as the
 // label "rule". Limiters with one name are counted together.
@@ -41,10 +46,10 @@ func NewCollector() *Collector { return &Collector{metrics: limitmetrics.NewColl
 // A nil Storage becomes a new memory storage, so that its keys can be counted.
 func (c *Collector) LimiterOptions(name string, opts ratelimiter.Options) ratelimiter.Options {
 	name = strings.ToValidUTF8(name, "\uFFFD")
-	c.metrics.NewGroup().SetNames([]string{name})
-	counts, next := c.metrics.Rule(name), opts.OnDecision
+	c.replaceNames(nil, []string{name})
+	counts, next := c.seriesOf(name), opts.OnDecision
 	opts.OnDecision = func(key string, r ratelimiter.Result, err error) {
-		counts.Count(&r, err, false)
+		c.count(counts, &r, err, false)
 		if next != nil {
 			next(key, r, err)
 		}
@@ -57,16 +62,19 @@ func (c *Collector) LimiterOptions(name string, opts ratelimiter.Options) rateli
 // The series follow [rules.Limiter.Update]: those of a new rule start at 0, and those of a removed
 // rule are dropped. Call it once for each limiter.
 func (c *Collector) RulesOptions(opts rules.Options) rules.Options {
-	group, nextUpdate := c.metrics.NewGroup(), opts.OnUpdate
+	var names []string // a Limiter makes one update at a time
+	nextUpdate := opts.OnUpdate
 	opts.OnUpdate = func(set *rules.Set) {
-		group.SetNames(set.Names())
+		old := names
+		names = set.Names()
+		c.replaceNames(old, names)
 		if nextUpdate != nil {
 			nextUpdate(set)
 		}
 	}
 	next := opts.OnDecision
 	opts.OnDecision = func(d rules.Decision) {
-		c.metrics.Rule(d.Rule).Count(&d.Result, d.Err, d.Shadow)
+		c.count(c.seriesOf(d.Rule), &d.Result, d.Err, d.Shadow)
 		if next != nil {
 			next(d)
 		}
@@ -80,7 +88,7 @@ func (c *Collector) countErrors(next func(error), limiterName string) func(error
 		next = errorlog.New(limiterName, ratelimiter.ErrUnwritten)
 	}
 	return func(err error) {
-		c.metrics.CountStorageError()
+		c.storageErrors.Add(1)
 		next(err)
 	}
 }
@@ -90,18 +98,14 @@ func (c *Collector) watch(storage ratelimiter.Storage) ratelimiter.Storage {
 	if storage == nil {
 		storage = ratelimiter.NewInMemoryStorage()
 	}
-	// A nil pointer would panic in a scrape, and a value that cannot be compared would panic as a map's key.
+	// A nil pointer would panic in a scrape, and a value that cannot be compared would panic here.
 	value := reflect.ValueOf(storage)
-	if counted, ok := storage.(interface{ Stats() memory.Stats }); ok && value.Comparable() && !value.IsZero() {
-		if _, known := c.watched.LoadOrStore(storage, true); !known {
-			c.metrics.WatchKeys(counted.Stats)
+	if counted, ok := storage.(keyCounter); ok && value.Comparable() && !value.IsZero() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		if !slices.Contains(c.storages, counted) {
+			c.storages = append(c.storages, counted)
 		}
 	}
 	return storage
 }
-
-// Describe implements [prometheus.Collector].
-func (c *Collector) Describe(out chan<- *prometheus.Desc) { c.metrics.Describe(out) }
-
-// Collect implements [prometheus.Collector].
-func (c *Collector) Collect(out chan<- prometheus.Metric) { c.metrics.Collect(out) }

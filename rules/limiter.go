@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/ratelimiter/ratelimiter"
-	"github.com/ratelimiter/ratelimiter/internal/enforce"
 	"github.com/ratelimiter/ratelimiter/internal/rules/engine"
 	"github.com/ratelimiter/ratelimiter/internal/rules/rulefile"
 	"github.com/ratelimiter/ratelimiter/internal/web"
@@ -60,13 +59,13 @@ func New(set *Set, opts Options) (*Limiter, error) {
 	if err := opts.check(set); err != nil {
 		return nil, err
 	}
-	var observer engine.Observer
+	var hooks engine.Hooks
 	if opts.OnDecision != nil {
-		observer = func(rule *rulefile.Rule) engine.Hooks {
-			return engine.Hooks{OnDecision: func(_ string, r ratelimiter.Result, err error) { opts.OnDecision(decisionOfRule(rule, r, err)) }}
+		hooks.OnDecision = func(rule *rulefile.Rule, _ string, r ratelimiter.Result, err error) {
+			opts.OnDecision(decisionOfRule(rule, r, err))
 		}
 	}
-	e, err := engine.New(&set.file, ratelimiter.Options{Storage: opts.Storage, Name: opts.Name, Timeout: opts.Timeout, OnError: opts.OnError}, observer)
+	e, err := engine.New(set.file(), ratelimiter.Options{Storage: opts.Storage, Name: opts.Name, Timeout: opts.Timeout, OnError: opts.OnError}, hooks)
 	if err != nil {
 		return nil, err
 	}
@@ -80,7 +79,7 @@ func (o *Options) check(set *Set) error {
 	if set == nil {
 		return errors.New("rules: the Set must not be nil; Load makes one")
 	}
-	if rule := set.file.WithUnchosenPlans(); rule != nil && o.Plan == nil {
+	if rule := set.file().WithUnchosenPlans(); rule != nil && o.Plan == nil {
 		return fmt.Errorf(`rules: the rule %q has plans, but nothing chooses one; set Options.Plan, or add "planFrom": "header:X-Plan" to the file`, rule.Name)
 	}
 	return nil
@@ -88,7 +87,8 @@ func (o *Options) check(set *Set) error {
 
 // Handler applies every rule that matches a request. It answers a refusal with
 // 429, or 503 if there was no decision, and sets the file's limit headers. Within
-// next, httplimit.SetCost settles a rule, by its name, to the request's real cost.
+// next, httplimit.SetCost settles a rule, by its name, to the request's real cost,
+// and httplimit.DecisionOf returns the decision.
 func (l *Limiter) Handler(next http.Handler) http.Handler { return l.wrap("", "", next) }
 
 // A Kind is a section of a rule file.
@@ -132,11 +132,8 @@ func (l *Limiter) wrap(kind Kind, rule string, next http.Handler) http.Handler {
 		if rule != "" {
 			req.PathValue = r.PathValue
 		}
-		if req.HasBody {
-			req.OnWait = func() { web.WatchHangUp(r) }
-		}
-		verdict, charges := l.engine.Decide(r.Context(), &req, make([]enforce.Charge, 0, enforce.UsualCharges))
-		verdict.Serve(next, w, r, charges)
+		verdict := l.engine.Decide(web.WatchingHangUp(r), &req, nil)
+		verdict.Serve(next, w, r)
 	})
 }
 
@@ -166,7 +163,7 @@ func (l *Limiter) Update(set *Set) error {
 			return fmt.Errorf("rules: a handler is wrapped in the rule %q, which the new set lacks", name)
 		}
 	}
-	if err := l.engine.Update(&set.file); err != nil {
+	if err := l.engine.Update(set.file()); err != nil {
 		return err
 	}
 	l.set = set

@@ -13,11 +13,14 @@ package rules
 import (
 	"bytes"
 
+	"github.com/ratelimiter/ratelimiter/internal/rules/engine"
 	"github.com/ratelimiter/ratelimiter/internal/rules/rulefile"
 )
 
 // A Set is the rules of one file. It never changes, and holds no usage.
-type Set struct{ file rulefile.File }
+type Set engine.Sealed
+
+func (s *Set) file() *rulefile.File { return engine.Open((*engine.Sealed)(s)) }
 
 // Load reads a rule file of at most 16 MB. An error in it is reported with the
 // path, the line and the remedy.
@@ -32,12 +35,12 @@ func setOf(file *rulefile.File, err error) (*Set, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Set{*file}, nil
+	return (*Set)(engine.Seal(file)), nil
 }
 
 // Names returns the name of each rule. One that has none in the file is named
 // after the requests that it covers, as in "POST /login by ip".
-func (s *Set) Names() []string { return s.file.Names() }
+func (s *Set) Names() []string { return s.file().Names() }
 
 // String describes the rules in plain words.
-func (s *Set) String() string { return s.file.String() }
+func (s *Set) String() string { return s.file().String() }

@@ -1,7 +1,6 @@
 package web
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -26,38 +25,16 @@ func NamedAddress(name string) Address { return Address{text: name} }
 // ParseAddress reads an IP address with or without a port. Anything else gives
 // the zero Address.
 func ParseAddress(s string) Address {
-	if ip, end := leadingIPv4(s); end > 0 && (end == len(s) || s[end] == ':') {
-		return Address{ip: netip.AddrFrom4(ip), text: s[:end]}
-	}
 	if rest, ok := strings.CutPrefix(s, "["); ok {
 		s, _, _ = strings.Cut(rest, "]")
+	} else if host, port, _ := strings.Cut(s, ":"); !strings.Contains(port, ":") {
+		s = host
 	}
 	ip, _ := netip.ParseAddr(s)
-	return AddressOf(ip)
-}
-
-// leadingIPv4 reads the address that s begins with; end is 0 if there is none. It
-// finds the port in the same pass, and like netip accepts only one spelling.
-func leadingIPv4(s string) (ip [4]byte, end int) {
-	var bits uint32
-	for field := range ip {
-		if field > 0 {
-			if end == len(s) || s[end] != '.' {
-				return ip, 0
-			}
-			end++
-		}
-		start, n := end, uint32(0)
-		for ; end < len(s) && s[end]-'0' <= 9 && n <= 255; end++ {
-			n = n*10 + uint32(s[end]-'0')
-		}
-		if end == start || n > 255 || s[start] == '0' && end > start+1 {
-			return ip, 0
-		}
-		bits = bits<<8 | n
+	if ip.Is4() { // which has only one spelling
+		return Address{ip: ip, text: s}
 	}
-	binary.BigEndian.PutUint32(ip[:], bits)
-	return ip, end
+	return AddressOf(ip)
 }
 
 // IP returns the address, which is not valid for a peer that has none.

@@ -78,16 +78,33 @@ func (c *Clients) FromHeaders(peer Address, header Lines) Address {
 	return peer
 }
 
-// KeyOf is Key(Of(r)), with a short cut for an IPv4 peer that cannot be a proxy.
+// KeyOf is Key(Of(r)). With no proxy trusted, the headers can only give cause for a warning.
 func (c *Clients) KeyOf(r *http.Request) string {
-	if s := r.RemoteAddr; len(c.opts.Trusted) == 0 {
-		// Of has to see a private peer only until it has warned of one.
-		ip, end := leadingIPv4(s)
-		if end > 0 && end < len(s) && s[end] == ':' && (ip[0] != 10 && ip[0] != 127 && ip[0] != 172 && ip[0] != 192 || c.warned.Load()) {
-			return s[:end]
+	if len(c.opts.Trusted) == 0 {
+		if peer := ParseAddress(r.RemoteAddr); !peer.internal() || c.warned.Load() {
+			return c.Key(peer)
 		}
 	}
 	return c.Key(c.Of(r))
+}
+
+// nat64 holds all of IPv4, as a translator presents it to an IPv6 server.
+var nat64 = netip.MustParsePrefix("64:ff9b::/96")
+
+// Key names a client: "203.0.113.7", "2001:db8::/64", or "local" if it has no IP.
+func (c *Clients) Key(client Address) string {
+	switch ip := client.ip; {
+	case client.text != "":
+		return client.text
+	case !ip.IsValid():
+		return "local"
+	case ip.Is4():
+		return ip.String()
+	case nat64.Contains(ip):
+		return netip.AddrFrom4([4]byte(ip.AsSlice()[12:])).String()
+	default:
+		return string(netip.PrefixFrom(ip, c.opts.IPv6Bits).Masked().AppendTo(make([]byte, 0, maxEntry)))
+	}
 }
 
 // Find returns the client of a request that came from peer with these lines of

@@ -5,6 +5,8 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+
+	"github.com/ratelimiter/ratelimiter/requestlimit"
 )
 
 // Origins are the web origins that may read a refusal, in the form that browsers send, or "*".
@@ -28,19 +30,19 @@ func (o Origins) Allow(origin []string) bool {
 	return len(origin) == 1 && (slices.Contains(o, origin[0]) || slices.Contains(o, "*"))
 }
 
-// Each calls add for each header that lets a page read the headers named in exposed, and a
+// eachCORSHeader calls add for each header that lets a page read the limit headers, and a
 // refusal. Whether it may read anything else is for the backend to say.
-func (o Origins) Each(origin []string, refused bool, exposed string, add func(name, value string)) {
-	if refused {
+func (rs *Responder) eachCORSHeader(origin []string, d *requestlimit.Decision, add func(name, value string)) {
+	if !d.Allowed {
 		add("Vary", "Origin")
 	}
-	if !o.Allow(origin) {
+	if !rs.Origins.Allow(origin) || d.Allowed && d.Name == "" {
 		return
 	}
-	add("Access-Control-Expose-Headers", exposed)
+	add("Access-Control-Expose-Headers", strings.Join(rs.Style.Names(), ", "))
 	switch {
-	case !refused:
-	case slices.Contains(o, origin[0]):
+	case d.Allowed:
+	case slices.Contains(rs.Origins, origin[0]):
 		add("Access-Control-Allow-Origin", origin[0])
 		add("Access-Control-Allow-Credentials", "true")
 	default:

@@ -2,20 +2,22 @@ package web
 
 import (
 	"fmt"
+	"math"
 	"net/http"
 	"slices"
 	"strconv"
 	"sync"
 	"time"
 
+	"github.com/ratelimiter/ratelimiter"
 	"github.com/ratelimiter/ratelimiter/algorithms"
-	"github.com/ratelimiter/ratelimiter/internal/enforce"
+	"github.com/ratelimiter/ratelimiter/requestlimit"
 )
 
 // A Style is the limit headers to send. The zero Style leaves only Retry-After.
 type Style struct {
 	Families Families
-	ownNames [3]string // canonical, in the order of their fields; "" is not sent
+	ownNames []string // in the order of the standard ones; "" is not sent
 }
 
 // Families is a set of families of limit headers.
@@ -32,8 +34,40 @@ const (
 	AllFamilies = Standard | GitHub | IETF | Tollbooth
 )
 
+// The names are in the form in which an http.Header keeps them.
+const (
+	retryAfter = "Retry-After"
+
+	standardRemaining, standardLimit, standardReset       = "Ratelimit-Remaining", "Ratelimit-Limit", "Ratelimit-Reset"
+	githubRemaining, githubLimit, githubUsed, githubReset = "X-Ratelimit-Remaining", "X-Ratelimit-Limit", "X-Ratelimit-Used", "X-Ratelimit-Reset"
+	ietfState, ietfPolicy                                 = "Ratelimit", "Ratelimit-Policy"
+	tollboothLimit, tollboothDuration                     = "X-Rate-Limit-Limit", "X-Rate-Limit-Duration"
+	tollboothForwardedFor, tollboothRemoteAddr            = "X-Rate-Limit-Request-Forwarded-For", "X-Rate-Limit-Request-Remote-Addr"
+)
+
+// familyNames is in the order of the bits. The first name of a family tells what remains, if any does.
+var familyNames = [...][]string{
+	{standardRemaining, standardLimit, standardReset},
+	{githubRemaining, githubLimit, githubUsed, githubReset},
+	{ietfState, ietfPolicy},
+	{tollboothLimit, tollboothDuration, tollboothForwardedFor, tollboothRemoteAddr},
+}
+
+// families yields each of the style's families, with its names.
+func (s *Style) families(yield func(Families, []string) bool) {
+	for i, names := range familyNames {
+		if s.Families&(1<<i) != 0 && !yield(1<<i, names) {
+			return
+		}
+	}
+	if s.Families&own != 0 {
+		yield(own, s.ownNames)
+	}
+}
+
 // AddOwn has the three values of the Standard family sent under these names too. Any may be empty.
 func (s *Style) AddOwn(limit, remaining, reset string) error {
+	s.ownNames = make([]string, 3)
 	for i, name := range [...]string{remaining, limit, reset} {
 		if name == "" {
 			continue
@@ -53,177 +87,97 @@ func (s *Style) AddOwn(limit, remaining, reset string) error {
 
 // Names returns the name of each header that s may send.
 func (s *Style) Names() []string {
-	all := []string{names[retryAfter]}
-	for _, family := range families {
-		for f := family.first; f < family.end && s.Families&family.bit != 0; f++ {
-			if name := s.name(f); name != "" {
-				all = append(all, name)
+	all := []string{retryAfter}
+	for _, names := range s.families {
+		all = append(all, names...)
+	}
+	return slices.DeleteFunc(all, func(name string) bool { return name == "" })
+}
+
+// hasLimit is false for a failure, a Cloner, which tells nothing of its own, and an infinite rate.
+func hasLimit(r *ratelimiter.Result, err error) bool {
+	return r.Per != 0 && r.Limit != math.MaxInt && Decided(err)
+}
+
+// each calls add for Retry-After and for each header of the given families. r may be nil.
+func (s *Style) each(families Families, r *http.Request, d *requestlimit.Decision, add func(name, value string)) {
+	if wait := RetryAfter(d); wait > 0 {
+		add(retryAfter, number(wait))
+	}
+	if families&IETF != 0 {
+		eachIETF(d, add)
+	}
+	if !hasLimit(&d.Result, d.Err) {
+		return
+	}
+	if families&Standard != 0 {
+		eachStandard(familyNames[0], &d.Result, add)
+	}
+	if families&own != 0 {
+		eachStandard(s.ownNames, &d.Result, func(name, value string) {
+			if name != "" {
+				add(name, value)
 			}
-		}
+		})
 	}
-	return all
-}
-
-// A field is one header. Those of one family are adjacent.
-type field uint8
-
-const (
-	standardRemaining field = iota
-	standardLimit
-	standardReset
-	githubRemaining
-	githubLimit
-	githubUsed
-	githubReset
-	ietfState
-	ietfPolicy
-	tollboothLimit
-	tollboothDuration
-	tollboothForwardedFor
-	tollboothRemoteAddr
-	retryAfter
-	ownRemaining
-	ownLimit
-	ownReset
-	fieldCount
-)
-
-// names are in the form in which an http.Header keeps them.
-var names = [ownRemaining]string{
-	"Ratelimit-Remaining", "Ratelimit-Limit", "Ratelimit-Reset",
-	"X-Ratelimit-Remaining", "X-Ratelimit-Limit", "X-Ratelimit-Used", "X-Ratelimit-Reset",
-	"Ratelimit", "Ratelimit-Policy",
-	"X-Rate-Limit-Limit", "X-Rate-Limit-Duration", "X-Rate-Limit-Request-Forwarded-For", "X-Rate-Limit-Request-Remote-Addr",
-	"Retry-After",
-}
-
-func (s *Style) name(f field) string {
-	if f >= ownRemaining {
-		return s.ownNames[f-ownRemaining]
+	if families&GitHub != 0 {
+		eachGitHub(&d.Result, add)
 	}
-	return names[f]
-}
-
-// Set puts the headers of a, the answer to r, in h. If a is an allowance and h already tells of
-// a stricter limit, that stays. all, the request's charges, may be nil if there is only one.
-func (s *Style) Set(h http.Header, r *http.Request, a *Answer, all []enforce.Charge) {
-	l := layout{families: s.Families, request: r}
-	if len(h) > 0 {
-		l.families = s.replaceLooser(h, a)
-	}
-	text := string(l.render(make([]byte, 0, 128), a, all))
-	values, start := make([]string, l.n), 0
-	for i, f := range l.fields[:l.n] {
-		values[i], start = text[start:l.ends[i]], int(l.ends[i])
-		if name := s.name(f); name != "" {
-			h[name] = values[i : i+1 : i+1]
-		}
+	if families&Tollbooth != 0 {
+		eachTollbooth(r, &d.Result, add)
 	}
 }
 
-var buffers = sync.Pool{New: func() any { return new([]byte) }}
-
-// Each calls set for each header of a, without allocating. A value is good only
-// until set returns.
-func (s *Style) Each(a *Answer, all []enforce.Charge, set func(name string, value []byte)) {
-	l := layout{families: s.Families}
-	text := buffers.Get().(*[]byte)
-	*text = l.render((*text)[:0], a, all)
-	start := int32(0)
-	for i, f := range l.fields[:l.n] {
-		if name := s.name(f); name != "" {
-			set(name, (*text)[start:l.ends[i]])
-		}
-		start = l.ends[i]
+func eachStandard(names []string, r *ratelimiter.Result, add func(name, value string)) {
+	add(names[0], number(int64(r.Remaining)))
+	add(names[1], number(int64(r.Limit)))
+	if r.ResetAfter != algorithms.Never {
+		add(names[2], number(Seconds(r.ResetAfter)))
 	}
-	buffers.Put(text)
 }
 
-// A layout says which fields lie in a text, one after the other.
-type layout struct {
-	families Families
-	request  *http.Request // which the Tollbooth family repeats; may be nil
-	n        int
-	fields   [fieldCount]field
-	ends     [fieldCount]int32
+func eachGitHub(r *ratelimiter.Result, add func(name, value string)) {
+	add(githubLimit, number(int64(r.Limit)))
+	add(githubRemaining, number(int64(r.Remaining)))
+	add(githubUsed, number(int64(r.Limit-r.Remaining)))
+	if r.ResetAfter != algorithms.Never {
+		add(githubReset, number(time.Now().Add(r.ResetAfter).Add(time.Second-1).Unix()))
+	}
 }
 
-// end notes that f is all that was appended to text since the last field.
-func (l *layout) end(f field, text []byte) []byte {
-	l.fields[l.n], l.ends[l.n] = f, int32(len(text))
-	l.n++
-	return text
-}
-
-func (l *layout) number(f field, text []byte, n int64) []byte {
-	return l.end(f, strconv.AppendInt(text, n, 10))
-}
-
-func (l *layout) render(text []byte, a *Answer, all []enforce.Charge) []byte {
-	if wait := a.RetryAfter(); wait > 0 {
-		text = l.number(retryAfter, text, wait)
-	}
-	if l.families&IETF != 0 {
-		text = l.ietf(text, a, all)
-	}
-	if !a.hasLimit() {
-		return text
-	}
-	if l.families&Standard != 0 {
-		text = l.standard(text, a, standardRemaining)
-	}
-	if l.families&own != 0 {
-		text = l.standard(text, a, ownRemaining)
-	}
-	if l.families&GitHub != 0 {
-		text = l.github(text, a)
-	}
-	if l.families&Tollbooth != 0 {
-		text = l.tollbooth(text, a)
-	}
-	return text
-}
-
-// standard fills the three fields that begin with remaining.
-func (l *layout) standard(text []byte, a *Answer, remaining field) []byte {
-	r, limit, reset := &a.Result, remaining+1, remaining+2
-	text = l.number(limit, text, int64(r.Limit))
-	text = l.number(remaining, text, int64(r.Remaining))
-	if r.ResetAfter == algorithms.Never {
-		return text
-	}
-	return l.number(reset, text, Seconds(r.ResetAfter))
-}
-
-func (l *layout) github(text []byte, a *Answer) []byte {
-	r := &a.Result
-	text = l.number(githubLimit, text, int64(r.Limit))
-	text = l.number(githubRemaining, text, int64(r.Remaining))
-	text = l.number(githubUsed, text, int64(r.Limit-r.Remaining))
-	if r.ResetAfter == algorithms.Never {
-		return text
-	}
-	return l.number(githubReset, text, time.Now().Add(r.ResetAfter).Add(time.Second-1).Unix())
-}
-
-// tollbooth gives the limit as a rate a second, as that library does.
-func (l *layout) tollbooth(text []byte, a *Answer) []byte {
-	rate, decimals := float64(a.Result.Limit)/a.Result.Per.Seconds(), 2
+// eachTollbooth gives the limit as a rate a second, as that library does.
+func eachTollbooth(request *http.Request, r *ratelimiter.Result, add func(name, value string)) {
+	rate, decimals := float64(r.Limit)/r.Per.Seconds(), 2
 	if rate < 0.1 {
 		decimals = 6
 	}
-	text = l.end(tollboothLimit, strconv.AppendFloat(text, rate, 'f', decimals, 64))
-	text = l.number(tollboothDuration, text, 1)
-	if l.request == nil {
-		return text
+	add(tollboothLimit, strconv.FormatFloat(rate, 'f', decimals, 64))
+	add(tollboothDuration, "1")
+	if request == nil {
+		return
 	}
-	if forwardedFor := l.request.Header.Get(ForwardedFor); forwardedFor != "" {
-		text = l.end(tollboothForwardedFor, appendPrintable(text, forwardedFor))
+	if forwardedFor := request.Header.Get(ForwardedFor); forwardedFor != "" {
+		add(tollboothForwardedFor, string(appendPrintable(nil, forwardedFor)))
 	}
-	if l.request.RemoteAddr != "" {
-		text = l.end(tollboothRemoteAddr, appendPrintable(text, l.request.RemoteAddr))
+	if request.RemoteAddr != "" {
+		add(tollboothRemoteAddr, string(appendPrintable(nil, request.RemoteAddr)))
 	}
-	return text
+}
+
+// smallNumbers spares most responses an allocation for each of their headers.
+var smallNumbers = sync.OnceValue(func() *[10_001]string {
+	var all [10_001]string
+	for n := range all {
+		all[n] = strconv.Itoa(n)
+	}
+	return &all
+})
+
+func number(n int64) string {
+	if small := smallNumbers(); uint64(n) < uint64(len(small)) {
+		return small[n]
+	}
+	return strconv.FormatInt(n, 10)
 }
 
 // maxText bounds what a header repeats of someone else's text.

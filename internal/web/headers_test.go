@@ -1,7 +1,6 @@
 package web
 
 import (
-	"math/rand/v2"
 	"net/http"
 	"net/http/httptest"
 	"testing"
@@ -12,60 +11,32 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ratelimiter/ratelimiter"
-	"github.com/ratelimiter/ratelimiter/algorithms"
+	"github.com/ratelimiter/ratelimiter/requestlimit"
 )
 
-func TestEveryWayToSetHeadersAgrees(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		random := rand.New(rand.NewPCG(1, 2))
-		numbers := []int{0, 1, 9, 10, 99, 100, 999, 1000, 9999, maxSmall, maxSmall + 1, 1 << 30}
-		number := func() int { return numbers[random.IntN(len(numbers))] }
-		wait := func() time.Duration {
-			if random.IntN(10) == 0 {
-				return algorithms.Never
-			}
-			return time.Duration(number())*time.Second + time.Duration(random.IntN(2))
-		}
-		var shortCuts int
-		for range 5000 {
-			a := Answer{Result: ratelimiter.Result{Allowed: random.IntN(2) == 0, Limit: number(), Per: wait(), ResetAfter: wait()}}
-			if a.Result.Remaining = min(number(), a.Result.Limit); !a.Allowed() {
-				a.Result.RetryAfter = wait()
-			}
-			style := Style{Families: []Families{Standard, Families(random.IntN(int(AllFamilies) + 1))}[random.IntN(2)]}
-
-			set, each, usual := http.Header{}, http.Header{}, http.Header{}
-			style.Set(set, nil, &a, nil)
-			style.Each(&a, nil, func(name string, value []byte) { each.Add(name, string(value)) })
-			require.Equal(t, set, each)
-			if style.SetFast(usual, &a.Result) {
-				shortCuts++
-				require.Equal(t, set, usual)
-			} else {
-				require.Empty(t, usual)
-			}
-		}
-		assert.Greater(t, shortCuts, 500)
-	})
+func decision(name string, r ratelimiter.Result) *requestlimit.Decision {
+	return &requestlimit.Decision{Allowed: r.Allowed, Name: name, Result: r}
 }
 
 func TestEachFamilyKeepsTheStricterLimit(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		style := Style{Families: Standard | GitHub | IETF}
-		require.NoError(t, style.AddOwn("Quota", "Left", ""))
-		headersOf := func(answers ...*Answer) http.Header {
+		responder := Responder{Style: Style{Families: Standard | GitHub | IETF}}
+		require.NoError(t, responder.Style.AddOwn("Quota", "Left", ""))
+		headersOf := func(decisions ...*requestlimit.Decision) http.Header {
 			h := http.Header{}
-			for _, a := range answers {
-				style.Set(h, nil, a, nil)
+			for _, d := range decisions {
+				responder.SetHeaders(h, nil, d)
 			}
 			return h
 		}
-		strict := &Answer{Policy: "a;r=99", Result: ratelimiter.Result{Allowed: true, Limit: 3, Remaining: 2, Per: time.Hour, ResetAfter: time.Hour}}
-		loose := &Answer{Result: ratelimiter.Result{Allowed: true, Limit: 20, Remaining: 10, Per: time.Minute, ResetAfter: time.Minute}}
-		refusal := &Answer{Result: ratelimiter.Result{Limit: 20, Remaining: 10, Per: time.Minute, RetryAfter: time.Second}}
+		strict := decision("a;r=99", ratelimiter.Result{Allowed: true, Limit: 3, Remaining: 2, Per: time.Hour, ResetAfter: time.Hour})
+		loose := decision("b", ratelimiter.Result{Allowed: true, Limit: 20_000, Remaining: 10_000, Per: time.Minute, ResetAfter: time.Minute})
+		refusal := decision("c", ratelimiter.Result{Limit: 20, Remaining: 10, Per: time.Minute, RetryAfter: time.Second})
+		assert.Len(t, headersOf(strict), 3+4+2+2)
+		assert.Equal(t, []string{"20000", "10000"}, []string{headersOf(loose).Get("Quota"), headersOf(loose).Get("Left")})
 		assert.Equal(t, headersOf(strict), headersOf(strict, loose))
 		assert.Equal(t, headersOf(strict), headersOf(loose, strict))
-		assert.Equal(t, headersOf(strict), headersOf(strict, &Answer{Result: ratelimiter.Result{Allowed: true}}))
+		assert.Equal(t, headersOf(strict), headersOf(strict, decision("cloner", ratelimiter.Result{Allowed: true})))
 		assert.Equal(t, headersOf(refusal), headersOf(strict, refusal))
 	})
 }
@@ -75,10 +46,9 @@ func TestPlainRefusal(t *testing.T) {
 		err        error
 		status     int
 		retryAfter string
-	}{{nil, 429, "1"}, {ratelimiter.ErrCostTooLarge, 429, ""}, {ratelimiter.ErrStorage, 503, ""}, {ErrAmbiguous, 400, ""}} {
+	}{{nil, 429, "1"}, {ratelimiter.ErrCostTooLarge, 429, ""}, {ratelimiter.ErrStorage, 503, ""}, {requestlimit.ErrAmbiguous, 400, ""}} {
 		w := httptest.NewRecorder()
-		new(Style).Set(w.Header(), nil, &Answer{Err: c.err}, nil)
-		Refuse(w, new(http.Request), &Answer{Err: c.err}, "")
+		new(Responder).Respond(w, new(http.Request), &requestlimit.Decision{Err: c.err})
 		assert.Equal(t, c.status, w.Code)
 		assert.Equal(t, c.retryAfter, w.Header().Get("Retry-After"))
 	}

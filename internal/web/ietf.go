@@ -8,7 +8,7 @@ import (
 
 	"github.com/ratelimiter/ratelimiter"
 	"github.com/ratelimiter/ratelimiter/algorithms"
-	"github.com/ratelimiter/ratelimiter/internal/enforce"
+	"github.com/ratelimiter/ratelimiter/requestlimit"
 )
 
 // The two fields of draft-ietf-httpapi-ratelimit-headers-10 are lists, with a member for each limit.
@@ -21,34 +21,34 @@ type policy struct {
 	inFlight bool
 }
 
-func (l *layout) ietf(text []byte, a *Answer, all []enforce.Charge) []byte {
-	policies := appendPolicies(make([]policy, 0, enforce.UsualCharges), a, all)
+func eachIETF(d *requestlimit.Decision, add func(name, value string)) {
+	policies := appendPolicies(make([]policy, 0, 4), d)
 	if len(policies) == 0 {
-		return text
+		return
 	}
+	quotas, states := make([]byte, 0, 128), make([]byte, 0, 128)
 	for i := range policies {
-		text = appendQuota(appendMember(text, policies, i), &policies[i])
+		quotas = appendQuota(appendMember(quotas, policies, i), &policies[i])
+		states = appendState(appendMember(states, policies, i), &policies[i].result)
 	}
-	text = l.end(ietfPolicy, text)
-	for i := range policies {
-		text = appendState(appendMember(text, policies, i), &policies[i].result)
-	}
-	return l.end(ietfState, text)
+	add(ietfPolicy, string(quotas))
+	add(ietfState, string(states))
 }
 
-func appendPolicies(policies []policy, a *Answer, all []enforce.Charge) []policy {
-	if len(all) < 2 || !enforce.Decided(a.Err) {
-		if a.hasLimit() {
-			policies = append(policies, policy{cmp.Or(a.Policy, "default"), a.Result, len(all) == 1 && all[0].Limit.InFlight})
+func appendPolicies(policies []policy, d *requestlimit.Decision) []policy {
+	charges := d.Charges()
+	if len(charges) < 2 || !Decided(d.Err) {
+		if hasLimit(&d.Result, d.Err) {
+			policies = append(policies, policy{cmp.Or(d.Name, "default"), d.Result, len(charges) == 1 && isInFlight(&charges[0])})
 		}
 		return policies
 	}
-	var last *enforce.Limit
-	for i := range all {
-		switch c := &all[i]; {
-		case c.Limit.Shadow || !hasLimit(&c.Result, c.Err):
-		case c.Limit != last:
-			policies, last = append(policies, policy{c.Limit.Name, c.Result, c.Limit.InFlight}), c.Limit
+	var last *requestlimit.Policy
+	for i := range charges {
+		switch c := &charges[i]; {
+		case c.Policy.Shadow || !hasLimit(&c.Result, c.Err):
+		case c.Policy != last:
+			policies, last = append(policies, policy{c.Policy.Name, c.Result, isInFlight(c)}), c.Policy
 		default: // another of the request's keys under the same limit
 			p := &policies[len(policies)-1]
 			p.result = ratelimiter.Results{p.result, c.Result}.Strictest()
@@ -56,6 +56,8 @@ func appendPolicies(policies []policy, a *Answer, all []enforce.Charge) []policy
 	}
 	return policies
 }
+
+func isInFlight(c *requestlimit.Charge) bool { return c.Bucket.Algorithm() == algorithms.InFlight{} }
 
 // appendMember begins a member with its name, and numbers a name that is already in the list.
 func appendMember(text []byte, policies []policy, i int) []byte {

@@ -86,6 +86,14 @@ func Keyed(key string) string {
 // [Clients.Key]. It is never one that [Keyed] returns.
 func Keyless(client string) string { return marker + client }
 
+// KeyOr returns the limiter's key for a request whose key may be "". client is called only then.
+func KeyOr[Request any](key string, client func(Request) string, r Request) string {
+	if key == "" {
+		return Keyless(client(r))
+	}
+	return Keyed(key)
+}
+
 // Unmark undoes [Keyed] or [Keyless], and says which.
 func Unmark(limiterKey string) (key string, keyless bool) {
 	key, marked := strings.CutPrefix(limiterKey, marker)

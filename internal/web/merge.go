@@ -7,50 +7,39 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/ratelimiter/ratelimiter/requestlimit"
 )
 
-// The first field of a family is the one that tells what remains, if any does.
-var families = [...]struct {
-	bit        Families
-	first, end field
-}{
-	{Standard, standardRemaining, githubRemaining},
-	{GitHub, githubRemaining, ietfState},
-	{IETF, ietfState, tollboothLimit},
-	{Tollbooth, tollboothLimit, retryAfter},
-	{own, ownRemaining, fieldCount},
-}
-
-// replaceLooser compares a, family by family, with an earlier limit that has set its headers
-// in h. It deletes the families in which a is to be shown instead, and returns them.
-func (s *Style) replaceLooser(h http.Header, a *Answer) (replaced Families) {
-	replaced = s.Families
-	for _, family := range families {
-		if replaced&family.bit == 0 {
-			continue
-		}
-		switch earlier := h[s.name(family.first)]; {
+// replaceLooser compares d, family by family, with an earlier limit that has set its headers
+// in h. It deletes the families in which d is to be shown instead, and returns them.
+func (s *Style) replaceLooser(h http.Header, d *requestlimit.Decision) (replaced Families) {
+	for family, names := range s.families {
+		switch earlier := h[names[0]]; {
 		case len(earlier) == 0:
-		case !a.hasLimit() || a.Allowed() && remaining(earlier) < uint64(a.Result.Remaining):
-			replaced &^= family.bit
+		case !hasLimit(&d.Result, d.Err) || d.Allowed && remaining(earlier) < uint64(d.Result.Remaining):
+			continue
 		default:
-			for f := family.first; f < family.end; f++ {
-				delete(h, s.name(f))
+			for _, name := range names {
+				delete(h, name)
 			}
 		}
+		replaced |= family
 	}
 	return replaced
 }
 
 // ExtractLimits moves the limit headers out of h. It returns nil if there are none.
 func ExtractLimits(h http.Header) (limits http.Header) {
-	for _, name := range names[:retryAfter] {
-		if values, ok := h[name]; ok {
-			if limits == nil {
-				limits = http.Header{}
+	for _, names := range familyNames {
+		for _, name := range names {
+			if values, ok := h[name]; ok {
+				if limits == nil {
+					limits = http.Header{}
+				}
+				limits[name] = values
+				delete(h, name)
 			}
-			limits[name] = values
-			delete(h, name)
 		}
 	}
 	return limits
@@ -60,15 +49,11 @@ func ExtractLimits(h http.Header) (limits http.Header) {
 // tell of a stricter limit. A family is never mixed from the two.
 func RestoreLimits(h, limits http.Header) {
 	extracted := func(name string) bool { return limits[name] != nil }
-	for _, family := range families {
-		if family.bit == own {
+	for _, names := range familyNames {
+		if first := names[0]; !slices.ContainsFunc(names, extracted) || remaining(h[first]) < remaining(limits[first]) {
 			continue
 		}
-		members := names[family.first:family.end]
-		if first := members[0]; !slices.ContainsFunc(members, extracted) || remaining(h[first]) < remaining(limits[first]) {
-			continue
-		}
-		for _, name := range members {
+		for _, name := range names {
 			delete(h, name)
 			if extracted(name) {
 				h[name] = limits[name]

@@ -5,13 +5,15 @@ import (
 	"net/textproto"
 	"slices"
 	"strings"
+
+	"github.com/ratelimiter/ratelimiter/requestlimit"
 )
 
 // Backends differ on which of a repeated value counts, and on what separates values. So
 // these functions return every value that one might read, and a request is charged under each.
 
-// MaxValues is how many keys a request may have under one limit. Past it, see [ErrAmbiguous].
-const MaxValues = 16
+// MaxValues is how many values are worth finding. A request with more is refused.
+const MaxValues = requestlimit.MaxKeys
 
 // AppendNew appends a value that is neither empty nor in values. It stops at one over [MaxValues].
 func AppendNew(values []string, value string) []string {
@@ -21,26 +23,36 @@ func AppendNew(values []string, value string) []string {
 	return append(values, value)
 }
 
-// AppendQueryValues appends the decoded values of a parameter of a raw query.
-func AppendQueryValues(values []string, query, name string) []string {
-	if before, _, found := strings.Cut(query, "#"); found {
-		values = AppendQueryValues(values, before, name)
+// Distinct returns the values that are not empty, each once. It stops at one over [MaxValues].
+func Distinct(values []string) (distinct []string) {
+	for _, value := range values {
+		distinct = AppendNew(distinct, value)
 	}
-	for field := range strings.SplitSeq(query, "&") {
-		values = appendParameterValue(values, field, name)
-		if strings.Contains(field, ";") {
-			for part := range strings.SplitSeq(field, ";") {
-				values = appendParameterValue(values, part, name)
-			}
-		}
-	}
-	return values
+	return distinct
 }
 
-func appendParameterValue(values []string, field, name string) []string {
+// AppendQueryValues appends the decoded values of a parameter of a raw query.
+func AppendQueryValues(values []string, query, name string) []string {
+	return appendFormValues(values, query, func(key string) bool { return strings.EqualFold(strings.TrimSpace(key), name) })
+}
+
+func appendFormValues(values []string, form string, matches func(key string) bool) []string {
 	unescape := func(s string) string { return Unescape(strings.ReplaceAll(s, "+", " ")) }
-	if key, value, _ := strings.Cut(field, "="); strings.EqualFold(strings.TrimSpace(unescape(key)), name) {
-		return AppendNew(values, unescape(value))
+	add := func(field string) {
+		if key, value, _ := strings.Cut(field, "="); matches(unescape(key)) {
+			values = AppendNew(values, unescape(value))
+		}
+	}
+	if before, _, found := strings.Cut(form, "#"); found {
+		values = appendFormValues(values, before, matches)
+	}
+	for field := range strings.SplitSeq(form, "&") {
+		add(field)
+		if strings.Contains(field, ";") {
+			for part := range strings.SplitSeq(field, ";") {
+				add(part)
+			}
+		}
 	}
 	return values
 }

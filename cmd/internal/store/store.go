@@ -129,20 +129,18 @@ func (s Store) Check(ctx context.Context, log *slog.Logger) error {
 
 // Trouble hears of a service's storage errors.
 type Trouble struct {
-	count       func()
 	log         *slog.Logger
 	everySecond rate.Sometimes
 	lostUsage   atomic.Bool
 }
 
-// NewTrouble returns a Trouble that calls count for each error.
-func NewTrouble(count func(), log *slog.Logger) *Trouble {
-	return &Trouble{count: count, log: log, everySecond: rate.Sometimes{Interval: time.Second}}
+// NewTrouble returns a Trouble that has met none yet.
+func NewTrouble(log *slog.Logger) *Trouble {
+	return &Trouble{log: log, everySecond: rate.Sometimes{Interval: time.Second}}
 }
 
 // OnError is for the limiters' options. It logs one error a second at most, and every loss at a Close.
 func (t *Trouble) OnError(err error) {
-	t.count()
 	if errors.Is(err, ratelimiter.ErrUnwritten) {
 		t.lostUsage.Store(true)
 		t.log.Error("usage could not be written, and is lost", "error", err)

@@ -104,3 +104,21 @@ func TestEachCountsOnlyFailures(t *testing.T) {
 		})
 	}
 }
+
+func TestGinStreamsInsideAMiddlewareThatCountsStatuses(t *testing.T) {
+	streams := func(limit *httplimit.Middleware) http.Handler {
+		router := gin.New()
+		router.GET("/hello", func(c *gin.Context) {
+			c.Stream(func(w io.Writer) bool {
+				_, _ = io.WriteString(w, "hello")
+				return false
+			})
+		})
+		return limit.Handler(router)
+	}
+	get := twoAnHour(t, overNetHTTP(streams), httplimit.Options{Count: func(status int) bool { return status != http.StatusOK }})
+	for range 3 {
+		_, _, body := get("203.0.113.1", "token")
+		assert.Equal(t, "hello", body)
+	}
+}

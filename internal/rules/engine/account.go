@@ -5,11 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/ratelimiter/ratelimiter"
-	"github.com/ratelimiter/ratelimiter/internal/enforce"
 	"github.com/ratelimiter/ratelimiter/internal/rules/rulefile"
 	"github.com/ratelimiter/ratelimiter/internal/web"
+	"github.com/ratelimiter/ratelimiter/requestlimit"
 )
 
 // An Account names one key's allowance under one rule, for a caller that has no request.
@@ -30,7 +31,7 @@ var ErrNoRule = errors.New("no such rule")
 func (e *Engine) HasRule(name string) bool { return e.set.Load().byName[name] != nil }
 
 // Charge returns what a request would owe the account, at the rule's usual cost.
-func (e *Engine) Charge(a Account) (c enforce.Charge, err error) {
+func (e *Engine) Charge(a Account) (c requestlimit.Charge, err error) {
 	set := e.set.Load()
 	r := set.byName[a.Rule]
 	if a.NoBackend && r != nil && r.Key.Is(rulefile.Caller) {
@@ -46,7 +47,8 @@ func (e *Engine) Charge(a Account) (c enforce.Charge, err error) {
 		return c, errors.New("this rule needs a key, or the address of a client")
 	}
 	q := reader{Request: &Request{Caller: a.Key, Message: addressOnly(client)}, set: set, plan: a.Plan, planRead: true}
-	key := q.appendKeys(nil, r)[0]
+	keys, _ := q.keys(nil, r) // only a request's own values can be in error
+	key := keys[0]
 	// A single value for a list is the caller's key that stands in when a request lacks a part.
 	if len(r.Key.Parts) > 1 && strings.Contains(a.Key, ",") {
 		if key, err = r.Key.Parse(a.Key, set.Clients); err != nil && !errors.Is(err, rulefile.ErrNoAddress) {
@@ -55,44 +57,53 @@ func (e *Engine) Charge(a Account) (c enforce.Charge, err error) {
 	}
 	q.charge(&c, r, key)
 	c.Cost = r.Cost
+	if p := c.Policy; p.Count != nil { // there will be no outcome, so it is going over that blocks
+		c.Policy = &requestlimit.Policy{Name: p.Name, Block: p.Block, MaxBlock: p.MaxBlock, OnBlock: p.OnBlock, Wait: p.Wait, Shadow: p.Shadow}
+	}
 	return c, nil
 }
 
 // ChargeByKey finds an allowance again by the Key of an earlier charge. It reports false if a reload
 // has removed the rule, or changed it so that its keys start afresh.
-func (e *Engine) ChargeByKey(rule, key string) (enforce.Charge, bool) {
+func (e *Engine) ChargeByKey(rule, key string) (requestlimit.Charge, bool) {
 	r := e.set.Load().byName[rule]
 	if r == nil || !strings.HasPrefix(key, r.prefix) {
-		return enforce.Charge{}, false
+		return requestlimit.Charge{}, false
 	}
-	return enforce.Charge{Limit: &r.limit, Key: key, Bucket: r.limiter.GetOrAdd(key).WithQuota(r.Quota), Cost: r.Cost}, true
+	return requestlimit.Charge{Policy: r.policy, Key: key, Bucket: r.limiter.GetOrAdd(key).WithQuota(r.Quota), Cost: r.Cost}, true
 }
 
 type addressOnly web.Address
 
-func (addressOnly) Lines(string) []string       { return nil }
-func (a addressOnly) Client(*Trust) web.Address { return web.Address(a) }
-func (addressOnly) Trusted(*Trust) bool         { return true }
+func (addressOnly) Lines(string) []string               { return nil }
+func (addressOnly) BodyValues(string) ([]string, error) { return nil, nil }
+func (a addressOnly) Client(*Trust) web.Address         { return web.Address(a) }
+func (addressOnly) Trusted(*Trust) bool                 { return true }
 
 // TakeAll makes the charges as it would a request's, and reports whether they were allowed.
-func TakeAll(ctx context.Context, charges []enforce.Charge) (allowed bool, err error) {
-	strictest := enforce.Decide(ctx, charges, nil)
-	allowed = strictest == nil || strictest.Allowed()
-	if allowed {
-		enforce.Admit(ctx, charges).End() // there will be no response to go by
-	}
+func (e *Engine) TakeAll(ctx context.Context, charges []requestlimit.Charge) (allowed bool, err error) {
+	d := e.decide(ctx, e.set.Load(), charges)
 	for i := range charges {
 		c := &charges[i]
 		c.Result, c.Err = zeroLimitRefuses(c.Result, c.Err)
-		if c.Err != nil && !c.Limit.Shadow {
+		if c.Err != nil && !c.Policy.Shadow {
 			err = c.Err
 		}
 	}
-	return allowed, err
+	return d.Allowed, err
+}
+
+// Block blocks the key of a charge for an operator, whether or not it has gone over.
+func (e *Engine) Block(ctx context.Context, c *requestlimit.Charge, d time.Duration) error {
+	err := c.Bucket.Block(ctx, d)
+	if r := e.set.Load().byName[c.Policy.Name]; err == nil && r != nil && e.hooks.OnBlock != nil {
+		e.hooks.OnBlock(r.Rule, c.Key, d, true)
+	}
+	return err
 }
 
 // Peek tells how a take of 1 would fare.
-func Peek(ctx context.Context, c *enforce.Charge) (ratelimiter.Result, error) {
+func Peek(ctx context.Context, c *requestlimit.Charge) (ratelimiter.Result, error) {
 	return zeroLimitRefuses(c.Bucket.Peek(ctx))
 }
 

@@ -8,39 +8,64 @@ import (
 
 	"github.com/ratelimiter/ratelimiter"
 	"github.com/ratelimiter/ratelimiter/algorithms"
-	"github.com/ratelimiter/ratelimiter/internal/enforce"
 	"github.com/ratelimiter/ratelimiter/internal/rules/route"
 	"github.com/ratelimiter/ratelimiter/internal/web"
+	"github.com/ratelimiter/ratelimiter/requestlimit"
 )
 
-// A Verdict is the answer to a request: that of the strictest rule.
+// A Verdict is the decision on a request, and the way to say it that the rules ask for.
 type Verdict struct {
-	web.Answer
-	Message string // for a refusal, if the rule has one
-
-	set *ruleSet
+	requestlimit.Decision
+	Responder *web.Responder
 }
 
-// Decide charges a request to every rule that matches it, or to none. It returns the charges
-// too, using the room in buffer. If a rule has CountStatus or is InFlight, see [enforce.Decide] for what must follow.
-func (e *Engine) Decide(ctx context.Context, req *Request, buffer []enforce.Charge) (Verdict, []enforce.Charge) {
-	v := Verdict{Result: ratelimiter.Result{Allowed: true}, set: e.set.Load()}
-	charges, err := v.set.appendCharges(buffer[:0], req)
-	if len(charges) == 0 && err == nil || v.set.Exempt != nil && req.Message.Client(&v.set.trust).In(v.set.Exempt) {
-		return v, nil
+// Serve answers a request itself, or passes it to next.
+func (v *Verdict) Serve(next http.Handler, w http.ResponseWriter, r *http.Request) {
+	v.Responder.Respond(w, r, &v.Decision)
+	web.Serve(next, w, r, &v.Decision)
+}
+
+// Decide charges a request to every rule that matches it, or to none. The verdict keeps its
+// charges in buffer, which may be nil.
+func (e *Engine) Decide(ctx context.Context, req *Request, buffer []requestlimit.Charge) (v Verdict) {
+	set := e.set.Load()
+	v.Allowed, v.Responder = true, &set.responder
+	q := reader{Request: req, set: set}
+	var readable bool
+	q.path, readable = route.Read(req.Path)
+	if !readable && set.refuses {
+		if !q.isExempt() {
+			v.Allowed, v.Err = false, requestlimit.ErrAmbiguous
+		}
+		return v
 	}
-	if err != nil {
-		v.Result.Allowed, v.Err = false, err
-		return v, nil
+	rules := q.matchingRules(make([]*rule, 0, usualRules))
+	if len(rules) == 0 || q.isExempt() {
+		return v
 	}
-	if c := enforce.Decide(ctx, charges, req.OnWait); c != nil {
-		v.Result, v.Err, v.Policy = c.Result, c.Err, c.Limit.Name
-	}
-	if !v.Allowed() {
+	v.Decision = e.decide(ctx, set, q.appendCharges(slices.Grow(buffer[:0], len(rules)), rules))
+	if !v.Allowed {
 		v.Result, v.Err = denyIfNeverFits(v.Result, v.Err)
-		v.Message = v.set.byName[v.Policy].Message
+		v.Responder = set.byName[v.Name].responder
 	}
-	return v, charges
+	return v
+}
+
+// usualRules is how many can match a request before the list of them is allocated.
+const usualRules = 8
+
+// decide makes the charges, and tells the hook of each rule that was charged or that refused.
+func (e *Engine) decide(ctx context.Context, set *ruleSet, charges []requestlimit.Charge) requestlimit.Decision {
+	d := requestlimit.Decide(ctx, charges)
+	for i := 0; i < len(charges) && e.hooks.OnDecision != nil; i++ {
+		c := &charges[i]
+		wasAsked := !c.Policy.Shadow && (c.Err != nil || !errors.Is(d.Err, requestlimit.ErrAmbiguous))
+		if r := set.byName[c.Policy.Name]; r != nil && (d.Allowed || wasAsked && !c.Result.Allowed) {
+			result, err := denyIfNeverFits(c.Result, c.Err)
+			e.hooks.OnDecision(r.Rule, c.Key, result, err)
+		}
+	}
+	return d
 }
 
 // denyIfNeverFits makes a denial of a cost that never fits. A limit of 0 is how a file says "refuse these".
@@ -65,30 +90,31 @@ type reader struct {
 	planRead bool
 }
 
-// appendCharges finds what a request owes, or returns [web.ErrAmbiguous].
-func (s *ruleSet) appendCharges(charges []enforce.Charge, req *Request) ([]enforce.Charge, error) {
-	q := reader{Request: req, set: s}
-	var readable bool
-	q.path, readable = route.Read(req.Path)
-	if !readable && s.refuses {
-		return nil, web.ErrAmbiguous
+func (q *reader) isExempt() bool {
+	return q.set.Exempt != nil && q.Message.Client(&q.set.trust).In(q.set.Exempt)
+}
+
+func (q *reader) matchingRules(rules []*rule) []*rule {
+	for _, i := range q.match(make([]int, 0, usualRules)) {
+		r := &q.set.rules[i]
+		if (q.Section == "" || q.Section == r.Section) && q.hasMethodOf(r) && (r.Except == nil || !route.AlwaysMatches(r.Except, &q.path)) {
+			rules = append(rules, r)
+		}
 	}
-	q.preflight = req.Method == http.MethodOptions && !req.HasBody && web.IsPreflight(req.Message.Lines, req.Query)
-	for _, i := range q.match(make([]int, 0, 2*enforce.UsualCharges)) {
-		r := &s.rules[i]
-		if req.Section != "" && req.Section != r.Section || !q.hasMethodOf(r) || r.Except != nil && route.AlwaysMatches(r.Except, &q.path) {
-			continue
-		}
-		keys := q.appendKeys(make([]string, 0, 2), r)
-		if len(keys) > web.MaxValues && !r.Shadow {
-			return nil, web.ErrAmbiguous
-		}
+	return rules
+}
+
+// appendCharges finds what the request owes the rules.
+func (q *reader) appendCharges(charges []requestlimit.Charge, rules []*rule) []requestlimit.Charge {
+	q.preflight = q.Method == http.MethodOptions && !q.HasBody && web.IsPreflight(q.Message.Lines, q.Query)
+	for _, r := range rules {
+		keys, err := q.keys(make([]string, 0, 2), r)
 		for _, key := range keys {
-			charges = append(charges, enforce.Charge{})
+			charges = append(charges, requestlimit.Charge{Err: err})
 			q.charge(&charges[len(charges)-1], r, key)
 		}
 	}
-	return charges, nil
+	return charges
 }
 
 // match returns the numbers of the rules that the host and path lead to.
@@ -123,7 +149,7 @@ func (q *reader) hasMethodOf(r *rule) bool {
 }
 
 // charge fills in what the request owes r under a key in normal form; "" means that it has none.
-func (q *reader) charge(c *enforce.Charge, r *rule, key string) {
+func (q *reader) charge(c *requestlimit.Charge, r *rule, key string) {
 	stored := q.stored(r, key)
 	quota, overridden := r.Overrides[key]
 	if !overridden {
@@ -134,9 +160,9 @@ func (q *reader) charge(c *enforce.Charge, r *rule, key string) {
 			quota = planned
 		}
 	}
-	c.Limit, c.Cost = &r.limit, q.cost(r)
+	c.Policy, c.Cost = r.policy, q.cost(r)
 	if q.preflight {
-		stored, c.Limit, c.Cost = web.Preflight(stored), r.limit.ForPreflight(), min(c.Cost, 1)
+		stored, c.Policy, c.Cost = web.Preflight(stored), r.preflightPolicy, min(c.Cost, 1)
 		quota = q.preflightQuota(r, quota, key, overridden)
 	}
 	c.Key = r.prefix + stored

@@ -12,24 +12,26 @@ import (
 	"encoding/base64"
 	"errors"
 	"log/slog"
+	"net/http"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/ratelimiter/ratelimiter"
 	"github.com/ratelimiter/ratelimiter/algorithms"
-	"github.com/ratelimiter/ratelimiter/internal/enforce"
+	"github.com/ratelimiter/ratelimiter/internal/quotalimiter"
 	"github.com/ratelimiter/ratelimiter/internal/rules/route"
 	"github.com/ratelimiter/ratelimiter/internal/rules/rulefile"
+	"github.com/ratelimiter/ratelimiter/internal/web"
+	"github.com/ratelimiter/ratelimiter/requestlimit"
 )
 
 // An Engine enforces a rule file. It is safe for concurrent use.
 type Engine struct {
-	opts     ratelimiter.Options
-	observer Observer
-	set      atomic.Pointer[ruleSet]
+	opts  ratelimiter.Options
+	hooks Hooks
+	set   atomic.Pointer[ruleSet]
 
 	mu sync.Mutex
 	// limiters is nil once closed. Until then none is dropped, since requests
@@ -37,13 +39,10 @@ type Engine struct {
 	limiters map[limiterID]*ratelimiter.BucketLimiter
 }
 
-// An Observer is called for each rule of a new file, and returns the hooks of that rule.
-type Observer func(rule *rulefile.Rule) Hooks
-
-// Hooks are a rule's [enforce.Limit.Observe] and [enforce.Limit.OnBlock]. They get the Key of a charge.
+// Hooks are told what the rules do, with the Key of a charge. Either may be nil.
 type Hooks struct {
-	OnDecision func(key string, r ratelimiter.Result, err error)
-	OnBlock    func(key string, d time.Duration, manual bool) // may be nil
+	OnDecision func(rule *rulefile.Rule, key string, r ratelimiter.Result, err error) // of a rule that was charged or that refused
+	OnBlock    func(rule *rulefile.Rule, key string, d time.Duration, manual bool)
 }
 
 // Limiters of one algorithm have the same name, and so the same keys, whatever else differs.
@@ -60,8 +59,9 @@ type ruleSet struct {
 	byName  map[string]*rule
 	index   route.Index
 	trust   Trust
-	refuses bool   // some rule is no shadow
-	exposed string // the names of the limit headers
+	refuses bool // some rule is no shadow
+
+	responder web.Responder
 
 	warnedOfPlan sync.Once
 }
@@ -71,7 +71,10 @@ type rule struct {
 	number  int
 	limiter *ratelimiter.BucketLimiter
 	prefix  string // of its keys
-	limit   enforce.Limit
+
+	policy          *requestlimit.Policy
+	preflightPolicy *requestlimit.Policy // which neither blocks nor refunds
+	responder       *web.Responder       // with its message
 
 	largestPlan, largestQuota algorithms.Quota // by rate; the first leaves out the overrides
 
@@ -90,14 +93,13 @@ func KeyOf(limiterKey string) string { return limiterKey[prefixLength:] }
 func LimiterName(name string) string { return "rules-" + name }
 
 // New returns an Engine whose limiters have opts, but the file's failure policy and tolerances.
-// observer may be nil.
-func New(file *rulefile.File, opts ratelimiter.Options, observer Observer) (*Engine, error) {
+func New(file *rulefile.File, opts ratelimiter.Options, hooks Hooks) (*Engine, error) {
 	if opts.Storage == nil {
 		opts.Storage = ratelimiter.NewInMemoryStorage()
 	}
 	opts.KeyGroup = func(key string) string { return key[:prefixLength] }
 	opts.Name = LimiterName(opts.Name)
-	e := &Engine{opts: opts, observer: observer, limiters: map[limiterID]*ratelimiter.BucketLimiter{}}
+	e := &Engine{opts: opts, hooks: hooks, limiters: map[limiterID]*ratelimiter.BucketLimiter{}}
 	if err := e.Update(file); err != nil {
 		return nil, errors.Join(err, e.Close())
 	}
@@ -106,6 +108,9 @@ func New(file *rulefile.File, opts ratelimiter.Options, observer Observer) (*Eng
 
 // OnFailure returns the failure policy of the rules.
 func (e *Engine) OnFailure() ratelimiter.FailurePolicy { return e.set.Load().OnFailure }
+
+// Trusts reports whether r came straight from one of the file's trusted proxies.
+func (e *Engine) Trusts(r *http.Request) bool { return direct{r}.Trusted(&e.set.Load().trust) }
 
 // Update replaces the rules. Each request sees the old ones or the new, never a mixture.
 func (e *Engine) Update(file *rulefile.File) (err error) {
@@ -116,7 +121,7 @@ func (e *Engine) Update(file *rulefile.File) (err error) {
 	}
 	s := &ruleSet{
 		File: file, rules: make([]rule, len(file.Rules)), byName: make(map[string]*rule, len(file.Rules)),
-		exposed: strings.Join(file.Headers.Names(), ", "),
+		responder: web.Responder{Style: file.Headers, Origins: file.Origins},
 	}
 	if s.trust, err = newTrust(file); err != nil {
 		return err
@@ -127,7 +132,7 @@ func (e *Engine) Update(file *rulefile.File) (err error) {
 		if r.limiter, err = e.limiterLocked(limiterID{r.Algorithm, file.OnFailure, r.Tolerance}); err != nil {
 			return err
 		}
-		r.prepare(e.observer)
+		r.prepare(&s.responder, e.hooks)
 		s.byName[r.Name], s.refuses = r, s.refuses || !r.Shadow
 		for j := range r.Routes {
 			s.index.Add(&r.Routes[j], i)
@@ -137,26 +142,28 @@ func (e *Engine) Update(file *rulefile.File) (err error) {
 	return nil
 }
 
-func (r *rule) prepare(observer Observer) {
+func (r *rule) prepare(responder *web.Responder, hooks Hooks) {
 	sum := sha256.Sum256([]byte(r.Identity))
 	r.prefix = base64.RawURLEncoding.EncodeToString(sum[:])[:prefixLength-1] + ":"
 
-	r.limit.Name, r.limit.Block, r.limit.Shadow, r.limit.InFlight = r.Name, r.Block, r.Shadow, r.InFlight()
+	r.policy = &requestlimit.Policy{Name: r.Name, Block: r.Block, Shadow: r.Shadow}
 	if r.Wait > 0 {
-		r.limit.Wait = &ratelimiter.WaitBounds{MaxWait: r.Wait}
+		r.policy.Wait = &ratelimiter.WaitBounds{MaxWait: r.Wait}
 	}
 	if r.CountStatus != nil {
-		r.limit.Counts = func(status int) bool { return slices.Contains(r.CountStatus, status) }
+		r.policy.Count = func(status int) bool { return slices.Contains(r.CountStatus, status) }
 	}
-	if observer != nil {
-		hooks := observer(r.Rule)
-		r.limit.OnBlock = hooks.OnBlock
-		r.limit.Observe = func(key string, result ratelimiter.Result, err error) {
-			if err != nil { // which spares the usual decision two copies of its result
-				result, err = denyIfNeverFits(result, err)
-			}
-			hooks.OnDecision(key, result, err)
-		}
+	if r.Block > 0 && hooks.OnBlock != nil {
+		r.policy.OnBlock = func(key string, d time.Duration) { hooks.OnBlock(r.Rule, key, d, false) }
+	}
+	r.preflightPolicy = r.policy
+	if r.Block > 0 || r.CountStatus != nil {
+		r.preflightPolicy = &requestlimit.Policy{Name: r.Name, Wait: r.policy.Wait, Shadow: r.Shadow}
+	}
+	r.responder = responder
+	if r.Message != "" {
+		r.responder = new(*responder)
+		r.responder.Message = r.Message + "\n"
 	}
 	r.largestPlan = highestRate(r.Quota, r.Plans)
 	r.largestQuota = highestRate(r.largestPlan, r.Overrides)
@@ -194,7 +201,7 @@ func (e *Engine) limiterLocked(id limiterID) (*ratelimiter.BucketLimiter, error)
 	}
 	opts := e.opts
 	opts.OnFailure, opts.Tolerance = id.onFailure, id.tolerance
-	l, err := enforce.NewQuotaLimiter(id.algorithm, opts)
+	l, err := quotalimiter.New(id.algorithm, opts)
 	if err == nil {
 		e.limiters[id] = l
 	}
@@ -211,3 +218,12 @@ func (e *Engine) Close() (err error) {
 	e.limiters = nil
 	return err
 }
+
+// A Sealed file is what package rules calls a Set. The service makes one to tell package promlimit of its rules.
+type Sealed struct{ file rulefile.File }
+
+// Seal hides a file's fields from other modules.
+func Seal(file *rulefile.File) *Sealed { return &Sealed{*file} }
+
+// Open undoes [Seal].
+func Open(s *Sealed) *rulefile.File { return &s.file }

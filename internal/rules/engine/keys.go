@@ -3,39 +3,45 @@ package engine
 import (
 	"github.com/ratelimiter/ratelimiter/internal/rules/rulefile"
 	"github.com/ratelimiter/ratelimiter/internal/web"
+	"github.com/ratelimiter/ratelimiter/requestlimit"
 )
 
-// appendKeys appends each key, in normal form, that a backend might take the request to
-// have under r. A request that has none, or whose rule has none, gets the one key "".
-func (q *reader) appendKeys(keys []string, r *rule) []string {
+// keys returns each key, in normal form, that a backend might take the request to have under r, using the
+// room in buffer. A request that has none, or whose rule has none, gets the one key "", and so does an error.
+func (q *reader) keys(buffer []string, r *rule) (keys []string, err error) {
 	parts := r.Key.Parts
 	if len(parts) == 1 {
-		keys = q.appendValues(keys, r, &parts[0])
+		keys, err = q.appendValues(buffer, r, &parts[0])
 	} else {
 		keys = []string{""}
-		for i := range parts {
-			keys = web.JoinEach(keys, q.appendValues(make([]string, 0, 2), r, &parts[i]))
+		for i := 0; i < len(parts) && err == nil; i++ {
+			var values []string
+			values, err = q.appendValues(make([]string, 0, 2), r, &parts[i])
+			keys = web.JoinEach(keys, values)
 		}
 	}
-	switch {
-	case len(keys) > 0:
-		return keys
-	case q.Caller == "" || parts[0].Source == rulefile.Global:
-		return append(keys, "")
+	if len(keys) > requestlimit.MaxKeys {
+		err = requestlimit.ErrAmbiguous
 	}
-	return append(keys, parts[0].Normalize(q.Caller))
+	switch {
+	case err == nil && len(keys) > 0:
+		return keys, nil
+	case err != nil || q.Caller == "" || parts[0].Source == rulefile.Global:
+		return append(buffer, ""), err
+	}
+	return append(buffer, parts[0].Normalize(q.Caller)), nil
 }
 
-func (q *reader) appendValues(values []string, r *rule, part *rulefile.Part) []string {
+func (q *reader) appendValues(values []string, r *rule, part *rulefile.Part) (_ []string, err error) {
 	found := make([]string, 0, 2)
 	switch part.Source {
 	case rulefile.Global:
 	case rulefile.Caller:
 		if q.Caller == "" {
-			return append(values, q.clientKey())
+			return append(values, q.clientKey()), nil
 		}
 	case rulefile.IP:
-		return append(values, q.address())
+		return append(values, q.address()), nil
 	case rulefile.BasicAuth:
 		for _, line := range q.Message.Lines("Authorization") {
 			found = web.AppendNew(found, web.BasicUser(line))
@@ -63,12 +69,12 @@ func (q *reader) appendValues(values []string, r *rule, part *rulefile.Part) []s
 		}
 	}
 	if len(found) > web.MaxValues { // the search stopped short, so these must not be merged into fewer
-		return append(values, found...)
+		return nil, requestlimit.ErrAmbiguous
 	}
 	for _, value := range found {
 		values = web.AppendNew(values, part.Normalize(value))
 	}
-	return values
+	return values, err
 }
 
 func (q *reader) appendPathValues(values []string, r *rule, name string) []string {

@@ -1,6 +1,8 @@
 package engine
 
 import (
+	"cmp"
+	"net/http"
 	"net/netip"
 	"slices"
 
@@ -30,7 +32,6 @@ type Request struct {
 	// Each of these may be nil.
 	User, Plan func() string            // in place of their headers
 	PathValue  func(name string) string // the router's own reading of a parameter, or ""
-	OnWait     func()                   // is called if the request is held
 
 	// OnCharge is called for each charge before any is made. rule is its index in the file.
 	OnCharge func(rule int, key string, quota algorithms.Quota, cost int)
@@ -39,9 +40,25 @@ type Request struct {
 // A Message is the part of a request that is read only when a rule needs it.
 type Message interface {
 	Lines(canonicalName string) []string
-	Client(*Trust) web.Address // the zero Address if it is not known
-	Trusted(*Trust) bool       // its sender is no client, and so may name a plan
+	BodyValues(field string) ([]string, error) // none if the body is not at hand
+	Client(*Trust) web.Address                 // the zero Address if it is not known
+	Trusted(*Trust) bool                       // its sender is no client, and so may name a plan
 }
+
+// RequestOf describes a request that a client sent to a net/http server.
+func RequestOf(r *http.Request) Request {
+	return Request{
+		Method: web.Method(r.Method), Host: r.Host, Path: cmp.Or(r.URL.RawPath, r.URL.EscapedPath()), Query: r.URL.RawQuery,
+		HasBody: r.ContentLength != 0, Message: direct{r},
+	}
+}
+
+type direct struct{ r *http.Request }
+
+func (d direct) Lines(name string) []string                { return d.r.Header[name] }
+func (d direct) BodyValues(field string) ([]string, error) { return web.BodyValues(d.r, field) }
+func (d direct) Client(t *Trust) web.Address               { return t.Direct.Of(d.r) }
+func (d direct) Trusted(t *Trust) bool                     { return t.Direct.Trusts(web.ParseAddress(d.r.RemoteAddr)) }
 
 // Trust is the ways to find a client, given the file's trusted proxies.
 type Trust struct {

@@ -36,6 +36,7 @@ func TestImportsPointOneWay(t *testing.T) {
 		{"/storage/memory"},
 		{"/storage/file", "/storage/ristretto", "/storage/memcached", "/storage/redisstore", "/storage/postgres", "/storage/storagetest"},
 		{""},
+		{"/requestlimit"},
 		{"/httplimit", "/grpclimit", "/throttle"},
 		{"/proxy", "/rules"},
 		{"/promlimit"},
@@ -66,7 +67,7 @@ func TestTheLightPackagesNeedOnlyXTime(t *testing.T) {
 		list := strings.Fields(runGo(t, append([]string{"list", "-deps", "-f", "{{with .Module}}{{.Path}}{{end}}"}, args...)...))
 		return slices.Compact(slices.Sorted(slices.Values(list)))
 	}
-	light := []string{".", "./httplimit", "./throttle", "./proxy"}
+	light := []string{".", "./requestlimit", "./httplimit", "./throttle", "./proxy"}
 	assert.Equal(t, []string{module}, modules("./algorithms"))
 	assert.Equal(t, []string{module, "golang.org/x/time"}, modules(light...))
 

@@ -10,18 +10,22 @@ import (
 
 	"github.com/ratelimiter/ratelimiter"
 	"github.com/ratelimiter/ratelimiter/algorithms"
-	"github.com/ratelimiter/ratelimiter/internal/enforce"
+	"github.com/ratelimiter/ratelimiter/internal/web"
+	"github.com/ratelimiter/ratelimiter/requestlimit"
 )
 
 var (
-	enforced = new(enforce.Limit)
-	optional = &enforce.Limit{Shadow: true} // charged if it fits, and if the enforced ones do
+	enforced = new(requestlimit.Policy)
+	optional = &requestlimit.Policy{Shadow: true} // charged if it fits, and if the enforced ones do
 )
+
+// usualItems is how many a call can have before the lists of them are allocated.
+const usualItems = 4
 
 // charge fills in the answer of each item that has a limit.
 func (d *Decider) charge(ctx context.Context, items []item, allOrNone bool) error {
-	counted := make([]*item, 0, enforce.UsualCharges) // charged even if they are refused
-	var taken []*item                                 // charged only if they fit
+	counted := make([]*item, 0, usualItems) // charged even if they are refused
+	var taken []*item                       // charged only if they fit
 	for i := range items {
 		switch it := &items[i]; {
 		case !it.limited():
@@ -80,12 +84,12 @@ func exceedsShare(it *item) bool { return it.cost == 0 || int64(it.cost) > it.Sh
 // addIfAllFit takes under the real limits, since a share of a counter's would bound nothing.
 // A window holds the same count under either.
 func addIfAllFit(ctx context.Context, items []*item) (fitted bool, err error) {
-	charges := make([]ratelimiter.Charge, 0, enforce.UsualCharges)
+	charges := make([]ratelimiter.Charge, 0, usualItems)
 	for _, it := range items {
 		charges = append(charges, ratelimiter.Charge{Bucket: it.bucket.WithQuota(it.Quota), Cost: it.cost})
 	}
 	results, err := ratelimiter.TakeAll(ctx, charges...)
-	if !enforce.Decided(err) {
+	if !web.Decided(err) {
 		return false, err
 	}
 	if !results.Strictest().Allowed {
@@ -98,21 +102,19 @@ func addIfAllFit(ctx context.Context, items []*item) (fitted bool, err error) {
 }
 
 func (d *Decider) add(ctx context.Context, items []*item, charged func(*item) bool) error {
-	charges := make([]enforce.Charge, 0, enforce.UsualCharges)
+	charges := make([]ratelimiter.Charge, 0, usualItems)
 	for _, it := range items {
-		c := enforce.Charge{Limit: enforced, Bucket: d.counter(it)}
+		c := ratelimiter.Charge{Bucket: d.counter(it)}
 		if charged(it) {
 			c.Cost = it.cost
 		}
 		charges = append(charges, c)
 	}
-	if strictest := enforce.Decide(ctx, charges, nil); strictest != nil && strictest.Err != nil {
-		return strictest.Err
+	results, err := ratelimiter.TakeAll(ctx, charges...)
+	for i := 0; i < len(items) && err == nil; i++ {
+		items[i].setCount(&results[i])
 	}
-	for i, it := range items {
-		it.setCount(&charges[i].Result)
-	}
-	return nil
+	return err
 }
 
 func (it *item) setCount(r *ratelimiter.Result) {
@@ -144,7 +146,7 @@ func (d *Decider) takeAllOrNone(ctx context.Context, items []*item) error {
 	for _, it := range items {
 		if d.isQuota(it) {
 			r, err := it.bucket.WithQuota(it.Quota).Peek(ctx)
-			if !enforce.Decided(err) {
+			if !web.Decided(err) {
 				return err
 			}
 			quotas++
@@ -158,12 +160,12 @@ func (d *Decider) takeAllOrNone(ctx context.Context, items []*item) error {
 
 // take charges the items all or none. Those that are not enforced are charged only where they fit.
 func (d *Decider) take(ctx context.Context, items []*item, isEnforced func(*item) bool) error {
-	charges := make([]enforce.Charge, 0, enforce.UsualCharges)
+	charges := make([]requestlimit.Charge, 0, len(items))
 	refusedByPeek := false
 	for _, it := range items {
-		c := enforce.Charge{Limit: optional, Bucket: it.bucket.WithQuota(it.Quota), Cost: it.cost}
+		c := requestlimit.Charge{Policy: optional, Bucket: it.bucket.WithQuota(it.Quota), Cost: it.cost}
 		if isEnforced(it) {
-			c.Limit = enforced
+			c.Policy = enforced
 		}
 		charges = append(charges, c)
 		if it.cost > 0 {
@@ -181,11 +183,10 @@ func (d *Decider) take(ctx context.Context, items []*item, isEnforced func(*item
 		charges[i].Cost = 0
 	}
 
-	strictest := enforce.Decide(ctx, charges, nil)
-	refused := strictest != nil && !strictest.Allowed()
+	refused := !requestlimit.Decide(ctx, charges).Allowed
 	for i, it := range items {
 		c := &charges[i]
-		if refused && c.Limit == optional { // it was not asked
+		if refused && c.Policy == optional { // it was not asked
 			c.Result, c.Err = c.Bucket.Take(ctx, 0)
 		}
 		if it.cost > 0 {
@@ -205,7 +206,7 @@ func (d *Decider) take(ctx context.Context, items []*item, isEnforced func(*item
 
 // setResult returns err if the limiter could not decide.
 func (it *item) setResult(r *ratelimiter.Result, err error) error {
-	if !enforce.Decided(err) {
+	if !web.Decided(err) {
 		return err
 	}
 	it.over = !r.Allowed

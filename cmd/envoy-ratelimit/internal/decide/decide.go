@@ -19,7 +19,7 @@ import (
 	"github.com/ratelimiter/ratelimiter"
 	"github.com/ratelimiter/ratelimiter/algorithms"
 	"github.com/ratelimiter/ratelimiter/cmd/envoy-ratelimit/internal/config"
-	"github.com/ratelimiter/ratelimiter/internal/enforce"
+	"github.com/ratelimiter/ratelimiter/internal/quotalimiter"
 	"github.com/ratelimiter/ratelimiter/internal/web"
 )
 
@@ -74,7 +74,7 @@ func (s *setup) open(kind config.Kind, opts ratelimiter.Options) error {
 		return nil
 	}
 	opts.Tolerance = kind.Tolerance
-	l, err := enforce.NewQuotaLimiter(cmp.Or[algorithms.Algorithm](kind.Algorithm, algorithms.CalendarWindow{}), opts)
+	l, err := quotalimiter.New(cmp.Or[algorithms.Algorithm](kind.Algorithm, algorithms.CalendarWindow{}), opts)
 	if err == nil {
 		s.limiters[kind] = l
 	}

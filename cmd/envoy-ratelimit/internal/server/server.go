@@ -42,8 +42,12 @@ func (s *server) run(ctx context.Context) (err error) {
 		return err
 	}
 	s.metrics, s.health = newMetrics(), health.NewServer()
-	trouble := store.NewTrouble(s.metrics.storageErrors.Inc, s.log)
-	s.decider, err = decide.New(ratelimiter.Options{Storage: opened.Storage, Name: s.keyPrefix, OnError: trouble.OnError}, s.decide)
+	trouble := store.NewTrouble(s.log)
+	onError := func(err error) {
+		s.metrics.storageErrors.Inc()
+		trouble.OnError(err)
+	}
+	s.decider, err = decide.New(ratelimiter.Options{Storage: opened.Storage, Name: s.keyPrefix, OnError: onError}, s.decide)
 	if err != nil {
 		return err
 	}

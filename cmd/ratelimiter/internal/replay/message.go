@@ -25,6 +25,8 @@ func (m *message) Lines(name string) []string {
 	return lines
 }
 
+func (*message) BodyValues(string) ([]string, error) { return nil, nil }
+
 func (m *message) Client(t *engine.Trust) web.Address {
 	if !m.clientFound {
 		m.client, m.clientFound = m.findClient(t), true

@@ -12,10 +12,10 @@ import (
 	"github.com/ratelimiter/ratelimiter/cmd/ratelimiter/internal/accesslog"
 	"github.com/ratelimiter/ratelimiter/cmd/ratelimiter/internal/report"
 	"github.com/ratelimiter/ratelimiter/internal/arithmetic"
-	"github.com/ratelimiter/ratelimiter/internal/enforce"
 	"github.com/ratelimiter/ratelimiter/internal/rules/engine"
 	"github.com/ratelimiter/ratelimiter/internal/rules/rulefile"
 	"github.com/ratelimiter/ratelimiter/internal/web"
+	"github.com/ratelimiter/ratelimiter/requestlimit"
 	"github.com/ratelimiter/ratelimiter/storage/memory"
 )
 
@@ -70,7 +70,7 @@ func newReplay(opts Options) (r *replay, err error) {
 
 	// No key is evicted: the report is of the rules, not of a storage's bound.
 	storage := memory.New(memory.Options{MaxKeys: math.MaxInt32, Clock: r.scheduler})
-	if r.engine, err = engine.New(r.Rules, ratelimiter.Options{Storage: storage}, nil); err != nil {
+	if r.engine, err = engine.New(r.Rules, ratelimiter.Options{Storage: storage}, engine.Hooks{}); err != nil {
 		return nil, err
 	}
 	r.counter = startCounter(r.Rules.Rules, r.suggesting)
@@ -79,10 +79,11 @@ func newReplay(opts Options) (r *replay, err error) {
 
 // A call is one request on its way through the engine. Calls are reused.
 type call struct {
+	ctx     context.Context
 	logged  accesslog.Request
 	message message
 	request engine.Request
-	charges []enforce.Charge
+	charges []requestlimit.Charge
 	matches []match // in parallel with charges
 	decide  func()
 }
@@ -95,7 +96,7 @@ func (r *replay) newCall() *call {
 	}
 	c := new(call)
 	c.request.Message, c.decide = &c.message, func() { r.decide(c) }
-	c.request.OnWait = func() { r.countDemand(c) }
+	c.ctx = requestlimit.WithOnWait(context.Background(), func() { r.countDemand(c) })
 	c.request.OnCharge = func(rule int, key string, quota algorithms.Quota, cost int) {
 		c.matches = append(c.matches, match{
 			rule: rule, key: key, quota: quota,
@@ -125,40 +126,40 @@ func (r *replay) arrive(logged *accesslog.Request) {
 
 // decide returns once the request is allowed or refused. If it is held, others are decided meanwhile.
 func (r *replay) decide(c *call) {
-	ctx := context.Background()
-	verdict, charges := r.engine.Decide(ctx, &c.request, c.charges)
+	verdict := r.engine.Decide(c.ctx, &c.request, c.charges)
 	now := r.scheduler.now.Load()
-	if len(charges) > 0 {
+	if charges := verdict.Charges(); len(charges) > 0 {
 		c.charges = charges
-		c.noteOutcome(verdict.Allowed(), now > c.logged.Time)
+		c.noteOutcome(verdict.Allowed, now > c.logged.Time)
 		r.counter.add(c.matches)
 	}
-	if !verdict.Allowed() {
+	if !verdict.Allowed {
 		r.refused++
-	} else if needsResponse(charges) {
-		r.respond(enforce.Admit(ctx, charges), c.logged.Status, arithmetic.SaturatingAdd(now, max(c.logged.Duration, 0)))
+	} else if needsResponse(verdict.Charges()) {
+		c.charges = nil // the decision keeps them
+		r.respond(verdict.Decision, c.logged.Status, arithmetic.SaturatingAdd(now, max(c.logged.Duration, 0)))
 	}
 	if r.onDecision != nil {
-		r.onDecision(&c.logged, verdict.Allowed(), now)
+		r.onDecision(&c.logged, verdict.Allowed, now)
 	}
 	r.free = append(r.free, c)
 }
 
-func needsResponse(charges []enforce.Charge) bool {
+func needsResponse(charges []requestlimit.Charge) bool {
 	for i := range charges {
-		if l := charges[i].Limit; l.Counts != nil || l.InFlight {
+		if c := &charges[i]; c.Policy.Count != nil || c.Bucket.Algorithm() == (algorithms.InFlight{}) {
 			return true
 		}
 	}
 	return false
 }
 
-func (r *replay) respond(admission *enforce.Admission, status int, at int64) {
+func (r *replay) respond(d requestlimit.Decision, status int, at int64) {
 	r.scheduler.at(at, func() {
 		if status != 0 {
-			admission.Answer(status)
+			d.SetOutcome(status)
 		}
-		admission.End()
+		d.Finish()
 	})
 }
 
@@ -173,7 +174,7 @@ func (r *replay) countDemand(c *call) {
 func (c *call) noteOutcome(allowed, held bool) {
 	for i := range c.charges {
 		m, charge := &c.matches[i], &c.charges[i]
-		asked := allowed || !charge.Limit.Shadow // a shadow rule sees only what the others allow
-		m.refused, m.held = asked && !charge.Allowed(), allowed && held && charge.Limit.Wait != nil
+		asked := allowed || !charge.Policy.Shadow // a shadow rule sees only what the others allow
+		m.refused, m.held = asked && !charge.Allowed(), allowed && held && charge.Policy.Wait != nil
 	}
 }

@@ -10,8 +10,8 @@ import (
 
 	"github.com/ratelimiter/ratelimiter"
 	"github.com/ratelimiter/ratelimiter/cmd/ratelimiter/internal/top"
-	"github.com/ratelimiter/ratelimiter/internal/enforce"
 	"github.com/ratelimiter/ratelimiter/internal/rules/engine"
+	"github.com/ratelimiter/ratelimiter/requestlimit"
 )
 
 // handleAPI adds the JSON API to mux.
@@ -77,9 +77,9 @@ func handlerOf[Call apiRequest, Answer apiResponse](do func(context.Context, Cal
 
 var errNotOneObject = badRequest{errors.New(`the body must be one object, such as {"rule": "login", "key": "alice"}`)}
 
-func (s *service) charge(a engine.Account) (enforce.Charge, error) {
+func (s *service) charge(a engine.Account) (requestlimit.Charge, error) {
 	if a.Rule == "" {
-		return enforce.Charge{}, errNotOneObject
+		return requestlimit.Charge{}, errNotOneObject
 	}
 	c, err := s.engine.Charge(a)
 	if err != nil {

@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/ratelimiter/ratelimiter/internal/enforce"
+	"github.com/ratelimiter/ratelimiter/requestlimit"
 )
 
 // costHeader is how a backend behind -upstream says what a request really cost, as in "tokens=1234, money=7".
@@ -51,7 +51,12 @@ func (s *service) setCost(r *http.Request, item string) bool {
 		return false
 	}
 	// A backend cannot know which rules matched, so only a name that none has is its mistake.
-	return enforce.SetCost(r.Context(), rule, cost) == nil || s.engine.HasRule(rule)
+	d, _ := requestlimit.FromContext(r.Context())
+	if _, matched := d.ResultOf(rule); !matched {
+		return s.engine.HasRule(rule)
+	}
+	requestlimit.SetCost(r.Context(), rule, cost)
+	return true
 }
 
 // A trailedBody calls atEnd when the trailers have arrived.

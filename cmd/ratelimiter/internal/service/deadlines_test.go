@@ -33,7 +33,7 @@ func (pipes) Addr() net.Addr { return &net.TCPAddr{} }
 
 func TestSlowAndIdleConnectionsAreClosed(t *testing.T) {
 	const request = "GET / HTTP/1.1\r\nHost: h\r\n\r\n"
-	s := &service{mode: defaultMode, log: slog.New(slog.DiscardHandler), metrics: newMetrics(nil)}
+	s := &service{mode: defaultMode, log: slog.New(slog.DiscardHandler), metrics: newMetrics(nil, nil)}
 	new(fasthttp.ResponseHeader).Header() // starts the clock of the Date header, which never stops, outside the bubble
 	for name, c := range map[string]struct {
 		answered int    // requests, a few seconds apart

@@ -6,11 +6,10 @@ import (
 	"time"
 
 	"github.com/ratelimiter/ratelimiter"
-	"github.com/ratelimiter/ratelimiter/internal/enforce"
-	"github.com/ratelimiter/ratelimiter/internal/limitmetrics"
 	"github.com/ratelimiter/ratelimiter/internal/rules/engine"
 	"github.com/ratelimiter/ratelimiter/internal/rules/rulefile"
 	"github.com/ratelimiter/ratelimiter/internal/web"
+	"github.com/ratelimiter/ratelimiter/rules"
 )
 
 // limit puts the rules in front of a handler.
@@ -18,40 +17,34 @@ func (s *service) limit(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		req := engine.RequestOf(r)
 		req.AnyHostArrives = true
-		if req.HasBody {
-			req.OnWait = func() { web.WatchHangUp(r) }
-		}
-		verdict, charges := s.decide(r.Context(), &req, make([]enforce.Charge, 0, enforce.UsualCharges))
-		verdict.Serve(next, w, r, charges)
+		verdict := s.decide(web.WatchingHangUp(r), &req)
+		verdict.Serve(next, w, r)
 	})
 }
 
 // decide is the engine's, timed and logged.
-func (s *service) decide(ctx context.Context, req *engine.Request, buffer []enforce.Charge) (engine.Verdict, []enforce.Charge) {
+func (s *service) decide(ctx context.Context, req *engine.Request) engine.Verdict {
 	began := time.Now()
-	verdict, charges := s.engine.Decide(ctx, req, buffer)
+	v := s.engine.Decide(ctx, req, nil)
 	took := time.Since(began)
 	s.metrics.latency.Observe(took.Seconds())
 	if s.logDecisions {
 		// Neither the key nor the path is logged: both may hold secrets.
-		s.log.Info("decision", "status", verdict.Status(), "rule", verdict.Policy, "remaining", verdict.Result.Remaining, "latency", took)
+		s.log.Info("decision", "status", v.Responder.StatusOf(&v.Decision), "rule", v.Name, "remaining", v.Result.Remaining, "latency", took)
 	}
-	return verdict, charges
+	return v
 }
 
-// observe is an engine.Observer.
-func (s *service) observe(rule *rulefile.Rule) engine.Hooks {
-	counts := s.metrics.limits.Rule(rule.Name)
-	return engine.Hooks{
-		OnDecision: func(key string, r ratelimiter.Result, err error) {
-			outcome := counts.Count(&r, err, rule.Shadow)
-			if outcome.Refused() && s.Admin != "" { // without that listener nobody could read the list
-				s.top.Refused(rule, key, &r)
-			}
-			if s.logDecisions && outcome == limitmetrics.ShadowDenied {
-				s.log.Info("a shadow rule would have refused", "rule", rule.Name)
-			}
-		},
-		OnBlock: func(key string, d time.Duration, manual bool) { s.top.Blocked(rule, key, d, manual) },
+// observe is the engine's OnDecision.
+func (s *service) observe(rule *rulefile.Rule, key string, r ratelimiter.Result, err error) {
+	s.metrics.limits.OnDecision(rules.Decision{Rule: rule.Name, Shadow: rule.Shadow, Result: r, Err: err})
+	if isOver := !r.Allowed && (err == nil || r.RetryAfter > 0); !isOver {
+		return
+	}
+	if s.Admin != "" { // without that listener nobody could read the list
+		s.top.Refused(rule, key, &r)
+	}
+	if s.logDecisions && rule.Shadow {
+		s.log.Info("a shadow rule would have refused", "rule", rule.Name)
 	}
 }

@@ -7,9 +7,10 @@ import (
 	"time"
 
 	"github.com/ratelimiter/ratelimiter"
-	"github.com/ratelimiter/ratelimiter/internal/enforce"
+	"github.com/ratelimiter/ratelimiter/algorithms"
 	"github.com/ratelimiter/ratelimiter/internal/rules/engine"
 	"github.com/ratelimiter/ratelimiter/internal/rules/rulefile"
+	"github.com/ratelimiter/ratelimiter/requestlimit"
 )
 
 // A takeResponse answers a take or a peek.
@@ -66,12 +67,12 @@ func (s *service) takeAll(ctx context.Context, call takeAllRequest) (all takeAll
 	if len(call.Charges) == 0 {
 		return all, badRequest{errors.New(`charges is missing; list them, as in {"charges": [{"rule": "login", "key": "alice"}]}`)}
 	}
-	charges := make([]enforce.Charge, len(call.Charges))
+	charges := make([]requestlimit.Charge, len(call.Charges))
 	for i, take := range call.Charges {
 		if charges[i], err = s.charge(take.Account); err != nil {
 			return all, err
 		}
-		if charges[i].Limit.InFlight {
+		if charges[i].Bucket.Algorithm() == (algorithms.InFlight{}) {
 			return all, badRequest{errors.New("an InFlight rule holds places only for the requests that pass through the service")}
 		}
 		if take.Cost != nil {
@@ -81,10 +82,10 @@ func (s *service) takeAll(ctx context.Context, call takeAllRequest) (all takeAll
 			return all, ratelimiter.ErrInvalidCost
 		}
 	}
-	all.Allowed, err = engine.TakeAll(ctx, charges)
+	all.Allowed, err = s.engine.TakeAll(ctx, charges)
 	for i := range charges {
 		v := takeResponseOf(charges[i].Result)
-		if charges[i].Limit.Shadow {
+		if charges[i].Policy.Shadow {
 			v.Allowed, v.ShadowDenied = true, all.Allowed && !v.Allowed
 		} else {
 			all.RetryAfterMs = max(all.RetryAfterMs, v.RetryAfterMs)
@@ -142,7 +143,7 @@ func (s *service) block(ctx context.Context, call blockRequest) (okResponse, err
 	if err != nil {
 		return okResponse{}, badRequest{fmt.Errorf("duration: %w", err)}
 	}
-	return okResponse{OK: true}, c.BlockManually(ctx, d)
+	return okResponse{OK: true}, s.engine.Block(ctx, &c, d)
 }
 
 type resetRequest struct {
@@ -165,12 +166,12 @@ func (s *service) reset(ctx context.Context, call resetRequest) (okResponse, err
 var errUnknownID = errors.New("this rule has no key with that id; an id expires, and works only on the instance that gave it, " +
 	"so get a new one from /v1/top")
 
-func (s *service) chargeToReset(call resetRequest) (enforce.Charge, error) {
+func (s *service) chargeToReset(call resetRequest) (requestlimit.Charge, error) {
 	switch {
 	case call.ID == "":
 		return s.charge(call.Account)
 	case call.Rule == "" || call.Key != "" || call.Address != "":
-		return enforce.Charge{}, badRequest{errors.New("an id goes with its rule, and with no key or address; send the reset object of /v1/top as it is")}
+		return requestlimit.Charge{}, badRequest{errors.New("an id goes with its rule, and with no key or address; send the reset object of /v1/top as it is")}
 	}
 	c, found := s.engine.ChargeByKey(call.Rule, s.top.KeyOf(call.ID))
 	if !found {

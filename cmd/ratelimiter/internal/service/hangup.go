@@ -5,6 +5,8 @@ import (
 	"errors"
 	"os"
 	"time"
+
+	"github.com/ratelimiter/ratelimiter/requestlimit"
 )
 
 // A hangUpWatcher notices that the peer of a fastServer's connection has hung up.
@@ -12,7 +14,6 @@ import (
 type hangUpWatcher struct {
 	ctx    context.Context // ends if the peer hangs up while it is watched
 	cancel context.CancelFunc
-	start  func() // a field, since a method value would be allocated for each request
 
 	conn *lazyConn
 	done chan struct{} // closed when the watch ends; nil if there is none
@@ -21,7 +22,7 @@ type hangUpWatcher struct {
 func newHangUpWatcher(conn *lazyConn, in *requestReader) *hangUpWatcher {
 	w := &hangUpWatcher{conn: conn}
 	w.ctx, w.cancel = context.WithCancel(context.Background())
-	w.start = func() {
+	w.ctx = requestlimit.WithOnWait(w.ctx, func() {
 		w.done = make(chan struct{})
 		conn.setReadDeadlineNow(time.Time{})
 		go func() {
@@ -30,7 +31,7 @@ func newHangUpWatcher(conn *lazyConn, in *requestReader) *hangUpWatcher {
 				w.cancel()
 			}
 		}()
-	}
+	})
 	return w
 }
 

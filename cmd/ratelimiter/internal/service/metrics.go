@@ -4,31 +4,31 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
+	"github.com/ratelimiter/ratelimiter"
 	"github.com/ratelimiter/ratelimiter/cmd/internal/daemon"
-	"github.com/ratelimiter/ratelimiter/internal/limitmetrics"
-	"github.com/ratelimiter/ratelimiter/storage/memory"
+	"github.com/ratelimiter/ratelimiter/promlimit"
+	"github.com/ratelimiter/ratelimiter/rules"
 )
 
 type metrics struct {
 	registry    *prometheus.Registry
-	limits      *limitmetrics.Collector // those that the library has too
-	ruleNames   *limitmetrics.Group
+	limits      rules.Options // whose hooks keep the metrics that the library has too
 	reloads     *prometheus.CounterVec
 	badRequests prometheus.Counter
 	latency     prometheus.Histogram
 	rules       prometheus.Gauge
 }
 
-// newMetrics includes the series about keys, unless keys is nil.
-func newMetrics(keys func() memory.Stats) *metrics {
-	registry := daemon.NewRegistry()
+// newMetrics passes the storage's errors on to onError.
+func newMetrics(storage ratelimiter.Storage, onError func(error)) *metrics {
+	registry, collector := daemon.NewRegistry(), promlimit.NewCollector()
 	add := promauto.With(prometheus.WrapRegistererWithPrefix("ratelimiter_", registry))
 	type counter = prometheus.CounterOpts
 	type gauge = prometheus.GaugeOpts
 
 	m := &metrics{
 		registry:    registry,
-		limits:      limitmetrics.NewCollector(),
+		limits:      collector.RulesOptions(rules.Options{Storage: storage, OnError: onError}),
 		reloads:     add.NewCounterVec(counter{Name: "reloads_total", Help: "Reloads of the rule file, by result."}, []string{"result"}),
 		badRequests: add.NewCounter(counter{Name: "bad_requests_total", Help: "Requests that lacked a header that the mode needs."}),
 		rules:       add.NewGauge(gauge{Name: "rules", Help: "Rules in force."}),
@@ -37,11 +37,7 @@ func newMetrics(keys func() memory.Stats) *metrics {
 			Buckets: []float64{5e-6, 25e-6, 100e-6, 250e-6, 500e-6, 0.001, 0.0025, 0.01, 0.05, 0.25, 1},
 		}),
 	}
-	m.ruleNames = m.limits.NewGroup()
-	if keys != nil {
-		m.limits.WatchKeys(keys)
-	}
-	registry.MustRegister(m.limits)
+	registry.MustRegister(collector)
 	// An alert on an increase needs the zero before it.
 	m.reloads.WithLabelValues("ok")
 	m.reloads.WithLabelValues("error")

@@ -9,7 +9,6 @@ import (
 
 	"github.com/valyala/fasthttp"
 
-	"github.com/ratelimiter/ratelimiter/internal/enforce"
 	"github.com/ratelimiter/ratelimiter/internal/rules/engine"
 	"github.com/ratelimiter/ratelimiter/internal/web"
 )
@@ -53,7 +52,7 @@ func (s *service) authHandler() func(*fasthttp.RequestCtx, *hangUpWatcher) {
 				return
 			}
 		}
-		req := engine.Request{Method: q.text(m.method), Host: q.text(m.host), Message: fromProxy{q}, OnWait: hangUp.start}
+		req := engine.Request{Method: q.text(m.method), Host: q.text(m.host), Message: fromProxy{q}}
 		target := q.text(m.target)
 		if byBackend {
 			req.Caller, req.Message = q.text(keyHeader), fromBackend{q}
@@ -63,29 +62,27 @@ func (s *service) authHandler() func(*fasthttp.RequestCtx, *hangUpWatcher) {
 		}
 		req.Path, req.Query, _ = strings.Cut(target, "?")
 
-		verdict, charges := s.decide(hangUp.ctx, &req, make([]enforce.Charge, 0, enforce.UsualCharges))
-		verdict.EachHeader(&req, charges, func(name string, value []byte) { c.Response.Header.SetCanonical([]byte(name), value) })
-		if !verdict.Allowed() {
-			m.refuse(c, &verdict)
+		v := s.decide(hangUp.ctx, &req)
+		v.Responder.EachHeader(q.Lines, &v.Decision, func(name, value string) { c.Response.Header.SetCanonical([]byte(name), []byte(value)) })
+		if !v.Allowed {
+			m.refuse(c, &v)
 		}
 	}
 }
 
 func (m *mode) refuse(c *fasthttp.RequestCtx, v *engine.Verdict) {
-	status, text := v.Status(), "Too Many Requests"
-	switch wait := v.RetryAfter(); {
-	case status != http.StatusTooManyRequests:
-		text = strings.TrimSpace(web.FailureText(status))
-	case v.Message != "":
-		text = v.Message
-	case wait > 0:
-		text += ": retry in " + strconv.FormatInt(wait, 10) + "s"
+	status := v.Responder.StatusOf(&v.Decision)
+	contentType, body := v.Responder.Refusal(&v.Decision)
+	if wait := web.RetryAfter(&v.Decision); wait > 0 && v.Responder.Message == "" && !v.Responder.JSON {
+		body = strings.TrimSpace(body) + ": retry in " + strconv.FormatInt(wait, 10) + "s\n"
 	}
 	if m.onlyHeaders && status != http.StatusServiceUnavailable {
 		status = http.StatusForbidden
-		c.Response.Header.Set(messageHeader, text)
+		c.Response.Header.Set(messageHeader, strings.TrimSpace(body))
 	}
-	writeText(c, status, text+"\n")
+	c.SetStatusCode(status)
+	c.SetContentType(contentType)
+	c.SetBodyString(body)
 }
 
 func writeText(c *fasthttp.RequestCtx, status int, text string) {
@@ -102,6 +99,8 @@ func (q authRequest) peek(canonical string) []byte {
 
 // text copies, since a storage may hold a key for longer than fasthttp holds its buffer.
 func (q authRequest) text(name string) string { return string(q.peek(name)) }
+
+func (authRequest) BodyValues(string) ([]string, error) { return nil, nil }
 
 func (q authRequest) Lines(name string) (lines []string) {
 	for _, line := range q.c.Request.Header.PeekAll(name) {

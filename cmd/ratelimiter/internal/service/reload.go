@@ -11,7 +11,9 @@ import (
 	"syscall"
 
 	"github.com/ratelimiter/ratelimiter/cmd/internal/daemon"
+	"github.com/ratelimiter/ratelimiter/internal/rules/engine"
 	"github.com/ratelimiter/ratelimiter/internal/rules/rulefile"
+	"github.com/ratelimiter/ratelimiter/rules"
 )
 
 //go:embed sample.json
@@ -86,7 +88,7 @@ func (s *service) reload() {
 
 // track keeps metrics and refused keys for the rules of file, and no others.
 func (s *service) track(file *rulefile.File) {
-	s.metrics.ruleNames.SetNames(file.Names())
+	s.metrics.limits.OnUpdate((*rules.Set)(engine.Seal(file)))
 	s.metrics.rules.Set(float64(len(file.Rules)))
 	s.top.KeepRulesOf(s.engine)
 }

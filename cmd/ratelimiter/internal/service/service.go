@@ -80,12 +80,13 @@ func (s *service) run(ctx context.Context) (err error) {
 	if err := opened.Check(ctx, s.log); err != nil {
 		return err
 	}
-	s.metrics, s.top = newMetrics(opened.Stats), top.NewTracker()
+	trouble := store.NewTrouble(s.log)
+	s.metrics, s.top = newMetrics(opened.Storage, trouble.OnError), top.NewTracker()
 	if opened.Unsaved != nil {
 		s.metrics.watchFile(opened.Unsaved)
 	}
-	trouble := store.NewTrouble(s.metrics.limits.CountStorageError, s.log)
-	s.engine, err = engine.New(file, ratelimiter.Options{Storage: opened.Storage, Name: s.name, Timeout: s.timeout, OnError: trouble.OnError}, s.observe)
+	opts := ratelimiter.Options{Storage: opened.Storage, Name: s.name, Timeout: s.timeout, OnError: s.metrics.limits.OnError}
+	s.engine, err = engine.New(file, opts, engine.Hooks{OnDecision: s.observe, OnBlock: s.top.Blocked})
 	if err != nil {
 		return err
 	}

@@ -61,7 +61,7 @@ func (t *Tracker) Report(ctx context.Context, rules *engine.Engine) Report {
 		rule := Rule{Name: name, Refused: []Key{}, Blocked: []Key{}, MoreBlocked: l.unlistedUntil.After(now)}
 		for _, e := range l.refused.ranked() {
 			if c, inForce := rules.ChargeByKey(name, e.key); inForce {
-				rule.Shadow, rule.Refused = c.Limit.Shadow, append(rule.Refused, t.describe(name, &e, now))
+				rule.Shadow, rule.Refused = c.Policy.Shadow, append(rule.Refused, t.describe(name, &e, now))
 			}
 		}
 		for _, e := range l.blocked.ranked() {
@@ -73,7 +73,7 @@ func (t *Tracker) Report(ctx context.Context, rules *engine.Engine) Report {
 				t.correctBlock(name, &e, d)
 			}
 			if e.until.After(now) {
-				rule.Shadow, rule.Blocked = c.Limit.Shadow, append(rule.Blocked, t.describe(name, &e, now))
+				rule.Shadow, rule.Blocked = c.Policy.Shadow, append(rule.Blocked, t.describe(name, &e, now))
 			}
 		}
 		if len(rule.Refused)+len(rule.Blocked) > 0 {

@@ -14,9 +14,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ratelimiter/ratelimiter"
-	"github.com/ratelimiter/ratelimiter/internal/enforce"
 	"github.com/ratelimiter/ratelimiter/internal/rules/engine"
 	"github.com/ratelimiter/ratelimiter/internal/rules/rulefile"
+	"github.com/ratelimiter/ratelimiter/requestlimit"
 )
 
 // A rig is a Tracker that hears from an engine with one rule, "a".
@@ -32,15 +32,13 @@ func newRig(t testing.TB, fields string) *rig {
 	file, err := rulefile.Read("test", strings.NewReader(`{"routes": [{"name": "a", "route": "/", "limit": 1, `+fields+`}]}`))
 	require.NoError(t, err)
 	r := &rig{Tracker: NewTracker(), t: t, rule: &file.Rules[0]}
-	r.engine, err = engine.New(file, ratelimiter.Options{}, func(rule *rulefile.Rule) engine.Hooks {
-		return engine.Hooks{
-			OnDecision: func(key string, result ratelimiter.Result, _ error) {
-				if !result.Allowed {
-					r.Refused(rule, key, &result)
-				}
-			},
-			OnBlock: func(key string, d time.Duration, manual bool) { r.Blocked(rule, key, d, manual) },
-		}
+	r.engine, err = engine.New(file, ratelimiter.Options{}, engine.Hooks{
+		OnDecision: func(rule *rulefile.Rule, key string, result ratelimiter.Result, _ error) {
+			if !result.Allowed {
+				r.Refused(rule, key, &result)
+			}
+		},
+		OnBlock: r.Blocked,
 	})
 	require.NoError(t, err)
 	t.Cleanup(func() { r.engine.Close() })
@@ -50,7 +48,7 @@ func newRig(t testing.TB, fields string) *rig {
 
 const daily = `"interval": "24h"`
 
-func (r *rig) charge(key string) *enforce.Charge {
+func (r *rig) charge(key string) *requestlimit.Charge {
 	c, err := r.engine.Charge(engine.Account{Rule: "a", Key: key})
 	require.NoError(r.t, err)
 	return &c
@@ -58,7 +56,8 @@ func (r *rig) charge(key string) *enforce.Charge {
 
 func (r *rig) take(key string, times int) {
 	for range times {
-		enforce.Decide(r.t.Context(), []enforce.Charge{*r.charge(key)}, nil)
+		_, err := r.engine.TakeAll(r.t.Context(), []requestlimit.Charge{*r.charge(key)})
+		require.NoError(r.t, err)
 	}
 }
 
@@ -136,7 +135,7 @@ func TestABlockShowsItsOwnEndAndNotThatOfTheWait(t *testing.T) {
 
 func TestABlockThatTheStorageCannotConfirm(t *testing.T) {
 	r := newRig(t, daily)
-	require.NoError(t, r.charge("here").BlockManually(t.Context(), time.Hour))
+	require.NoError(t, r.engine.Block(t.Context(), r.charge("here"), time.Hour))
 	require.NoError(t, r.charge("elsewhere").Bucket.Block(t.Context(), time.Hour))
 	r.take("elsewhere", 1)
 	require.NoError(t, r.engine.Close())
@@ -148,12 +147,12 @@ func TestABlockThatTheStorageCannotConfirm(t *testing.T) {
 
 func TestAFloodOfBlocksHidesNeitherAnOperatorsNorAnOffenders(t *testing.T) {
 	r := newRig(t, daily+`, "block": "1h"`)
-	require.NoError(t, r.charge("first").BlockManually(t.Context(), time.Minute))
+	require.NoError(t, r.engine.Block(t.Context(), r.charge("first"), time.Minute))
 	for i := range 10 * maxBlocked {
 		r.take(strconv.Itoa(i), 3)
 	}
 	r.take("mallory", 10)
-	require.NoError(t, r.charge("last").BlockManually(t.Context(), time.Minute))
+	require.NoError(t, r.engine.Block(t.Context(), r.charge("last"), time.Minute))
 
 	shown := r.shown()
 	require.Len(t, shown.Blocked, maxBlocked)

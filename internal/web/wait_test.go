@@ -1,4 +1,4 @@
-package web_test
+package web
 
 import (
 	"net/http"
@@ -7,14 +7,12 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
-
-	"github.com/ratelimiter/ratelimiter/internal/web"
 )
 
 func TestABodyWithTrailersIsNotReadInTheBackground(t *testing.T) {
 	r := httptest.NewRequest(http.MethodPost, "/", strings.NewReader("body"))
 	r.ContentLength, r.Trailer = -1, http.Header{"Content-Digest": nil}
 	body := r.Body
-	web.WatchHangUp(r)
+	watchHangUp(r)
 	assert.IsType(t, body, r.Body)
 }

@@ -2,20 +2,35 @@ package web
 
 import (
 	"bytes"
+	"context"
+	"errors"
+	"fmt"
 	"io"
 	"net/http"
 	"sync"
+	"time"
+
+	"github.com/ratelimiter/ratelimiter"
+	"github.com/ratelimiter/ratelimiter/requestlimit"
 )
 
 // maxReadAhead bounds how much of its body a held request keeps in memory.
 const maxReadAhead = 64 << 10
 
-// WatchHangUp lets the context of r, which is about to be held, end when its
+// WatchingHangUp returns the context in which to admit r, which must be the very request to be served.
+func WatchingHangUp(r *http.Request) context.Context {
+	if r.ContentLength == 0 {
+		return r.Context()
+	}
+	return requestlimit.WithOnWait(r.Context(), func() { watchHangUp(r) })
+}
+
+// watchHangUp lets the context of r, which is about to be held, end when its
 // client hangs up. An HTTP/1 server notices that only once the body has been read
 // to its end, so a short body is read in the background, and r.Body is replaced
 // by one that gives the same bytes.
-func WatchHangUp(r *http.Request) {
-	if r.ProtoMajor != 1 || r.Body == nil || r.ContentLength == 0 || r.ContentLength > maxReadAhead || r.Header["Expect"] != nil {
+func watchHangUp(r *http.Request) {
+	if r.ProtoMajor != 1 || r.Body == nil || r.ContentLength > maxReadAhead || r.Header["Expect"] != nil {
 		return
 	}
 	if r.Trailer != nil { // the end of the body writes to that map, while a handler may be reading it
@@ -70,4 +85,17 @@ func (b *readAheadBody) drain(p []byte) int {
 	defer b.mu.Unlock()
 	b.wanted = true
 	return copy(p, b.buffer.Next(len(p)))
+}
+
+// WaitBounds checks an adapter's options of these names. It returns nil if no request is to be held.
+func WaitBounds(maxWait time.Duration, maxWaiting int) (bounds *ratelimiter.WaitBounds, err error) {
+	switch {
+	case maxWait < 0 || maxWaiting < 0:
+		err = fmt.Errorf("MaxWait and MaxWaiting must not be negative, got %v and %d", maxWait, maxWaiting)
+	case maxWait > 0:
+		bounds = &ratelimiter.WaitBounds{MaxWait: maxWait, MaxWaiting: maxWaiting}
+	case maxWaiting > 0:
+		err = errors.New("MaxWaiting needs MaxWait, the time for which to hold a request")
+	}
+	return bounds, err
 }
