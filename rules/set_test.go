@@ -110,6 +110,20 @@ func TestErrorsGiveTheFileTheLineAndTheRemedy(t *testing.T) {
 		ok + `, "key": ["ip", "bearer"], "overrides": {"s3cret": {"limit": 1}}`:                                      "has 2 parts",
 		ok + `, "key": "query:u", "ignoreCase": true, "overrides": {"s3cret": {"limit": 1}, "S3CRET": {"limit": 2}}`: "two overrides",
 		ok + `, "except": "/healthz"`:                                                    "leaves nothing out",
+		ok + `, "except": "/*.css"`:                                                      "leaves nothing out",
+		ok + `, "maxBlock": "1d"`:                                                        `add it, as in "block"`,
+		ok + `, "block": "1h", "maxBlock": "1m"`:                                         "shorter than the block of 1 hour",
+		ok + `, "headers": "ietf"`:                                                       "chosen for the whole file",
+		ok + `, "overrides": {"sha256:s3cret": {"limit": 1}}`:                            "printf %s KEY | sha256sum",
+		ok + `, "overrides": {s3cret: {"limit": 1}}`:                                     "check the quotes",
+		ok + `, "plans": {"a": {"limit": "1/s", "interval": "1s"}}`:                      "already has an interval",
+		`"route": "/", "limit": "9/min", "interval": "1s"`:                               `the limit "9/min" already has an interval`,
+		`"route": "/", "limit": "9/fortnight"`:                                           `limit: unknown unit "fortnight"`,
+		`"route": "/", "limit": "1,000/min"`:                                             "plain digits",
+		`"route": "/", "limit": "9 a minute"`:                                            "plain digits",
+		`"route": "/", "limit": 1, "interval": "minutes"`:                                "not a length of time",
+		`"route": "/api/v[0-9]+/users", "limit": "1/s"`:                                  "write {name}",
+		`"route": "/*.css", "limit": "1/s"`:                                              `may only end a path in "except"`,
 		ok + `, "cost": 2`:                                                               "could never pass",
 		ok + `, "costs": {"/": 2}`:                                                       "could never pass",
 		ok + `, "costs": {"/": null}`:                                                    "a cost is missing",
@@ -146,7 +160,7 @@ func TestErrorsGiveTheFileTheLineAndTheRemedy(t *testing.T) {
 		ok + ", \"name\": \"caf\xe9\"":                                                   "save the file as UTF-8",
 		ok + `, "overrides": {"s3cret": {}}`:                                             "limit is missing",
 		ok + `, "overrides": {"s3cret": 5}`:                                              "an override must be an object",
-		ok + `, "key": "ip", "overrides": {"s3cret": {}}`:                                "must be for one address",
+		ok + `, "key": "ip", "overrides": {"s3cret": {"limit": 1}}`:                      "must be for one address",
 		ok + `, "key": "global", "overrides": {"s3cret": {}}`:                            "no overrides",
 		ok + `, "overrides": {"s3cret": {"limit": 1}, "s3cret": {"limit": 2}}`:           "two overrides",
 		`"route": "/", "interval": "1s"`:                                                 `limit is missing; add it, as in "limit": 10`,
@@ -173,29 +187,31 @@ func TestErrorsGiveTheFileTheLineAndTheRemedy(t *testing.T) {
 		`"route": "/" "limit": 1`:                                                        "check the quotes, commas and brackets",
 	}
 	cases := map[string]string{
-		`"routes": [{"name": "a", ` + ok + `}, {"name": "a", ` + ok + `}]`: `two rules are named "a", this and the one on line 2`,
-		`"routes": [{` + ok + `}, {` + ok + `}]`:                           "give each its own name",
-		`"routes": [null]`:                                                 "has a null",
-		`"routes": ["/a"]`:                                                 "must be an object",
-		`"routes": ` + strings.Repeat(`["]",`, 1<<16):                      "nested more than 32 deep",
-		`"onFailure": "ignore"`:                                            "use one of local, open, closed",
-		`"exempt": ["::/0"]`:                                               "would switch limiting off",
-		`"exempt": ["10.0.0.0/33"]`:                                        "not an address or a range",
-		`"limitsIp": {}, "limitByIp": {}`:                                  "two spellings of one field",
-		`"limitsIp": {"limit": 1, "window": 1}`:                            "unit is missing",
-		`"limitsIp": {"limit": 1, "window": "1m", "unit": "hours"}`:        "window must be a number",
-		`"limitsIp": {"limit": 1, "window": 1, "unit": "fortnights"}`:      "unknown unit",
-		`"limitsAPI": [{"identifier": "http://u:s3cret@h/a"}]`:             "identifier must be a whole URL",
-		`"limitsAPI": [{"identifier": "shop.example"}]`:                    "identifier must be a whole URL",
-		`"ipv6Bits": 0`:                                                    "from 1 to 128",
-		`"planFrom": "query:plan"`:                                         "a client could choose",
-		`"headers": ["standard", "draft"]`:                                 "use one of standard, github, ietf",
-		`"headers": ["standard", "none"]`:                                  "beside others",
-		`"headers": ["standard", {"limit": "ratelimit-limit"}]`:            "sent twice",
-		`"headers": {"limit": "a b"}`:                                      "not a valid header name",
-		`"cors": "app.example"`:                                            "is not an origin",
-		`"cors": "https://*.example"`:                                      "is not an origin",
-		`"cors": "https://app.example/path"`:                               "is not an origin",
+		`"routes": [{"name": "a", ` + ok + `}, {"name": "a", ` + ok + `}]`:     `two rules are named "a", this and the one on line 2`,
+		`"routes": [{` + ok + `}, {` + ok + `}]`:                               "give each its own name",
+		`"routes": [null]`:                                                     "has a null",
+		`"routes": ["/a"]`:                                                     "must be an object",
+		`"routes": ` + strings.Repeat(`["]",`, 1<<16):                          "nested more than 32 deep",
+		`"onFailure": "ignore"`:                                                "use one of local, open, closed",
+		`"exempt": ["::/0"]`:                                                   "would switch limiting off",
+		`"exempt": ["10.0.0.0/33"]`:                                            "not an address or a range",
+		`"limitsIp": {"limit": "1/s"}, "limitByIp": {}`:                        "two spellings of one field",
+		`"limitsIp": {"limit": 1, "window": 1}`:                                "unit is missing",
+		`"limitsIp": {"limit": 1, "window": "1m", "unit": "hours"}`:            "window must be a number",
+		`"limitsIp": {"limit": 1, "window": 1, "unit": "fortnights"}`:          "unknown unit",
+		`"limitsAPI": [{"identifier": "http://u:s3cret@h/a", "limit": "1/s"}]`: "identifier must be a whole URL",
+		`"limitsAPI": [{"identifier": "shop.example", "limit": "1/s"}]`:        "identifier must be a whole URL",
+		`"limitsAPI": [{"identifier": "/v[0-9]+/a", "limit": "1/s"}]`:          "regular expression",
+		`"refusalFormat": "xml"`:                                               "use one of text, json",
+		`"ipv6Bits": 0`:                                                        "from 1 to 128",
+		`"planFrom": "query:plan"`:                                             "a client could choose",
+		`"headers": ["standard", "draft"]`:                                     "use one of standard, github, ietf",
+		`"headers": ["standard", "none"]`:                                      "beside others",
+		`"headers": ["standard", {"limit": "ratelimit-limit"}]`:                "sent twice",
+		`"headers": {"limit": "a b"}`:                                          "not a valid header name",
+		`"cors": "app.example"`:                                                "is not an origin",
+		`"cors": "https://*.example"`:                                          "is not an origin",
+		`"cors": "https://app.example/path"`:                                   "is not an origin",
 	}
 	for fields, want := range inRoute {
 		cases[`"routes": [{`+fields+`}]`] = want
@@ -203,7 +219,7 @@ func TestErrorsGiveTheFileTheLineAndTheRemedy(t *testing.T) {
 	for fields, want := range cases {
 		_, err := rules.Parse("my.json", []byte("{\n"+fields+"\n}"))
 		require.ErrorContains(t, err, want)
-		assert.Regexp(t, `^my.json: line 2\b`, err.Error())
+		assert.Regexp(t, `^my.json: line 2\b.*$`, err.Error(), "one mistake is one line")
 		assert.NotContains(t, err.Error(), "s3cret")
 	}
 }
@@ -262,21 +278,28 @@ func TestSchemaAgreesWithTheLoader(t *testing.T) {
 	const inRule = `{"routes": [{"route": "/{id}/*", "%s": %%s, ` + rest
 	for template, values := range map[string][2]string{
 		`{"routes": [{"route": %s, ` + rest: {
-			`"*" "/" "/a/" "//a" "/a/*" "/a/{}/b" "/a:b" "/a.*" "/{id}.*" "/.env" ["/a","/b"]`,
-			`"a" "/u/:id" "/u/<id>" "/a*" "/*/a" "/.*" "/a.*/b" "/{a}b" "/{a...}" "/a/../b" "/." "/a?b" []`,
+			`"*" "/" "/a/" "//a" "/a/*" "/a/{}/b" "/a:b" "/a.*" "/{id}.*" "/.env" "/c++" "/$a" "/a(1)" "/a[0]" ["/a","/b"]`,
+			`"a" "/u/:id" "/u/<id>" "/a*" "/*/a" "/.*" "/a.*/b" "/{a}b" "/{a...}" "/a/../b" "/." "/a?b" [] "/*.css" "/v[0-9]" "/(a|b)" "/a$" "/.+" "/\\d" "/[id]"`,
 		},
-		`{"routes": [{"route": "/", "limit": 1, "interval": %s}]}`: {`"1s" ".5h" "2msec" "1h30m"`, `"0s" "1" 1 "1M" "s"`},
-		fmt.Sprintf(inRule, "host"):                                {`"a.example" "a.example.:80" "[::1]:80" "localhost"`, `"*.a.com" "http://a" "a..b" "a:b" "a/b"`},
-		fmt.Sprintf(inRule, "burst"):                               {`1 "10"`, `0 "0" "00" -1 1.5`},
-		fmt.Sprintf(inRule, "algorithm"):                           {`"FixedWindow" "FixedWindowCounter"`, `"Leaky"`},
-		fmt.Sprintf(inRule, "methods"):                             {`"GET" ["GET"]`, `[] "GOT"`},
-		fmt.Sprintf(inRule, "key"):                                 {`"bearer" "path:id" "query:a[b]" "cookie:s" ["ip","bearer"] ["global"]`, `[] "path" "bearer:a" "header:a,b" ["ip","ip"] ["ip","global"]`},
-		fmt.Sprintf(inRule, "except"):                              {`"/a" ["/a/*"] []`, `"a" ["/:a"]`},
-		fmt.Sprintf(inRule, "countStatus"):                         {`401 ["4xx","200"]`, `[] 99 600 "6xx" "40x"`},
-		fmt.Sprintf(inRule, "costs"):                               {`{"POST":2} {"/a":0} {}`, `{"a":1} {"/a":-1} []`},
-		fmt.Sprintf(inRule, "plans"):                               {`{"a":{"limit":1}}`, `{"a":{}} {"":{"limit":1}} {"a":1}`},
-		fmt.Sprintf(inRule, "tolerance"):                           {`"0%" "1%" "0.5%" ".5%" "49.9%" "50%" "50.0%"`, `1 0.01 0 "1" "" "%" "-1%" "50.1%" "51%" "100%" "NaN%" "1%%" true ["1%"]`},
-		fmt.Sprintf(inRule, "message"):                             {`"a"`, `"" "a\nb" ["a"]`},
+		`{"routes": [{"route": "/", "limit": 1, "interval": %s}]}`:     {`"1s" ".5h" "2msec" "1h30m" "s" "minute"`, `"0s" "1" 1 "1M" "minutes" "month"`},
+		`{"routes": [{"route": "/", "limit": %s}]}`:                    {`"9/min" "9/1h" "9/s" "9/day"`, `"9/" "/s" "9/1" "9/month" "1.5/s" "9/s","interval":"1s" "9/s","algorithm":"InFlight"`},
+		`{"routes": [{"route": "/", "limit": "9/s", "maxBlock": %s}]}`: {`"1d","block":"1h"`, `"1d" 1,"block":"1h"`},
+		`{"limitsIp": {"limit": %s}}`:                                  {`"9/s" "9/s","description":"a"`, `9 "9/s","window":"1s" "9/s","unit":"s"`},
+		`{"refusalFormat": %s}`:                                        {`"json" "text"`, `"xml"`},
+		fmt.Sprintf(inRule, "headers"):                                 {`"none" ["none"]`, `"ietf" [] {"limit":"L"}`},
+		fmt.Sprintf(inRule, "description"):                             {`"a" "" "a\nb"`, ``},
+		fmt.Sprintf(inRule, "overrides"):                               {`{"10.0.0.0/8":{"limit":"1/s"}} {"sha256:` + strings.Repeat("aB", 32) + `":{"limit":1}}`, `{"sha256:ab":{"limit":1}}`},
+		fmt.Sprintf(inRule, "host"):                                    {`"a.example" "a.example.:80" "[::1]:80" "localhost"`, `"*.a.com" "http://a" "a..b" "a:b" "a/b"`},
+		fmt.Sprintf(inRule, "burst"):                                   {`1 "10"`, `0 "0" "00" -1 1.5`},
+		fmt.Sprintf(inRule, "algorithm"):                               {`"FixedWindow" "FixedWindowCounter"`, `"Leaky"`},
+		fmt.Sprintf(inRule, "methods"):                                 {`"GET" ["GET"]`, `[] "GOT"`},
+		fmt.Sprintf(inRule, "key"):                                     {`"bearer" "path:id" "query:a[b]" "cookie:s" "body:email" ["ip","bearer"] ["global"]`, `[] "path" "body" "bearer:a" "header:a,b" ["ip","ip"] ["ip","global"]`},
+		fmt.Sprintf(inRule, "except"):                                  {`"/a" ["/a/*"] [] "/*.css" "*.css" "/a/*.min.js"`, `"a" ["/:a"] "/*.css/a" "/*.*" "/*/*.css"`},
+		fmt.Sprintf(inRule, "countStatus"):                             {`401 ["4xx","200"]`, `[] 99 600 "6xx" "40x"`},
+		fmt.Sprintf(inRule, "costs"):                                   {`{"POST":2} {"/a":0} {}`, `{"a":1} {"/a":-1} []`},
+		fmt.Sprintf(inRule, "plans"):                                   {`{"a":{"limit":1}} {"a":{"limit":"1/h","description":"b"}}`, `{"a":{"description":"b"}} {"a":{"limit":"1/h","interval":"1h"}} {"a":{}} {"":{"limit":1}} {"a":1}`},
+		fmt.Sprintf(inRule, "tolerance"):                               {`"0%" "1%" "0.5%" ".5%" "49.9%" "50%" "50.0%"`, `1 0.01 0 "1" "" "%" "-1%" "50.1%" "51%" "100%" "NaN%" "1%%" true ["1%"]`},
+		fmt.Sprintf(inRule, "message"):                                 {`"a"`, `"" "a\nb" ["a"]`},
 		`{"routes": [{"route": "/", "limit": 1, "algorithm": "CalendarWindow", %s}]}`: {
 			`"interval":"1month" "interval":"year" "interval":"1d","zone":"Asia/Tokyo" "interval":"1w","anchor":"2026-01-31T09:00+02:00"`,
 			`"interval":"2months" "zone":"UTC" "interval":"1d","zone":"Local" "interval":"1d","anchor":"31.1.2026" "interval":"1d","burst":2`,
@@ -307,6 +330,8 @@ func FuzzParse(f *testing.F) {
 	for _, name := range samples {
 		f.Add([]byte(sample(f, name+".json")))
 	}
+	f.Add([]byte(`{"routes": [{"route": "/*", "except": "/*.css", "limit": "9/min", "block": "hour", "maxBlock": "1d", "headers": "none",
+		"overrides": {"10.0.0.0/8": {"limit": "1 per day"}, "::/0": {"burst": 2}}}], "refusalFormat": "json"} // a comment`))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		before := bytes.Clone(data)
 		set, err := rules.Parse("my.json", data)

@@ -48,6 +48,10 @@ func (e *Engine) Decide(ctx context.Context, req *Request, buffer []requestlimit
 		v.Result, v.Err = denyIfNeverFits(v.Result, v.Err)
 		v.Responder = set.byName[v.Name].responder
 	}
+	if slices.ContainsFunc(rules, func(r *rule) bool { return r.NoHeaders && !r.Shadow }) {
+		v.Responder = new(*v.Responder)
+		v.Responder.Style = web.Style{}
+	}
 	return v
 }
 
@@ -151,7 +155,7 @@ func (q *reader) hasMethodOf(r *rule) bool {
 // charge fills in what the request owes r under a key in normal form; "" means that it has none.
 func (q *reader) charge(c *requestlimit.Charge, r *rule, key string) {
 	stored := q.stored(r, key)
-	quota, overridden := r.Overrides[key]
+	quota, overridden := r.Override(key)
 	if !overridden {
 		quota = r.Quota
 	}

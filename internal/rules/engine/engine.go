@@ -11,7 +11,9 @@ import (
 	"crypto/sha256"
 	"encoding/base64"
 	"errors"
+	"iter"
 	"log/slog"
+	"maps"
 	"net/http"
 	"slices"
 	"sync"
@@ -121,7 +123,7 @@ func (e *Engine) Update(file *rulefile.File) (err error) {
 	}
 	s := &ruleSet{
 		File: file, rules: make([]rule, len(file.Rules)), byName: make(map[string]*rule, len(file.Rules)),
-		responder: web.Responder{Style: file.Headers, Origins: file.Origins},
+		responder: web.Responder{Style: file.Headers, Origins: file.Origins, JSON: file.JSON},
 	}
 	if s.trust, err = newTrust(file); err != nil {
 		return err
@@ -146,7 +148,7 @@ func (r *rule) prepare(responder *web.Responder, hooks Hooks) {
 	sum := sha256.Sum256([]byte(r.Identity))
 	r.prefix = base64.RawURLEncoding.EncodeToString(sum[:])[:prefixLength-1] + ":"
 
-	r.policy = &requestlimit.Policy{Name: r.Name, Block: r.Block, Shadow: r.Shadow}
+	r.policy = &requestlimit.Policy{Name: r.Name, Block: r.Block, MaxBlock: r.MaxBlock, Shadow: r.Shadow}
 	if r.Wait > 0 {
 		r.policy.Wait = &ratelimiter.WaitBounds{MaxWait: r.Wait}
 	}
@@ -165,8 +167,8 @@ func (r *rule) prepare(responder *web.Responder, hooks Hooks) {
 		r.responder = new(*responder)
 		r.responder.Message = r.Message + "\n"
 	}
-	r.largestPlan = highestRate(r.Quota, r.Plans)
-	r.largestQuota = highestRate(r.largestPlan, r.Overrides)
+	r.largestPlan = highestRate(r.Quota, maps.Values(r.Plans))
+	r.largestQuota = highestRate(r.largestPlan, r.OverrideQuotas())
 	if r.Costs != nil {
 		r.costs, r.costMethods = new(route.Index), []string{""}
 	}
@@ -178,9 +180,9 @@ func (r *rule) prepare(responder *web.Responder, hooks Hooks) {
 	}
 }
 
-func highestRate(q algorithms.Quota, others map[string]algorithms.Quota) algorithms.Quota {
+func highestRate(q algorithms.Quota, others iter.Seq[algorithms.Quota]) algorithms.Quota {
 	rate := func(q algorithms.Quota) float64 { return float64(q.Limit) / float64(q.Per) }
-	for _, other := range others {
+	for other := range others {
 		if cmp.Or(cmp.Compare(rate(other), rate(q)), cmp.Compare(other.Per, q.Per), cmp.Compare(other.Burst, q.Burst), other.Anchor.Compare(q.Anchor)) > 0 {
 			q = other
 		}

@@ -56,6 +56,8 @@ func (q *reader) appendValues(values []string, r *rule, part *rulefile.Part) (_ 
 		found = web.AppendQueryValues(found, q.Query, part.Name)
 	case rulefile.Cookie:
 		found = web.AppendCookieValues(found, q.Message.Lines("Cookie"), part.Name)
+	case rulefile.Body:
+		found, err = q.Message.BodyValues(part.Name)
 	case rulefile.Header, rulefile.User:
 		switch {
 		case part.Source == rulefile.User && q.User != nil:

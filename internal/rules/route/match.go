@@ -70,8 +70,18 @@ func (p *Pattern) matchesStrictly(r reading) bool {
 			return false
 		}
 	}
-	return true
+	return p.ending == "" || hasEnding(left, p.ending) && !strings.ContainsFunc(r.spelling, mayEndPath)
 }
+
+// hasEnding reports whether the last segment of path is a name followed by ending.
+func hasEnding(path, ending string) bool {
+	name, ok := strings.CutSuffix(path, ending)
+	return ok && !strings.HasSuffix(name, "/")
+}
+
+// mayEndPath reports whether a server that is passed a decoded path may drop c and all that
+// follows. No reading does so, since only an ending depends on what was dropped.
+func mayEndPath(c rune) bool { return c == '?' || c == '#' || c < ' ' }
 
 // AlwaysMatches reports whether path is within patterns however it is read.
 func AlwaysMatches(patterns []Pattern, path *Path) bool {
@@ -90,6 +100,9 @@ func (p *Pattern) HasParameter(name string) bool {
 
 // Overlaps reports whether some path may match both p and q.
 func (p *Pattern) Overlaps(q *Pattern) bool {
+	if !p.allowsEndingOf(q) || !q.allowsEndingOf(p) {
+		return false
+	}
 	if len(p.segments) > len(q.segments) {
 		p, q = q, p
 	}
@@ -101,6 +114,18 @@ func (p *Pattern) Overlaps(q *Pattern) bool {
 		}
 	}
 	return p.rest || len(p.segments) == len(q.segments)
+}
+
+// allowsEndingOf reports whether a path that p matches may end as q requires.
+func (p *Pattern) allowsEndingOf(q *Pattern) bool {
+	if q.ending == "" || p.rest {
+		return true
+	}
+	if len(p.segments) <= len(q.segments) {
+		return false
+	}
+	last := p.segments[len(p.segments)-1]
+	return p.extension || last.wildcard || strings.HasSuffix(last.text, strings.ToLower(q.ending))
 }
 
 // stem is a segment up to its first dot.

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/netip"
 	"net/url"
+	"path"
 	"regexp"
 	"strconv"
 	"strings"
@@ -21,6 +22,9 @@ type Pattern struct {
 	rest          bool // more segments may follow
 	extension     bool // the last segment is followed by a dot and any text
 	trailingSlash bool // as it was typed, which counts only in an exception
+
+	// ending, such as ".css", is how the last of the further segments must end. Only an exception has one.
+	ending string
 }
 
 type segment struct {
@@ -42,11 +46,49 @@ func literals(path string) (segments []segment) {
 	return segments
 }
 
-var parameter = regexp.MustCompile(`^\{[\pL\d_-]*\}$`)
+var (
+	parameter = regexp.MustCompile(`^\{[\pL\d_-]*\}$`)
+	anyName   = regexp.MustCompile(`^\*(\.[\w-]+)+$`) // as in *.css
+)
+
+// expression finds what is plainly a regular expression. Each of its characters also occurs
+// in real paths, such as /c++, /$metadata, /Items(1) and /rows[0], so none is enough by itself.
+var expression = regexp.MustCompile(strings.Join([]string{
+	`^/?\^|\$$`, // an anchor
+	`\[(\^|[^\]]*(\d-\d|[a-z]-[a-z]|[A-Z]-[A-Z]))[^\]]*\]`, // a class with a negation or a range
+	`/(\[\pL+\]|v\[\d+\])(/|$)`,                            // a class that is a whole segment, or a version
+	`\\([dDwWsS](\PL|$)|[./])`,                             // an escape
+	`[.\])]\+`,                                             // a repetition
+	`\([^()]*\|[^()]*\)`,                                   // alternatives
+}, "|"))
+
+// RefuseExpression returns an error for a path that was meant as a regular expression, and so would match nothing.
+func RefuseExpression(route string) error {
+	if !strings.ContainsAny(route, `^$[\+|`) || !expression.MatchString(route) {
+		return nil
+	}
+	return fmt.Errorf("%.80q looks like a regular expression, which a path cannot be; write {name} for any one segment, or list several paths. "+
+		"To mean such a character itself, percent-encode it, as in %%5B for [, %%2B for + or %%24 for $", route)
+}
+
+// ParseException is [Parse] for the patterns of [AlwaysMatches]. They may also end as in
+// /assets/*.css, for the paths at any depth that have that ending.
+func ParseException(route string) (Pattern, error) {
+	directory, last := path.Split(route)
+	if !anyName.MatchString(last) {
+		return Parse(route)
+	}
+	p, err := Parse(directory + "*")
+	p.ending = last[1:]
+	return p, err
+}
 
 // Parse reads a path in which {name} stands for one segment, a final * for any number,
 // and a final .* for any extension.
 func Parse(route string) (p Pattern, err error) {
+	if err := RefuseExpression(route); err != nil {
+		return p, err
+	}
 	switch {
 	case route != "*" && !strings.HasPrefix(route, "/"):
 		return p, fmt.Errorf(`%.80q must begin with "/"; a host and methods have fields of their own`, route)
@@ -63,6 +105,8 @@ func Parse(route string) (p Pattern, err error) {
 		case typed == "*":
 			p.rest = true
 			continue
+		case typed[0] == '*' && anyName.MatchString(typed):
+			return p, fmt.Errorf(`%.40q may only end a path in "except"; here, write {name} for one segment, or end with /* for the rest`, typed)
 		case len(typed) > len(".*"):
 			typed, p.extension = strings.CutSuffix(typed, ".*")
 		}
@@ -106,7 +150,7 @@ func splitHost(hostport string) (host, port string) {
 // String returns the same text for patterns that match the same URLs, and only for those.
 func (p Pattern) String() string {
 	if p.rest {
-		return p.prefix() + "/*"
+		return p.prefix() + "/*" + p.ending
 	}
 	if len(p.segments) == 0 {
 		return p.prefix() + "/"
@@ -119,6 +163,10 @@ func (p Pattern) Describe() string {
 	switch {
 	case !p.rest:
 		return p.String()
+	case p.ending != "" && len(p.segments) > 0:
+		return "any path under " + p.prefix() + " that ends in " + p.ending
+	case p.ending != "":
+		return "any path that ends in " + p.ending
 	case len(p.segments) > 0:
 		return p.prefix() + " and every path under it"
 	case p.host != "":

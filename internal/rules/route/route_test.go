@@ -127,7 +127,8 @@ func FuzzMatch(f *testing.F) {
 		if _, readable := route.Read(target); err != nil || !readable || strings.Contains(target, "?") {
 			return
 		}
-		again, err := route.Parse(p.String())
+		// String names rules, so it cannot change to escape what would read as a regular expression.
+		again, err := route.Parse(strings.NewReplacer("$", "%24", "+", "%2B").Replace(p.String()))
 		require.NoError(t, err)
 		require.Equal(t, p.String(), again.String())
 

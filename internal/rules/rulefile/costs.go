@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/ratelimiter/ratelimiter/algorithms"
 	"github.com/ratelimiter/ratelimiter/internal/rules/route"
 	"github.com/ratelimiter/ratelimiter/internal/web"
 )
@@ -18,39 +19,37 @@ type Cost struct {
 
 func (c Cost) requests() string { return strings.TrimSpace(c.Method + " " + c.Route.String()) }
 
-func (r *Rule) readCosts(f fields) {
-	if !f("cost").present() && !f("costs").present() {
-		return
-	}
-	capacity := r.largestCapacity()
-	cost := func(v value) int {
+// readCosts refuses a cost over capacity, unless that is 0.
+func (r *Rule) readCosts(f *ruleFields, capacity int) {
+	cost := func(v scalar) int {
 		n := v.count()
 		if n > capacity && capacity > 0 {
 			v.fail("a cost of %d could never pass, since at most %d can be spent at once; lower it, or raise the limit or burst", n, capacity)
 		}
 		return n
 	}
-	if f("cost").present() {
-		r.Cost = cost(f("cost"))
+	if f.Cost.present() {
+		r.Cost = cost(f.Cost)
 	}
 	seen := map[string]bool{}
-	f("costs").members(func(requests string, member value) {
-		c := r.readRequests(strings.TrimSpace(requests), member)
-		if seen[c.requests()] {
-			member.fail("costs has %.80q twice; remove one", requests)
+	for requests, entry := range f.Costs.entries("a cost") {
+		c := r.readRequests(requests, entry.span)
+		if entry.sound() && seen[c.requests()] {
+			entry.fail("costs has %.80q twice; remove one", requests)
+		} else if entry.sound() {
+			seen[c.requests()] = true
 		}
-		member.field, seen[c.requests()] = "a cost", true
-		c.Cost = cost(member.required("5"))
+		entry.require("5")
+		c.Cost = cost(entry)
 		r.Costs = append(r.Costs, c)
-	})
+	}
 	slices.SortStableFunc(r.Costs, func(a, b Cost) int {
 		return cmp.Or(route.Compare(&a.Route, &b.Route), cmp.Compare(b.Method, a.Method), cmp.Compare(b.Cost, a.Cost))
 	})
 }
 
 // readRequests reads "POST /export", "/export" or "POST".
-func (r *Rule) readRequests(text string, at value) Cost {
-	at.check(checkVisible(text))
+func (r *Rule) readRequests(text string, at span) Cost {
 	c, path := Cost{Route: route.Everything}, text
 	if !strings.HasPrefix(text, "/") && text != "*" {
 		var method string
@@ -64,10 +63,25 @@ func (r *Rule) readRequests(text string, at value) Cost {
 	}
 	path = strings.TrimSpace(path)
 	if path != "" {
-		c.Route = at.pattern(path)
+		var err error
+		if c.Route, err = route.Parse(path); err != nil {
+			at.fail("costs: %v", err)
+		}
 	}
 	if !r.covers(&c.Route) || c.Method != "" && r.Methods != nil && !slices.Contains(r.Methods, c.Method) {
 		at.fail("costs: %.80q is not among the rule's requests, so it would never apply; write its whole path, or widen the rule", text)
 	}
 	return c
+}
+
+// largestCapacity is the most that any key can spend at once.
+func (r *Rule) largestCapacity() int {
+	largest := algorithms.Capacity(r.Algorithm, r.Quota)
+	for _, q := range r.Plans {
+		largest = max(largest, algorithms.Capacity(r.Algorithm, q))
+	}
+	for q := range r.OverrideQuotas() {
+		largest = max(largest, algorithms.Capacity(r.Algorithm, q))
+	}
+	return largest
 }

@@ -28,10 +28,10 @@ func (f *File) String() string {
 		f.Rules[i].describe(&out)
 	}
 	if len(f.TrustedProxies) > 0 {
-		fmt.Fprintf(&out, "X-Forwarded-For is believed from %s.\n", list(f.TrustedProxies))
+		fmt.Fprintf(&out, "X-Forwarded-For is believed from %s.\n", joinRanges(f.TrustedProxies))
 	}
 	if len(f.Exempt) > 0 {
-		fmt.Fprintf(&out, "Clients in %s are never limited.\n", list(f.Exempt))
+		fmt.Fprintf(&out, "Clients in %s are never limited.\n", joinRanges(f.Exempt))
 	}
 	if bits := f.Clients.IPv6Bits(); bits != 64 {
 		fmt.Fprintf(&out, "An IPv6 client is a /%d.\n", bits)
@@ -58,6 +58,9 @@ func (f *File) describeAnswers(out *strings.Builder) {
 	if f.Headers.Families != web.Standard {
 		fmt.Fprintf(out, "Answers carry the headers %s.\n", strings.Join(f.Headers.Names(), ", "))
 	}
+	if f.JSON {
+		out.WriteString("A refusal has a JSON body.\n")
+	}
 	if len(f.Origins) > 0 {
 		fmt.Fprintf(out, "Pages from %s may read a refusal and the limit headers.\n", strings.ReplaceAll(strings.Join(f.Origins, ", "), "*", "any origin"))
 	}
@@ -80,20 +83,7 @@ func (r *Rule) describe(out *strings.Builder) {
 		line("but %s on the plan %q", r.describeQuota(r.Plans[plan]), plan)
 		out.WriteString(r.describeShare(r.Plans[plan]))
 	}
-	keys, quotas := map[string]int64{}, map[string]algorithms.Quota{} // by description
-	for _, q := range r.Overrides {
-		var ownDate string
-		if len(r.Overrides) > maxAnchorsShown && q.Anchor != r.Quota.Anchor { // the zone counts too
-			q.Anchor, ownDate = time.Time{}, ", from a date of its own,"
-		}
-		text := r.describeQuota(q) + ownDate
-		keys[text]++
-		quotas[text] = q
-	}
-	for _, quota := range slices.Sorted(maps.Keys(keys)) {
-		line("but %s for %s", quota, plural(keys[quota], "listed key"))
-		out.WriteString(r.describeShare(quotas[quota]))
-	}
+	r.describeOverrides(out)
 	for _, c := range r.Costs {
 		line("%s to %s costs %d", describeMethods(strings.Fields(c.Method)...), c.Route.Describe(), c.Cost)
 	}
@@ -103,6 +93,9 @@ func (r *Rule) describe(out *strings.Builder) {
 	if r.CountStatus != nil {
 		line("only a response of %s counts, which needs a Go program or -upstream", describeStatuses(r.CountStatus))
 	}
+	if r.Key.Has(Body) {
+		line("the key is read from the body, which needs a Go program or -upstream")
+	}
 	if r.InFlight() {
 		line("a place is held until the response ends, which needs a Go program or -upstream")
 	}
@@ -110,7 +103,13 @@ func (r *Rule) describe(out *strings.Builder) {
 		line("a request over the limit is held for up to %s", FormatDuration(r.Wait))
 	}
 	if r.Block > 0 {
-		line("going over blocks the key for %s", FormatDuration(r.Block))
+		line("%s", r.describeBlock())
+	}
+	if r.MaxBlock > r.Block && !r.Shadow {
+		line("a block that starts within %s of the last one's end lasts twice as long, up to %[1]s", FormatDuration(r.MaxBlock))
+	}
+	if r.NoHeaders {
+		line("its responses carry no limit headers, only Retry-After")
 	}
 	if r.Message != "" {
 		line("a refusal says %q", r.Message)
@@ -119,6 +118,40 @@ func (r *Rule) describe(out *strings.Builder) {
 		line("shadow: counted and reported, but nobody is refused")
 	}
 	out.WriteString("\n")
+}
+
+// describeOverrides has one line for all the keys, or all the ranges, that share a quota.
+func (r *Rule) describeOverrides(out *strings.Builder) {
+	type group struct{ quota, noun string }
+	sizes, quotas := map[group]int64{}, map[group]algorithms.Quota{}
+	all := r.overrides.all()
+	for _, o := range all {
+		q, ownDate := o.quota, ""
+		if len(all) > maxAnchorsShown && q.Anchor != r.Quota.Anchor { // the zone counts too
+			q.Anchor, ownDate = time.Time{}, ", from a date of its own,"
+		}
+		g := group{r.describeQuota(q) + ownDate + " for", "listed key"}
+		if o.isRange {
+			g = group{g.quota + " each client in", "listed range"}
+		}
+		sizes[g]++
+		quotas[g] = q
+	}
+	for _, g := range slices.SortedFunc(maps.Keys(sizes), func(a, b group) int { return cmp.Compare(a.quota, b.quota) }) {
+		fmt.Fprintf(out, "  but %s %s\n", g.quota, plural(sizes[g], g.noun))
+		out.WriteString(r.describeShare(quotas[g]))
+	}
+}
+
+func (r *Rule) describeBlock() string {
+	cause := "going over"
+	if r.CountStatus != nil {
+		cause = "the counted response that uses up the allowance"
+	}
+	if r.Shadow {
+		return fmt.Sprintf("%s would block the key for %s, but a shadow rule blocks nobody", cause, FormatDuration(r.Block))
+	}
+	return fmt.Sprintf("%s blocks the key for %s", cause, FormatDuration(r.Block))
 }
 
 func describeMethods(methods ...string) string {
@@ -198,6 +231,7 @@ func (p Part) describe() string {
 		Path:      "{" + p.Name + "} in the path",
 		Query:     "value of the query parameter " + p.Name,
 		Cookie:    "value of the cookie " + p.Name,
+		Body:      "value of the field " + p.Name + " in the body",
 		User:      "user",
 	}[p.Source]
 	if p.IgnoreCase && p.Source != IP {
@@ -206,4 +240,4 @@ func (p Part) describe() string {
 	return text
 }
 
-func list(ranges []netip.Prefix) string { return join(ranges, netip.Prefix.String, ", ") }
+func joinRanges(ranges []netip.Prefix) string { return join(ranges, netip.Prefix.String, ", ") }

@@ -68,6 +68,42 @@ func ParseDuration(text string) (time.Duration, error) {
 
 const maxDuration = 36500 * 24 * time.Hour
 
+var onlyUnit = regexp.MustCompile(`^\pL+$`)
+
+// parseLength is ParseDuration that also takes "minute" and "per minute".
+func parseLength(text string) (time.Duration, error) {
+	text = withoutPer(text)
+	// A plural has more likely lost its number than means one.
+	if plural := len(text) > len("ms") && strings.HasSuffix(strings.ToLower(text), "s"); !plural && onlyUnit.MatchString(text) {
+		text = "1 " + text
+	}
+	return ParseDuration(text)
+}
+
+func withoutPer(text string) string {
+	if word, rest, ok := strings.Cut(text, " "); ok && strings.EqualFold(word, "per") {
+		return strings.TrimSpace(rest)
+	}
+	return text
+}
+
+var monthsOrYears = regexp.MustCompile(`(?i)^(\d*)[\s\p{Zs}]*(?:(mo|months?)|y|yrs?|years?)$`)
+
+// parsePeriod is parseLength for a calendar window, which can also have a month or a year.
+func parsePeriod(text string) (time.Duration, error) {
+	m := monthsOrYears.FindStringSubmatch(withoutPer(text))
+	if m == nil {
+		return parseLength(text)
+	}
+	switch count, months := m[1], m[2] != ""; {
+	case months && (count == "1" || count == ""):
+		return algorithms.Month, nil
+	case months && count == "12", !months && (count == "1" || count == ""):
+		return algorithms.Year, nil
+	}
+	return 0, errors.New(`only one day, week, month or year follows the calendar; write "1 month", or a fixed length such as "90d"`)
+}
+
 // FormatDuration writes d in the largest unit that divides it.
 func FormatDuration(d time.Duration) string {
 	switch d {

@@ -40,16 +40,22 @@ const (
 	Path
 	Query
 	Cookie
+	Body
 	User
 )
 
 // sourceNames is in the order of the sources from IP on.
-var sourceNames = []string{"ip", "global", "basic-auth", "bearer", "header", "path", "query", "cookie"}
+var sourceNames = []string{"ip", "global", "basic-auth", "bearer", "header", "path", "query", "cookie", "body"}
 
 func keyOf(source Source, name string) Key { return Key{Parts: []Part{{Source: source, Name: name}}} }
 
 // Is reports whether k is that one source and nothing else.
 func (k *Key) Is(source Source) bool { return len(k.Parts) == 1 && k.Parts[0].Source == source }
+
+// Has reports whether some part of k comes from source.
+func (k *Key) Has(source Source) bool {
+	return slices.ContainsFunc(k.Parts, func(p Part) bool { return p.Source == source })
+}
 
 func (p Part) String() string {
 	if p.Source >= Header {
@@ -58,26 +64,33 @@ func (p Part) String() string {
 	return sourceNames[p.Source-IP]
 }
 
-func (v value) key(ignoreCase value) (k Key) {
-	for _, element := range v.nonEmptyList() {
+// readKey returns the key of a rule that names none if the list is wrong, since any override suits that.
+func readKey(l list[scalar], ignoreCase scalar) (k Key) {
+	sound := true
+	for element := range l.nonEmpty {
 		part := element.part()
 		switch {
 		case slices.Contains(k.Parts, part):
 			element.fail("key has %q twice; remove one", element.text())
 		case len(k.Parts) == maxParts:
 			element.fail("key has more than %d parts; remove some", maxParts)
+			return keyOf(Caller, "")
 		case len(k.Parts) > 0 && (part.Source == Global || k.Parts[0].Source == Global):
 			element.fail(`"global" is one key for all, so it cannot be part of a list; remove it`)
 		}
-		k.Parts = append(k.Parts, part)
+		if element.sound() {
+			k.Parts = append(k.Parts, part)
+		} else {
+			sound = false
+		}
 	}
-	if k.Parts == nil {
+	if k.Parts == nil || !sound {
 		k = keyOf(Caller, "")
 	}
 	for i := range k.Parts {
 		p := &k.Parts[i]
-		// Backends often take these two in any case. A header's is stored as the first release stored it.
-		p.IgnoreCase = ignoreCase.boolean() || !ignoreCase.present() && (p.Source == BasicAuth || p.Source == Path)
+		// Backends often take these three in any case. A header's is stored as the first release stored it.
+		p.IgnoreCase = ignoreCase.boolean() || !ignoreCase.present() && (p.Source == BasicAuth || p.Source == Path || p.Source == Body)
 		k.Secret = k.Secret || p.Source == Bearer || p.Source == Query || p.Source == Cookie || p.Source == Header && len(k.Parts) > 1
 	}
 	return k
@@ -85,12 +98,12 @@ func (v value) key(ignoreCase value) (k Key) {
 
 const maxParts = 8
 
-func (v value) part() Part {
+func (v scalar) part() Part {
 	text, name, named := strings.Cut(v.text(), ":")
 	i := lookUp(text, sourceNames)
 	part := Part{Source: IP + Source(i), Name: strings.TrimSpace(name)}
 	if i < 0 || named != (part.Source >= Header) || named && part.Name == "" {
-		v.fail(`unknown key %.40q; use "ip", "global", "basic-auth", "bearer", "header:NAME", "path:NAME", "query:NAME" or "cookie:NAME"`, v.text())
+		v.fail(`unknown key %.40q; use "ip", "global", "basic-auth", "bearer", "header:NAME", "path:NAME", "query:NAME", "cookie:NAME" or "body:NAME"`, v.text())
 		return Part{Source: IP}
 	}
 	switch part.Source {
@@ -111,7 +124,7 @@ func (p *Part) Normalize(value string) string {
 	switch p.Source {
 	case Header:
 		value = web.HeaderValue(p.Name, value)
-	case BasicAuth:
+	case BasicAuth, Body:
 		value = strings.TrimSpace(value)
 	case Cookie:
 		value = web.Cookie(value)

@@ -1,34 +1,47 @@
 package rulefile
 
 import (
-	"cmp"
 	"strings"
+	"time"
 
 	"github.com/ratelimiter/ratelimiter/algorithms"
-	"github.com/ratelimiter/ratelimiter/internal/web"
 )
 
+// quotaFields are what a rule, a plan and an override have in common.
+type quotaFields struct {
+	Limit       scalar `json:"limit"`
+	Interval    scalar `json:"interval"`
+	Burst       scalar `json:"burst"`
+	Zone        scalar `json:"zone"`
+	Anchor      scalar `json:"anchor"`
+	Description span   `json:"description"`
+}
+
+// mayUse is also true if the rule's algorithm is in doubt, so that the doubt is the only error.
+func (r *Rule) mayUse(a algorithms.Algorithm) bool { return r.Algorithm == a || r.Algorithm == nil }
+
 // readQuota returns the rule's quota, changed by the fields that are present. rule has the rule's own fields.
-func (r *Rule) readQuota(f, rule fields) algorithms.Quota {
+func (r *Rule) readQuota(f, rule *quotaFields) algorithms.Quota {
 	q := r.Quota
-	if f("limit").present() {
-		q.Limit = f("limit").count()
+	limit, interval := f.Limit.limit()
+	if f.Limit.present() && f.Limit.sound() {
+		q.Limit = limit
 	}
-	switch interval := f("interval"); {
-	case r.Algorithm == algorithms.CalendarWindow{}:
-		q.Per = cmp.Or(interval.period(), q.Per)
-	case r.InFlight() && interval.present():
-		interval.fail("an InFlight rule limits the requests under way at any moment, so it has no interval; remove that")
-	default:
-		q.Per = cmp.Or(interval.duration(), q.Per)
+	switch {
+	case interval != "" && f.Interval.present():
+		f.Interval.fail("the limit %.40q already has an interval; remove this one, or write the limit as a number", f.Limit.text())
+	case interval != "":
+		q.Per = r.readInterval(interval, f.Limit)
+	case f.Interval.present():
+		q.Per = r.readInterval(f.Interval.text(), f.Interval)
 	}
-	if f("zone").present() || f("anchor").present() {
+	if f.Zone.present() || f.Anchor.present() {
 		q.Anchor = r.readAnchor(f, rule)
 	}
-	if burst := f("burst"); burst.present() {
+	if burst := f.Burst; burst.present() {
 		q.Burst = burst.count()
 		switch {
-		case r.Algorithm != algorithms.TokenBucket{}:
+		case !r.mayUse(algorithms.TokenBucket{}):
 			burst.fail(`only a TokenBucket has a burst; remove it, or give the rule "algorithm": "TokenBucket"`)
 		case q.Burst == 0:
 			burst.fail("burst must be at least 1; leave it out to make it equal the limit")
@@ -42,80 +55,89 @@ func (r *Rule) readQuota(f, rule fields) algorithms.Quota {
 	return q
 }
 
+func (r *Rule) readInterval(text string, from scalar) time.Duration {
+	parse := parseLength
+	if r.mayUse(algorithms.CalendarWindow{}) {
+		parse = parsePeriod
+	}
+	if r.InFlight() {
+		from.fail("an InFlight rule limits the requests under way at any moment, so it has no interval; remove that")
+	}
+	d, err := parse(text)
+	from.check(err)
+	return d
+}
+
 // readOtherQuota reads a plan or an override, which must change something.
-func (r *Rule) readOtherQuota(v value, rule fields) algorithms.Quota {
-	f := v.fields("limit", "interval", "burst", "zone", "anchor")
-	if !f("interval").present() && !f("burst").present() && !f("zone").present() && !f("anchor").present() {
-		f("limit").required("10")
+func (r *Rule) readOtherQuota(o object[quotaFields], rule *quotaFields) algorithms.Quota {
+	f := o.decode()
+	if !f.Interval.present() && !f.Burst.present() && !f.Zone.present() && !f.Anchor.present() {
+		f.Limit.require("10")
 	}
 	return r.readQuota(f, rule)
 }
 
-func (r *Rule) readPlans(f fields) {
-	f("plans").members(func(name string, member value) {
-		member.field, name = "a plan", strings.TrimSpace(name)
-		member.check(checkVisible(name))
-		switch _, repeated := r.Plans[name]; {
-		case name == "":
-			member.fail("a plan has an empty name; fill it in, since a request with no plan gets the rule's own limit")
-		case repeated:
-			member.fail("the plan %.40q is given twice; remove one", name)
-		case r.Plans == nil:
+func (r *Rule) readPlans(f *ruleFields) {
+	for name, plan := range f.Plans.entries("a plan") {
+		if _, repeated := r.Plans[name]; name == "" {
+			plan.fail("a plan has an empty name; fill it in, since a request with no plan gets the rule's own limit")
+		} else if repeated {
+			plan.fail("the plan %.40q is given twice; remove one", name)
+		}
+		if r.Plans == nil {
 			r.Plans = map[string]algorithms.Quota{}
 		}
-		if q := r.readOtherQuota(member, f); r.Plans != nil {
-			r.Plans[name] = q
-		}
-	})
-}
-
-// readOverrides keeps the keys, which may be secrets, out of its errors.
-func (r *Rule) readOverrides(f fields, clients *web.Clients) {
-	if !f("overrides").present() {
-		return
-	}
-	r.Overrides = map[string]algorithms.Quota{}
-	spellings, startOver := map[string]string{}, false // of the keys that were not written in their normal form
-	f("overrides").members(func(written string, member value) {
-		member.field, written = "an override", strings.TrimSpace(written)
-		member.check(checkVisible(written))
-		if r.Key.Is(Global) {
-			member.fail("a global rule has only one key, so no overrides; remove them, or change the key")
-		}
-		key, err := r.Key.Parse(written, clients)
-		member.check(err)
-		quota := r.readOtherQuota(member, f)
-
-		// The first release told these spellings apart, so its files may list both.
-		_, repeated := r.Overrides[key]
-		switch respelled := repeated && cmp.Or(spellings[key], key) != written && !f("ignoreCase").present(); {
-		case respelled && r.Key.Is(BasicAuth) && r.Key.Parts[0].IgnoreCase:
-			startOver = true
-		case respelled && r.Key.Is(Header):
-			if written != key {
-				return
-			}
-		case repeated:
-			member.fail("this key has two overrides; remove one")
-		}
-		r.Overrides[key] = quota
-		if written != key {
-			spellings[key] = written
-		}
-	})
-	if startOver { // the backend has users whose names differ only in case
-		r.Key.Parts[0].IgnoreCase = false
-		r.readOverrides(f, clients)
+		r.Plans[name] = r.readOtherQuota(plan, &f.quotaFields)
 	}
 }
 
-// largestCapacity is the most that any key can spend at once.
-func (r *Rule) largestCapacity() int {
-	largest := algorithms.Capacity(r.Algorithm, r.Quota)
-	for _, quotas := range []map[string]algorithms.Quota{r.Plans, r.Overrides} {
-		for _, q := range quotas {
-			largest = max(largest, algorithms.Capacity(r.Algorithm, q))
+// anchorLayouts are ISO 8601's. Any other order of day and month could be read two ways.
+var anchorLayouts = []string{time.DateOnly, "2006-01-02T15:04", "2006-01-02T15:04:05", "2006-01-02T15:04Z07:00", time.RFC3339}
+
+// readAnchor takes from the rule whichever of the zone and the anchor f lacks.
+func (r *Rule) readAnchor(f, rule *quotaFields) time.Time {
+	either := func(own, inherited scalar) scalar {
+		if !own.present() {
+			return inherited
+		}
+		if !r.mayUse(algorithms.CalendarWindow{}) {
+			own.fail(`only a CalendarWindow has %q; remove it, or give the rule "algorithm": "CalendarWindow"`, own.field)
+		}
+		return own
+	}
+	zoneField, anchor := either(f.Zone, rule.Zone), either(f.Anchor, rule.Anchor)
+	zone := zoneField.zone()
+	if !anchor.present() {
+		return defaultAnchor(zone)
+	}
+	text := strings.Replace(strings.ToUpper(anchor.text()), " ", "T", 1)
+	for _, layout := range anchorLayouts {
+		t, err := time.ParseInLocation(layout, text, zone)
+		if err == nil && zoneField.present() {
+			return t.In(zone)
+		} else if err == nil {
+			return t
 		}
 	}
-	return largest
+	anchor.fail(`anchor: %.40q is not a date; write it like "2026-01-31" or "2026-01-31T09:00"`, anchor.text())
+	return time.Time{}
+}
+
+// defaultAnchor is midnight on a Monday, the 1st of January.
+func defaultAnchor(zone *time.Location) time.Time {
+	return time.Date(2001, time.January, 1, 0, 0, 0, 0, zone)
+}
+
+func (v scalar) zone() *time.Location {
+	name := v.text()
+	if zone := v.doc.zones[name]; zone != nil {
+		return zone
+	}
+	zone, err := time.LoadLocation(name)
+	if err != nil || name == "Local" { // which could differ between the processes that share the rule
+		v.fail(`unknown zone %.60q; write its IANA name, in its letter case, such as "Europe/Berlin" or "UTC"`, name)
+		return time.UTC
+	}
+	v.doc.zones[name] = zone
+	return zone
 }

@@ -51,6 +51,9 @@ func (s *service) read() (*rulefile.File, error) {
 		case rule.CountStatus != nil:
 			return nil, fmt.Errorf("%s: the rule %q has countStatus, but the %s mode never sees a response; "+
 				"use -upstream, or remove it and refund with /v1/settle", s.File, rule.Name, s.mode)
+		case rule.Key.Has(rulefile.Body):
+			return nil, fmt.Errorf("%s: the rule %q has a key from the body, but the %s mode never sees a body; "+
+				"use -upstream, or have your backend give the account to /v1/take", s.File, rule.Name, s.mode)
 		case rule.InFlight():
 			return nil, fmt.Errorf("%s: the rule %q is InFlight, but the %s mode never sees a response end; use -upstream", s.File, rule.Name, s.mode)
 		}
