@@ -6,6 +6,7 @@ import (
 	"github.com/ratelimiter/ratelimiter/algorithms"
 	"github.com/ratelimiter/ratelimiter/internal/core/clock"
 	"github.com/ratelimiter/ratelimiter/internal/core/entry"
+	"github.com/ratelimiter/ratelimiter/internal/core/table"
 )
 
 // This file is the fast path. A take that a batch would pass on unchanged, to a table in this
@@ -57,4 +58,38 @@ func (b *Bucket) takeFast(ctx context.Context, verb Verb, n int, r *Result) (don
 		b.notify(call{ctx, verb, began}, r.Cost, r, out.Err)
 	}
 	return true, out.Err
+}
+
+// takeAllFast makes the charges of a request that is allowed, unless they are for the common path. The results must be zero.
+func takeAllFast(ctx context.Context, verb Verb, charges []Charge, results Results) (done bool) {
+	var takes [usualCharges]table.Take
+	var sizes [usualCharges]size
+	if len(charges) > usualCharges || ctx.Err() != nil {
+		return false
+	}
+	for i := range charges {
+		b, cost, take := &charges[i].Bucket, charges[i].Cost, &takes[i]
+		if b.l == nil || !b.l.hasFastPath() || b.l.onEvent != nil {
+			return false
+		}
+		if sizes[i] = b.l.template; b.custom.Per != 0 {
+			sizes[i], take.Custom = b.customSize(), b.custom
+		}
+		if cost <= 0 || cost > sizes[i].capacity {
+			return false
+		}
+		take.View, take.Name, take.Cost = b.l.table, b.key, int64(cost)
+	}
+	if !table.TakeAll(takes[:len(charges)]) {
+		return false
+	}
+	for i := range charges {
+		b, r := &charges[i].Bucket, &results[i]
+		b.setReceipt(r, charges[i].Cost, takes[i].Out.Receipt)
+		r.describe(sizes[i], &takes[i].Out)
+		if b.l.hasHooks {
+			b.notify(call{ctx: ctx, verb: verb}, r.Cost, r, nil)
+		}
+	}
+	return true
 }

@@ -28,6 +28,9 @@ const usualCharges = 4
 
 func takeAll(ctx context.Context, charges []Charge, buffer Results) (Results, error) {
 	results := resultsIn(buffer, len(charges))
+	if takeAllFast(ctx, VerbTake, charges, results) {
+		return results, nil
+	}
 	return results, decide(ctx, VerbTake, entry.Take, charges, results)
 }
 

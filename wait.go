@@ -49,6 +49,9 @@ func WaitAll(ctx context.Context, charges ...Charge) (Results, error) {
 
 func waitAll(ctx context.Context, charges []Charge, buffer Results, bounds *WaitBounds, onWait func()) (Results, error) {
 	results := resultsIn(buffer, len(charges))
+	if takeAllFast(ctx, VerbWait, charges, results) {
+		return results, nil
+	}
 	return results, waitFor(ctx, charges, results, bounds, onWait)
 }
 

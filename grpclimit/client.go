@@ -66,7 +66,8 @@ func peerAddress(ctx context.Context) web.Address {
 	}
 	switch addr := p.Addr.(type) {
 	case *net.TCPAddr:
-		return web.AddressOf(addr.AddrPort().Addr())
+		ip, _ := netip.AddrFromSlice(addr.IP)
+		return web.AddressOf(ip)
 	case nil, *net.UnixAddr: // a client can name its socket, also like an IP address
 		return web.Address{}
 	default: // as under grpc.Server.ServeHTTP

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
@@ -90,14 +91,28 @@ func (in *Interceptor) newLimits(list []callLimit) *limits {
 	}
 	opts := requestlimit.Options[*Call]{Shadow: in.opts.Shadow}
 	if in.opts.OnRefused != nil {
-		opts.OnRefused = func(c *Call, d requestlimit.Decision) { in.opts.OnRefused(c, decisionOf(c.Context, &d)) }
+		opts.OnRefused = func(c *Call, d requestlimit.Decision) { in.opts.OnRefused(new(*c), decisionOf(c.Context, &d)) }
 	}
 	ls, err := requestlimit.New(list, opts)
 	check(err)
 	return ls
 }
 
-// isExempt reports whether no limit applies to call.
+// spareCalls saves each call an allocation. The functions of [Options] must not keep a Call.
+var spareCalls = sync.Pool{New: func() any { return new(Call) }}
+
+// admit fills in d, since to return it would cost another copy. It reports false if no limit applies.
+func (in *Interceptor) admit(ctx context.Context, method string, req any, d *requestlimit.Decision) (limited bool) {
+	call := spareCalls.Get().(*Call)
+	call.Context, call.Method, call.Request, call.clients = ctx, method, req, in.clients
+	if limited = !in.isExempt(call); limited {
+		*d = in.calls.Admit(ctx, call)
+	}
+	*call = Call{}
+	spareCalls.Put(call)
+	return limited
+}
+
 func (in *Interceptor) isExempt(call *Call) bool {
 	return isHealthCheck(call.Method) ||
 		len(in.opts.Exempt) > 0 && in.clients.address(call.Context).In(in.opts.Exempt) ||
@@ -106,11 +121,10 @@ func (in *Interceptor) isExempt(call *Call) bool {
 
 // Unary is a [grpc.UnaryServerInterceptor].
 func (in *Interceptor) Unary(ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
-	call := &Call{Context: ctx, Method: info.FullMethod, Request: req, clients: in.clients}
-	if in.isExempt(call) {
+	var d requestlimit.Decision
+	if !in.admit(ctx, info.FullMethod, req, &d) {
 		return handler(ctx, req)
 	}
-	d := in.calls.Admit(ctx, call)
 	if !d.Allowed {
 		return nil, refuse(ctx, &d)
 	}
@@ -124,11 +138,10 @@ func (in *Interceptor) Unary(ctx context.Context, req any, info *grpc.UnaryServe
 // holds its places in flight until its handler returns.
 func (in *Interceptor) Stream(srv any, ss grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
 	ctx := ss.Context()
-	call := &Call{Context: ctx, Method: info.FullMethod, clients: in.clients}
-	if in.isExempt(call) {
+	var d requestlimit.Decision
+	if !in.admit(ctx, info.FullMethod, nil, &d) {
 		return handler(srv, ss)
 	}
-	d := in.calls.Admit(ctx, call)
 	messageLimits := in.messages
 	if !info.IsClientStream { // the opening has counted the one request, but could not see what it costs
 		messageLimits = in.requests

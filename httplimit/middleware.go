@@ -36,6 +36,9 @@ func New(limiter *ratelimiter.BucketLimiter, opts Options) *Middleware {
 		Limiter: limiter, Name: opts.Name, Key: opts.Key, Cost: opts.Cost, Quota: opts.Quota,
 		Block: opts.Block, MaxBlock: opts.MaxBlock, Priority: opts.Priority,
 	}
+	if opts.Headers&IETF != 0 && len(opts.Also) > 0 { // these list every limit, so the decision must keep them all
+		own.Name = cmp.Or(own.Name, "default")
+	}
 	var limits, preflights []requestLimit
 	for _, l := range append([]Limit{own}, opts.Also...) {
 		limit := m.convert(l, wait)

@@ -57,7 +57,7 @@ func Decide(ctx context.Context, charges []Charge) (d Decision) {
 	d.describe(strictest, strictest == nil || strictest.Allowed())
 	d.charges = charges
 	if d.Allowed {
-		d.follow(ctx)
+		d.follow(ctx, charges, strictest)
 	}
 	return d
 }

@@ -38,7 +38,7 @@ func innermost(ctx context.Context) *admissionContext {
 // There is one if [Decision.NeedsFinish], so give a limit a Name.
 func FromContext(ctx context.Context) (d Decision, ok bool) {
 	if c := innermost(ctx); c != nil {
-		return c.admission.decision, true
+		return c.admission.decision(), true
 	}
 	return d, false
 }

@@ -59,7 +59,7 @@ func (d *Decision) ResultOf(limit string) (result ratelimiter.Result, met bool) 
 }
 
 // Charges returns the request's charges in the order of the limits, to be read before it is served.
-// [Limits.Admit] may keep none if there was only one rate, which d itself describes.
+// [Limits.Admit] keeps none if no limit has a Name, or if d describes all there is to tell.
 func (d *Decision) Charges() []Charge { return d.charges }
 
 // NeedsFinish reports whether [Decision.Attach], [Decision.SetOutcome] and [Decision.Finish] do anything.
@@ -85,18 +85,33 @@ func (d *Decision) Finish() {
 
 // An admission is a request that is being served, whose charges can still change.
 type admission struct {
-	ctx      context.Context // in which it was admitted
-	decision Decision
+	ctx       context.Context // in which it was admitted
+	charges   []Charge
+	strictest int // an index of charges, or -1
 
 	mu                   sync.Mutex // guards the Cost and the unexported fields of the charges too
 	hasOutcome, finished bool
 }
 
-func (d *Decision) follow(ctx context.Context) {
-	if len(d.charges) > 0 {
-		d.admission = &admission{ctx: ctx}
-		d.admission.decision = *d
+// follow admits the request. strictest is one of charges, of which d has a copy, or nil.
+func (d *Decision) follow(ctx context.Context, charges []Charge, strictest *Charge) {
+	if len(charges) == 0 {
+		return
 	}
+	d.admission = &admission{ctx: ctx, charges: d.charges, strictest: -1}
+	for i := range charges {
+		if &charges[i] == strictest {
+			d.admission.strictest = i
+		}
+	}
+}
+
+func (a *admission) decision() Decision {
+	d := Decision{Allowed: true, charges: a.charges, admission: a}
+	if a.strictest >= 0 {
+		d.describe(&a.charges[a.strictest], true)
+	}
+	return d
 }
 
 func (a *admission) setOutcome(outcome int) {
@@ -106,8 +121,8 @@ func (a *admission) setOutcome(outcome int) {
 		return
 	}
 	a.hasOutcome = true
-	for i := range a.decision.charges {
-		switch c := &a.decision.charges[i]; {
+	for i := range a.charges {
+		switch c := &a.charges[i]; {
 		case c.Policy.Count == nil || !c.Allowed():
 		case c.Policy.Count(outcome):
 			c.counted(a.ctx)
@@ -127,8 +142,8 @@ func (a *admission) finish() {
 		return
 	}
 	a.finished = true
-	for i := range a.decision.charges {
-		c := &a.decision.charges[i]
+	for i := range a.charges {
+		c := &a.charges[i]
 		if c.isInFlight() {
 			c.Bucket.Release(c.Result)
 			c.settled = true
@@ -149,8 +164,8 @@ func (a *admission) settleLocked(c *Charge) {
 func (a *admission) setCost(limit string, actual int) (found bool) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	for i := range a.decision.charges {
-		if c := &a.decision.charges[i]; c.Policy.Name == limit && !c.Policy.ignoresSetCost {
+	for i := range a.charges {
+		if c := &a.charges[i]; c.Policy.Name == limit && !c.Policy.ignoresSetCost {
 			c.Cost, found = actual, true
 			if a.finished {
 				a.settleLocked(c)

@@ -170,20 +170,20 @@ func (ls *Limits[R]) Admit(ctx context.Context, request R) (d Decision) {
 
 	// The charges are on the stack, so d gets a copy, and only if it could tell more than d does.
 	follow := ls.follows && d.Allowed
-	if len(charges) > 1 || len(charges) == 1 && (follow || strictest == nil || ls.follows && strictest.isInFlight()) {
+	if follow || ls.follows && (len(charges) > 1 || strictest.isInFlight()) {
 		d.charges = make([]Charge, len(charges))
 		copy(d.charges, charges)
 	}
 	if follow {
-		d.follow(ctx)
+		d.follow(ctx, charges, strictest)
 	}
 
 	if !passed {
 		ls.report(ctx, request, &d)
 		return d
 	}
-	for i := range d.charges {
-		if c := &d.charges[i]; !c.Allowed() {
+	for i := range charges {
+		if c := &charges[i]; !c.Allowed() {
 			waived := d
 			waived.describe(c, true)
 			ls.report(ctx, request, &waived)

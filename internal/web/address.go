@@ -27,8 +27,8 @@ func NamedAddress(name string) Address { return Address{text: name} }
 func ParseAddress(s string) Address {
 	if rest, ok := strings.CutPrefix(s, "["); ok {
 		s, _, _ = strings.Cut(rest, "]")
-	} else if host, port, _ := strings.Cut(s, ":"); !strings.Contains(port, ":") {
-		s = host
+	} else if colon := strings.IndexByte(s, ':'); colon >= 0 && colon == strings.LastIndexByte(s, ':') {
+		s = s[:colon]
 	}
 	ip, _ := netip.ParseAddr(s)
 	if ip.Is4() { // which has only one spelling

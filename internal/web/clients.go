@@ -78,11 +78,14 @@ func (c *Clients) FromHeaders(peer Address, header Lines) Address {
 	return peer
 }
 
-// KeyOf is Key(Of(r)). With no proxy trusted, the headers can only give cause for a warning.
+// KeyOf is Key(Of(r)), with a short cut for an IPv4 peer that cannot be a proxy. The server
+// has written that address, so its text can be the key as it stands.
 func (c *Clients) KeyOf(r *http.Request) string {
-	if len(c.opts.Trusted) == 0 {
-		if peer := ParseAddress(r.RemoteAddr); !peer.internal() || c.warned.Load() {
-			return c.Key(peer)
+	if s := r.RemoteAddr; len(c.opts.Trusted) == 0 && len(s) >= len("1.1.1.1:1") && (s[1] == '.' || s[2] == '.' || s[3] == '.') {
+		// Of has to see a private peer only until it has warned of one.
+		mayBePrivate := s[:3] == "10." || s[:4] == "127." || s[:4] == "172." || s[:4] == "192."
+		if end := strings.IndexByte(s, ':'); end > 0 && (!mayBePrivate || c.warned.Load()) {
+			return s[:end]
 		}
 	}
 	return c.Key(c.Of(r))

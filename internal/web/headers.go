@@ -6,7 +6,6 @@ import (
 	"net/http"
 	"slices"
 	"strconv"
-	"sync"
 	"time"
 
 	"github.com/ratelimiter/ratelimiter"
@@ -164,20 +163,28 @@ func eachTollbooth(request *http.Request, r *ratelimiter.Result, add func(name, 
 	}
 }
 
-// smallNumbers spares most responses an allocation for each of their headers.
-var smallNumbers = sync.OnceValue(func() *[10_001]string {
-	var all [10_001]string
-	for n := range all {
-		all[n] = strconv.Itoa(n)
+const maxSmall, smallWidth = 10_000, 5
+
+// smallNumbers holds every number up to maxSmall, each padded to smallWidth. It spares most
+// responses an allocation for each of their headers.
+var smallNumbers = func() string {
+	text := make([]byte, 0, (maxSmall+2)*smallWidth)
+	for n := range int64(maxSmall + 1) {
+		start := len(text)
+		text = slices.Delete(strconv.AppendInt(text, 10*maxSmall+n, 10), start, start+1)
 	}
-	return &all
-})
+	return string(text)
+}()
 
 func number(n int64) string {
-	if small := smallNumbers(); uint64(n) < uint64(len(small)) {
-		return small[n]
+	if uint64(n) > maxSmall {
+		return strconv.FormatInt(n, 10)
 	}
-	return strconv.FormatInt(n, 10)
+	end, digits := (n+1)*smallWidth, int64(1)
+	for bound := int64(10); n >= bound; bound *= 10 {
+		digits++
+	}
+	return smallNumbers[end-digits : end]
 }
 
 // maxText bounds what a header repeats of someone else's text.

@@ -3,6 +3,7 @@ package web
 import (
 	"net/http"
 	"net/http/httptest"
+	"strconv"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -51,5 +52,11 @@ func TestPlainRefusal(t *testing.T) {
 		new(Responder).Respond(w, new(http.Request), &requestlimit.Decision{Err: c.err})
 		assert.Equal(t, c.status, w.Code)
 		assert.Equal(t, c.retryAfter, w.Header().Get("Retry-After"))
+	}
+}
+
+func TestNumbersAreWrittenAsStrconvWritesThem(t *testing.T) {
+	for n := range maxSmall + 2 {
+		require.Equal(t, strconv.Itoa(n), number(int64(n)))
 	}
 }

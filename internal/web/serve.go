@@ -30,7 +30,10 @@ func serveAndFinish(next http.Handler, w http.ResponseWriter, r *http.Request, d
 		next.ServeHTTP(w, inner)
 		return
 	}
-	watched := WatchStatus(w, http.StatusOK, new(*d).SetOutcome) // of a copy, so that d can stay on the stack
+	watched := WatchStatus(w, http.StatusOK, func(status int) {
+		same, _ := requestlimit.FromContext(inner.Context()) // to capture d would move it to the heap
+		same.SetOutcome(status)
+	})
 	next.ServeHTTP(watched, inner)
 	if r.Context().Err() == nil {
 		watched.Begin()

@@ -120,6 +120,64 @@ func (v *View) take(name string, d digest, custom *algorithms.Quota, cost, now i
 	s.mu.Unlock()
 }
 
+// A Take is one of those that [TakeAll] makes. Its caller fills in the first four fields.
+type Take struct {
+	View   *View
+	Name   string
+	Custom algorithms.Quota // a Per of 0 means the template's
+	Cost   int64
+	Out    entry.Outcome
+
+	digest  digest
+	shard   *shard
+	slot    *slot
+	charged slot
+}
+
+// TakeAll makes all the takes if each is of another key that is held in its slot, and fits.
+// Otherwise it changes nothing, and leaves them to the common path.
+func TakeAll(takes []Take) (done bool) {
+	shards := make(shardSet, 0, usualBatch)
+	for i := range takes {
+		k := &takes[i]
+		if !k.View.decidesInSlot || k.View.t.advisor != nil {
+			return false
+		}
+		k.digest = k.View.digest(k.Name)
+		k.shard = k.View.t.shard(k.digest)
+		shards = shards.with(k.shard)
+	}
+	now := clock.Now()
+	shards.lock()
+	defer shards.unlock()
+	for i := range takes {
+		k, custom := &takes[i], (*algorithms.Quota)(nil)
+		if k.Custom.Per != 0 {
+			custom = &k.Custom
+		}
+		k.slot = k.shard.find(k.digest)
+		for j := range i {
+			if takes[j].slot == k.slot {
+				return false
+			}
+		}
+		if !k.View.holdsInSlot(k.slot, custom) {
+			return false
+		}
+		k.charged = *k.slot
+		if k.View.decideInSlot(&k.charged, custom, algorithms.Request{Now: max(k.View.timeAt(now), k.slot.at), Cost: k.Cost}, &k.Out); !k.Out.Allowed {
+			return false
+		}
+	}
+	for i := range takes {
+		k := &takes[i]
+		*k.slot = k.charged
+		k.View.t.noteChangeLocked(k.shard, k.slot)
+		k.Out.Receipt = k.View.receiptLocked(k.shard, k.Name, k.digest, k.slot.at)
+	}
+	return true
+}
+
 func (v *View) takeByApply(name string, d digest, custom *algorithms.Quota, cost, now int64, out *entry.Outcome) {
 	var op entry.Op
 	op.Verb, op.Cost, op.Quota, op.Anchor = entry.Take, cost, v.ns.Quota, v.ns.Anchor

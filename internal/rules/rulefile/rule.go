@@ -105,6 +105,8 @@ func (r *Rule) readAmounts(f *ruleFields, clients *web.Clients) {
 		r.Tolerance = f.Tolerance.tolerance(r.Tolerance)
 	case f.CountStatus.present():
 		f.CountStatus.fail("an InFlight rule holds a place for every request, so it has no countStatus; remove that")
+	case f.MaxBlock.present():
+		f.MaxBlock.fail("an InFlight rule cannot remember its blocks, so it has no maxBlock; remove that")
 	case f.Tolerance.present():
 		f.Tolerance.fail("an InFlight rule asks the storage for every place, so it has no tolerance; remove that")
 	default:
