@@ -62,7 +62,11 @@ func TestKeysOfAQuestion(t *testing.T) {
 
 func TestFieldsThatTheModeCannotHonour(t *testing.T) {
 	counting := routes(`"name": "login", "route": "/*", "limit": 1, "countStatus": 401`)
-	for file, want := range map[string]string{counting: "never sees a response", parallelRule: "never sees a response end", routes(`"route": "/", "limit": 1, "plans": {"a": {"limit": 2}}`): "planFrom"} {
+	for file, want := range map[string]string{
+		counting: "never sees a response", parallelRule: "never sees a response end",
+		routes(`"route": "/", "limit": 1, "plans": {"a": {"limit": 2}}`): "planFrom",
+		routes(`"route": "/", "limit": 1, "key": ["ip", "body:user"]`):   "never sees a body",
+	} {
 		s := servicetest.New(t, file)
 		assert.Equal(t, 1, command.Command{Getenv: func(string) string { return "" }, Stdout: s.Output, Stderr: s.Output}.Run(context.Background(), s.Flags()))
 		assert.Contains(t, s.Log(), want)
