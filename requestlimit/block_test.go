@@ -143,7 +143,7 @@ func TestAShadowLeavesNoBlockBehind(t *testing.T) {
 		"all limits": {all: true}, "one limit": {one: true}, "one that counts failures": {one: true, counts: true},
 	} {
 		t.Run(name, func(t *testing.T) {
-			l, refusals := limiterOf(t, algorithms.NewFixedWindow(2, time.Hour), ratelimiter.Options{}), 0
+			l, refusals := limiterOf(t, algorithms.NewFixedWindow(2, time.Hour)), 0
 			trial := limit{Limiter: l, Block: 24 * time.Hour, Shadow: shadow.one}
 			if shadow.counts {
 				trial.Count = isWrong

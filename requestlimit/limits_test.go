@@ -39,15 +39,15 @@ func eachUser(j job) (copies []job, err error) {
 	return copies, nil
 }
 
-func limiterOf(t *testing.T, template ratelimiter.Limiter, opts ratelimiter.Options) *ratelimiter.BucketLimiter {
-	l, err := ratelimiter.New(template, opts)
+func limiterOf(t *testing.T, template ratelimiter.Limiter) *ratelimiter.BucketLimiter {
+	l, err := ratelimiter.New(template, ratelimiter.Options{})
 	require.NoError(t, err)
 	t.Cleanup(func() { l.Close() })
 	return l
 }
 
 func inTenMinutes(t *testing.T, n int) *ratelimiter.BucketLimiter {
-	return limiterOf(t, algorithms.NewSlidingWindowLog(n, 10*time.Minute), ratelimiter.Options{})
+	return limiterOf(t, algorithms.NewSlidingWindowLog(n, 10*time.Minute))
 }
 
 func newLimits(t *testing.T, opts options, list ...limit) *limits {
@@ -119,7 +119,7 @@ func TestAShadowReportsAnErrorOfSplitAndRefusesNobody(t *testing.T) {
 func TestAHigherPriorityIsHeldForOneTurn(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		ls := newLimits(t, options{}, limit{
-			Limiter: limiterOf(t, algorithms.NewTokenBucket(10, time.Second, 1), ratelimiter.Options{}),
+			Limiter: limiterOf(t, algorithms.NewTokenBucket(10, time.Second, 1)),
 			Wait:    &ratelimiter.WaitBounds{MaxWait: time.Minute, MaxWaiting: 30}, Priority: func(j job) int { return j.priority },
 		})
 		var batch sync.WaitGroup
@@ -159,7 +159,7 @@ func TestAHandlerFindsTheInnermostDecision(t *testing.T) {
 }
 
 func TestDecideTakesChargesOfOnesOwn(t *testing.T) {
-	rate, places := inTenMinutes(t, 5), limiterOf(t, algorithms.NewInFlight(1, time.Minute), ratelimiter.Options{})
+	rate, places := inTenMinutes(t, 5), limiterOf(t, algorithms.NewInFlight(1, time.Minute))
 	policies := []*requestlimit.Policy{{Name: "places"}, {Name: "rate"}}
 	decide := func() requestlimit.Decision {
 		return requestlimit.Decide(t.Context(), []requestlimit.Charge{
@@ -176,7 +176,7 @@ func TestDecideTakesChargesOfOnesOwn(t *testing.T) {
 }
 
 func TestMistakesInALimit(t *testing.T) {
-	l, places := inTenMinutes(t, 1), limiterOf(t, algorithms.NewInFlight(1, time.Minute), ratelimiter.Options{})
+	l, places := inTenMinutes(t, 1), limiterOf(t, algorithms.NewInFlight(1, time.Minute))
 	for want, list := range map[string][]limit{
 		`limit 2 ("b"): the limiter must not be nil`: {{Limiter: l}, {Name: "b"}},
 		"already in use":             {{Limiter: l}, {Limiter: l}},

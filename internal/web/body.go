@@ -159,7 +159,7 @@ func (name fieldName) appendPartValues(values []string, parts *multipart.Reader)
 	for {
 		part, err := parts.NextPart()
 		switch {
-		case err == io.EOF: //nolint:errorlint // one that is wrapped means a body that was cut short
+		case err == io.EOF: // one that is wrapped means a body that was cut short
 			return values, nil
 		case err != nil:
 			return nil, err
