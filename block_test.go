@@ -3,6 +3,7 @@ package ratelimiter_test
 import (
 	"context"
 	"errors"
+	"strconv"
 	"testing"
 	"time"
 
@@ -11,6 +12,7 @@ import (
 
 	"github.com/ratelimiter/ratelimiter"
 	"github.com/ratelimiter/ratelimiter/algorithms"
+	"github.com/ratelimiter/ratelimiter/storage/memory"
 )
 
 // offend starts a block of a minute or more, and returns its length in minutes.
@@ -47,6 +49,41 @@ func TestBlocksDoubleUpToTheLongest(t *testing.T) {
 	}
 	everyAlgorithm(t, test)
 	onBothPaths(t, func(w world) { test(w, algorithms.CalendarWindow{}) })
+}
+
+// slowStorage lets callers overlap.
+type slowStorage struct{ ratelimiter.Storage }
+
+func (s slowStorage) Load(ctx context.Context, key string) (ratelimiter.Record, error) {
+	time.Sleep(ms)
+	return s.Storage.Load(ctx, key)
+}
+
+func TestCallersThatStartOneBlockTogetherDoubleItOnce(t *testing.T) {
+	bubble(t, "two replicas", func(t *testing.T) {
+		w := world{t, slowStorage{new(mapStorage)}}
+		replicas := []*ratelimiter.BucketLimiter{w.limiter(oneASecond(), "shared"), w.limiter(oneASecond(), "shared")}
+		for want := time.Minute; want < day; want *= 2 {
+			race(2, func(i int) bool {
+				d, err := replicas[i].GetOrAdd("key").BlockDoubling(t.Context(), time.Minute, day)
+				return assert.NoError(t, err) && assert.InDelta(t, want, d, float64(time.Second))
+			})
+			time.Sleep(want + time.Second)
+		}
+	})
+}
+
+func TestBlocksThatHaveEndedLeaveRoomForNewKeys(t *testing.T) {
+	bubble(t, "full", func(t *testing.T) {
+		l := newLimiter(t, oneASecond(), ratelimiter.Options{Storage: memory.New(memory.Options{MaxKeys: 100}), OnError: func(error) {}})
+		for i := range 150 {
+			l.GetOrAdd(strconv.Itoa(i)).Allow()
+			_, _ = l.GetOrAdd(strconv.Itoa(i)).BlockDoubling(t.Context(), time.Minute, day) // the last find no room
+		}
+		require.False(t, l.GetOrAdd("new").Allow())
+		time.Sleep(time.Hour)
+		assert.True(t, l.GetOrAdd("new").Allow())
+	})
 }
 
 func TestADoubledBlockIsOneEvent(t *testing.T) {

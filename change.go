@@ -24,6 +24,7 @@ func (b Bucket) Block(ctx context.Context, d time.Duration) error {
 // A key that is blocked already is left alone. It returns how long the key is blocked for.
 //
 // The last block is remembered in the storage, as one of the key's periods, until a [Bucket.Reset].
+// A full storage in this process may evict it, once the block has ended.
 // An in-flight limit has no periods, and returns [errors.ErrUnsupported].
 func (b Bucket) BlockDoubling(ctx context.Context, d, longest time.Duration) (time.Duration, error) {
 	if err := b.check(ctx); err != nil || d <= 0 {
@@ -45,19 +46,17 @@ func (b Bucket) BlockDoubling(ctx context.Context, d, longest time.Duration) (ti
 
 	// The block comes first, so that whoever else is about to start one finds it.
 	err := b.Block(ctx, d)
-	if key.LastBlock.Level > 0 {
-		b.changeRecord(ctx, key.LastBlock.Refund())
-	}
 	if key.Err == nil {
-		b.changeRecord(ctx, record.Spend())
+		b.remember(ctx, record)
 	}
 	return d, err
 }
 
 var errCannotDouble = fmt.Errorf("ratelimiter: %w: an in-flight limit cannot remember its blocks, so they cannot double; use Block", errors.ErrUnsupported)
 
-// changeRecord leaves any error to OnError. It only makes the next block shorter.
-func (b Bucket) changeRecord(ctx context.Context, op entry.Op) {
+// remember leaves any error to OnError. It only makes the next block shorter.
+func (b Bucket) remember(ctx context.Context, record entry.BlockRecord) {
+	op := record.Spend()
 	q := op.Quota.Plain()
 	q.Anchor = op.Anchor
 	b.setQuota(q)

@@ -34,28 +34,29 @@ func (c *Call) metadata(name string) string {
 	if len(values) == 0 {
 		return ""
 	}
-	if len(values) > 1 {
+	if len(values) > 1 && web.Distinct(values) != nil {
 		c.repeated = name
 	}
 	return values[0]
 }
 
-// split is a [requestlimit.Limit.Split]. It goes by what the key function has noted
-// on the call, so it works through any function of the user's around one of ours.
-func (c *Call) split() (copies []*Call, err error) {
-	name := c.repeated
-	if name == "" {
+// allKeys is a [requestlimit.Limit.AllKeys]. It goes by what the key function has noted on
+// the call, so it works through any function of the user's around one of ours.
+func allKeys(c *Call, key KeyFunc) (map[string]*Call, error) {
+	if c.repeated == "" {
 		return nil, nil
 	}
-	c.repeated = ""
-	all, _ := metadata.FromIncomingContext(c.Context)
-	for _, value := range web.Distinct(all[name]) {
-		md, call := maps.Clone(all), *c
-		md[name] = []string{value}
-		call.Context = metadata.NewIncomingContext(c.Context, md)
-		copies = append(copies, &call)
-	}
-	return copies, nil
+	return web.AllKeys(c, func(c *Call) (_ string, copies []*Call, _ error) {
+		found := key(c)
+		all, _ := metadata.FromIncomingContext(c.Context)
+		for _, value := range web.Distinct(all[c.repeated]) {
+			md, call := maps.Clone(all), *c
+			md[c.repeated] = []string{value}
+			call.Context = metadata.NewIncomingContext(c.Context, md)
+			copies = append(copies, &call)
+		}
+		return found, copies, nil
+	})
 }
 
 // isHealthCheck goes by whole names, since a server with an unknown-service handler serves any.

@@ -76,11 +76,11 @@ func (in *Interceptor) convert(l Limit, wait *ratelimiter.WaitBounds) callLimit 
 		limit.Count = func(code int) bool { return l.Count(codes.Code(code)) }
 	}
 	if l.Key != nil {
-		limit.Split = (*Call).split
-		limit.Key = func(c *Call) string {
+		key := func(c *Call) string {
 			c.repeated = "" // what another function has read does not bear on this key
 			return web.KeyOr(l.Key(c), Peer, c)
 		}
+		limit.Key, limit.AllKeys = key, func(c *Call) (map[string]*Call, error) { return allKeys(c, key) }
 	}
 	return limit
 }

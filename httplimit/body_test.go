@@ -1,6 +1,7 @@
 package httplimit_test
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -102,6 +103,9 @@ func TestABodyInWhichAFieldCouldHideIsRefused(t *testing.T) {
 		"large":               {413, post(asJSON, large)},
 		"large and chunked":   {413, all(post(asJSON, large), chunked, query("user=decoy"))},
 		"compressed":          {415, all(post(asJSON, "user=decoy"), header("Content-Encoding", "br"))},
+		"XML":                 {415, all(post("application/xml", "<a><User>alice</User></a>"), query("user=decoy"))},
+		"a part in base64":    {400, post(asParts, strings.Replace(parts("user", "YWxpY2U="), "Content-", "Content-Transfer-Encoding: base64\r\nContent-", 1))},
+		"two boundaries":      {400, post(asParts+"; boundary*=utf-8''c", parts("user", "alice"))},
 		"UTF-16":              {415, post(asJSON, "{\x00}\x00")},
 		"UTF-7":               {415, post(asJSON+"; charset=utf-7", `{"user": "+AGE-lice"}`)},
 		"as Python takes it":  {400, post(asJSON, `{"user": "decoy", "a": NaN, "user": "alice"}`)},
@@ -140,6 +144,23 @@ func TestBodyFieldBesideOtherCode(t *testing.T) {
 			h.ServeHTTP(w, r)
 		}))
 		assert.Equal(t, []int{200, 200, 429}, s.statuses(post(asForm, "user=a"), post(asForm, "user=b"), post(asForm, "user=c&user=a")))
+	})
+	t.Run("beside a repeated header that is empty", func(t *testing.T) {
+		user, org := httplimit.BodyField("user"), httplimit.Header("Org")
+		s := limited(t, 1, httplimit.Options{Key: func(r *http.Request) string { return httplimit.Join(user(r), org(r)) }})
+		assert.Equal(t, []int{200, 429}, s.statuses(post(asForm, "user=a"), all(post(asForm, "user=decoy&user=a"), header("Org", "", ""))))
+	})
+	t.Run("the handler gets a body that was first read for a second line", func(t *testing.T) {
+		h := httplimit.New(perMinute(t, 1), httplimit.Options{Key: httplimit.Combine(httplimit.Header("Org"), httplimit.BodyField("user"))}).Handler(echo)
+		assert.Equal(t, "user=a", serve(t, h).send(post(asForm, "user=a"), header("Org", "", "x", "y")).body)
+	})
+	t.Run("a key function of one's own puts the body back", func(t *testing.T) {
+		h := httplimit.New(perMinute(t, 1), httplimit.Options{Key: func(r *http.Request) string {
+			body, _ := io.ReadAll(r.Body)
+			r.Body = io.NopCloser(bytes.NewReader(body))
+			return string(body)
+		}}).Handler(echo)
+		assert.Equal(t, "alice", serve(t, h).send(post(asForm, "alice"), header("Accept", "a", "b")).body)
 	})
 	t.Run("in a combined key", func(t *testing.T) {
 		s := limited(t, 1, httplimit.Options{Key: httplimit.Combine(httplimit.Header("Org"), httplimit.BodyField("user"), httplimit.BodyField("site"))})

@@ -70,7 +70,8 @@ func Header(name string) KeyFunc {
 //
 // The middleware charges every value that a handler might read for the field: under any letter case of
 // its name, whatever the Content-Type claims, and in the query too. It refuses a body in which one could
-// hide: one over 64 KB (413), compressed or in UTF-16 (415), or malformed (400). BodyField panics if name is empty.
+// hide: one over 64 KB (413), compressed, in UTF-16 or of a type such as XML (415), or malformed (400).
+// In JSON the field must be a member of the outermost object. BodyField panics if name is empty.
 func BodyField(name string) KeyFunc {
 	if name == "" {
 		check(errors.New("BodyField needs the name of a field"))

@@ -41,8 +41,7 @@ func New(limiter *ratelimiter.BucketLimiter, opts Options) *Middleware {
 	}
 	var limits, preflights []requestLimit
 	for _, l := range append([]Limit{own}, opts.Also...) {
-		limit := m.convert(l, wait)
-		limits, preflights = append(limits, limit), append(preflights, forPreflights(limit))
+		limits, preflights = append(limits, m.convert(l, wait, false)), append(preflights, m.convert(l, wait, true))
 	}
 	common := requestlimit.Options[*http.Request]{Shadow: opts.Shadow}
 	if opts.OnRefused != nil {
@@ -57,7 +56,9 @@ func New(limiter *ratelimiter.BucketLimiter, opts Options) *Middleware {
 
 type requestLimit = requestlimit.Limit[*http.Request]
 
-func (m *Middleware) convert(l Limit, wait *ratelimiter.WaitBounds) requestLimit {
+// convert returns l for requests, or else for CORS preflights. Those have an allowance of their own,
+// and are neither blocked nor refunded.
+func (m *Middleware) convert(l Limit, wait *ratelimiter.WaitBounds, forPreflights bool) requestLimit {
 	limit := requestLimit{
 		Limiter: l.Limiter, Name: l.Name, Key: m.clients.KeyOf, Cost: l.Cost, Quota: l.Quota, Skip: l.Skip, Count: l.Count,
 		Block: l.Block, MaxBlock: l.MaxBlock, Wait: wait, Priority: l.Priority, Shadow: l.Shadow,
@@ -65,20 +66,17 @@ func (m *Middleware) convert(l Limit, wait *ratelimiter.WaitBounds) requestLimit
 	if l.Count == nil {
 		limit.Count = m.opts.Count
 	}
-	if l.Key != nil {
-		client := limit.Key
+	if client := limit.Key; l.Key != nil {
 		limit.Key = func(r *http.Request) string { return web.KeyOr(l.Key(r), client, r) }
-		limit.Split = func(r *http.Request) ([]*http.Request, error) { return split(r, l.Key) }
+	}
+	if key := limit.Key; forPreflights {
+		limit.Key = func(r *http.Request) string { return web.Preflight(key(r)) }
+		limit.Cost, limit.Count, limit.Block, limit.MaxBlock = nil, nil, 0, 0
+	}
+	if key := limit.Key; l.Key != nil {
+		limit.AllKeys = func(r *http.Request) (map[string]*http.Request, error) { return allKeys(r, key) }
 	}
 	return limit
-}
-
-// forPreflights returns l for CORS preflights, which have an allowance of their own, and are neither blocked nor refunded.
-func forPreflights(l requestLimit) requestLimit {
-	key := l.Key
-	l.Key = func(r *http.Request) string { return web.Preflight(key(r)) }
-	l.Cost, l.Count, l.Block, l.MaxBlock = nil, nil, 0, 0
-	return l
 }
 
 // check panics on a mistake in how the program is put together.

@@ -2,6 +2,7 @@ package requestlimit
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 )
@@ -23,12 +24,13 @@ func (c *Charge) refused(ctx context.Context) {
 
 // counted is for a charge whose outcome counts. It blocks the key if that has used up its allowance.
 func (c *Charge) counted(ctx context.Context) {
-	if wasLast := c.endAttempt(); !wasLast {
+	if wasAttempt := c.endAttempt(); !wasAttempt || c.Policy.attempts.has(c.Key) {
 		return
 	}
 	// The charge's own result may count attempts that have been refunded since.
 	r, err := c.Bucket.Peek(context.WithoutCancel(ctx))
-	if err == nil && r.Used >= r.Limit && !r.Blocked && c.Policy.attempts.add(c.Key, 0) == 0 { // none has begun meanwhile
+	isUsedUp := err == nil && r.Limit-r.Used < max(c.Result.Cost, 1)
+	if isUsedUp && !r.Blocked && !c.Policy.attempts.has(c.Key) { // one may have begun meanwhile
 		c.block(ctx, r.Degraded)
 	}
 }
@@ -56,36 +58,46 @@ func (c *Charge) block(ctx context.Context, degraded bool) time.Duration {
 // attempt to end may start a block. Those of other processes cannot be seen, and count as failures meanwhile.
 type attempts struct {
 	mu    sync.Mutex
-	byKey map[string]int
+	began map[string][]time.Time // by key, the oldest first
 }
+
+// longestAttempt keeps a request that never ends, such as a stream, from putting a block off for ever.
+const longestAttempt = time.Minute
 
 func (c *Charge) beginAttempt() {
-	if c.Policy.Count != nil && c.Policy.blocks() {
-		c.isAttempt = true
-		c.Policy.attempts.add(c.Key, 1)
+	if c.Policy.Count == nil || !c.Policy.blocks() {
+		return
 	}
-}
-
-// endAttempt reports whether c was an attempt, and its key has no other.
-func (c *Charge) endAttempt() (wasLast bool) {
-	if !c.isAttempt {
-		return false
-	}
-	c.isAttempt = false
-	return c.Policy.attempts.add(c.Key, -1) == 0
-}
-
-func (a *attempts) add(key string, n int) (sum int) {
+	a := &c.Policy.attempts
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.byKey == nil {
-		a.byKey = map[string]int{}
+	if a.began == nil {
+		a.began = map[string][]time.Time{}
 	}
-	sum = a.byKey[key] + n
-	if sum == 0 {
-		delete(a.byKey, key)
+	c.began = time.Now()
+	a.began[c.Key] = append(a.began[c.Key], c.began)
+}
+
+func (c *Charge) endAttempt() (wasAttempt bool) {
+	if c.began.IsZero() {
+		return false
+	}
+	a := &c.Policy.attempts
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if all := a.began[c.Key]; len(all) > 1 {
+		i := slices.IndexFunc(all, c.began.Equal)
+		a.began[c.Key] = slices.Delete(all, i, i+1)
 	} else {
-		a.byKey[key] = sum
+		delete(a.began, c.Key)
 	}
-	return sum
+	c.began = time.Time{}
+	return true
+}
+
+func (a *attempts) has(key string) bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	all := a.began[key]
+	return len(all) > 0 && time.Since(all[len(all)-1]) < longestAttempt
 }

@@ -86,6 +86,23 @@ func TestGoingOverStartsABlockThatGrowsWhereEveryRequestCounts(t *testing.T) {
 	})
 }
 
+func TestAnAllowanceThatHasNoRoomForAnotherTryIsUsedUp(t *testing.T) {
+	l := inTenMinutes(t, 5)
+	try(t, newLimits(t, options{}, limit{Limiter: l, Cost: func(job) int { return 2 }, Count: isWrong, Block: time.Hour}), wrong, wrong)
+	assert.Positive(t, blockOf(t, l.GetOrAdd("")))
+}
+
+func TestARequestThatNeverEndsPutsNoBlockOff(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ls, key := logins(t)
+		stream := ls.Admit(t.Context(), job{})
+		defer stream.Finish()
+		time.Sleep(time.Hour)
+		try(t, ls, wrong, wrong, wrong)
+		assert.Equal(t, time.Hour, blockOf(t, key))
+	})
+}
+
 func TestARequestWithNoOutcomeStartsNoBlock(t *testing.T) {
 	ls, key := logins(t)
 	try(t, ls, wrong, wrong)

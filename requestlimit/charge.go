@@ -32,12 +32,13 @@ type Charge struct {
 	Cost   int
 
 	// Result and Err are the limit's answer. In a refused request, Result.Allowed says whether this limit
-	// alone would have passed, and a shadow limit is not asked. An Err that is set beforehand stands as the answer.
+	// alone would have passed, and a shadow limit is not asked.
+	// If the caller has set the Err of a limit that is no shadow, the request is refused, and no other is asked.
 	Result ratelimiter.Result
 	Err    error
 
-	isAttempt bool // it is among its policy's attempts
-	settled   bool
+	began   time.Time // unless zero, it is among its policy's attempts
+	settled bool
 }
 
 // Allowed reports whether the limit had room.

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"slices"
 	"time"
 
@@ -27,11 +28,11 @@ type Limit[R any] struct {
 	// Key says whose allowance a request spends. If it is nil, all share the key "".
 	Key func(R) string
 
-	// Split is for a key that a request can give several times, as in a repeated header. Handlers
-	// differ on which value counts, so the request is charged under each. Split is called after Key, and
-	// returns a copy of the request for each value, or nothing if there is only one. The copies are asked
-	// about in its place, and may be split again. An error refuses the request, as do more than [MaxKeys] copies.
-	Split func(R) ([]R, error)
+	// AllKeys is for a key that a request can give several times, as in a repeated header. Handlers differ on
+	// which value counts, so the request is charged under each. AllKeys is called after Key, and returns
+	// nothing if that is the only key. Otherwise it returns every key, each with the copy of the request
+	// that Cost, Quota and Priority are to be asked about. An error refuses the request, as do more than [MaxKeys] keys.
+	AllKeys func(R) (map[string]R, error)
 
 	// Cost is what a request spends; nil means 1. A cost of 0 passes unless the key is blocked
 	// or in debt. To let a request pass whatever the key has done, use Skip.
@@ -198,35 +199,19 @@ func (l *limit[R]) appendCharges(charges []Charge, request R) []Charge {
 	if l.Key != nil {
 		key = l.Key(request)
 	}
-	if l.Split != nil {
-		if copies, err := l.Split(request); err != nil || len(copies) > 0 {
-			return l.appendSplit(charges, copies, err)
-		}
+	var all map[string]R
+	var err error
+	if l.AllKeys != nil {
+		all, err = l.AllKeys(request)
 	}
-	return l.appendCharge(charges, key, request)
-}
-
-// appendSplit takes what Split returned.
-func (l *limit[R]) appendSplit(charges []Charge, copies []R, err error) []Charge {
-	first, made := len(charges), len(copies)
-	for err == nil && len(copies) > 0 {
-		if made > MaxKeys || l.Key == nil {
-			err = ErrAmbiguous
-			break
-		}
-		request := copies[0]
-		key := l.Key(request)
-		var more []R
-		more, err = l.Split(request)
-		if len(more) > 0 {
-			made += max(len(more)-1, 1) // so that it ends, whatever Split does
-		} else if !slices.ContainsFunc(charges[first:], func(c Charge) bool { return c.Key == key }) {
-			charges = l.appendCharge(charges, key, request)
-		}
-		copies = slices.Concat(more, copies[1:])
+	switch {
+	case err != nil || len(all) > MaxKeys:
+		return append(charges, Charge{Policy: l.policy, Err: cmp.Or(err, ErrAmbiguous)})
+	case len(all) == 0:
+		return l.appendCharge(charges, key, request)
 	}
-	if err != nil {
-		return append(charges[:first], Charge{Policy: l.policy, Err: err})
+	for _, key := range slices.Sorted(maps.Keys(all)) {
+		charges = l.appendCharge(charges, key, all[key])
 	}
 	return charges
 }

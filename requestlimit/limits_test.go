@@ -32,11 +32,12 @@ type (
 func by(users ...string) job { return job{users: users} }
 func firstUser(j job) string { return j.users[0] }
 
-func eachUser(j job) (copies []job, err error) {
-	for i := 0; i < len(j.users) && len(j.users) > 1; i++ {
-		copies = append(copies, by(j.users[i]))
+func eachUser(j job) (map[string]job, error) {
+	all := map[string]job{}
+	for _, user := range j.users {
+		all[user] = by(user)
 	}
-	return copies, nil
+	return all, nil
 }
 
 func limiterOf(t *testing.T, template ratelimiter.Limiter) *ratelimiter.BucketLimiter {
@@ -87,9 +88,9 @@ func TestAFailureToDecideIsNotOverTheLimit(t *testing.T) {
 	assert.ErrorIs(t, d.Err, ratelimiter.ErrClosed)
 }
 
-func TestSplit(t *testing.T) {
+func TestARequestIsChargedUnderAllItsKeys(t *testing.T) {
 	l := inTenMinutes(t, 1)
-	ls := newLimits(t, options{}, limit{Limiter: l, Key: firstUser, Split: eachUser})
+	ls := newLimits(t, options{}, limit{Limiter: l, Key: firstUser, AllKeys: eachUser})
 	assert.True(t, ls.Admit(t.Context(), by("ann", "bob", "ann")).Allowed)
 	assert.False(t, ls.Admit(t.Context(), by("decoy", "bob", "other")).Allowed)
 	assert.Zero(t, used(t, l, "decoy"))
@@ -100,16 +101,13 @@ func TestSplit(t *testing.T) {
 	}
 	assert.ErrorIs(t, ls.Admit(t.Context(), many).Err, requestlimit.ErrAmbiguous)
 	assert.True(t, ls.Admit(t.Context(), by(many.users[1:]...)).Allowed)
-
-	endless := newLimits(t, options{}, limit{Limiter: l, Key: firstUser, Split: func(j job) ([]job, error) { return []job{j}, nil }})
-	assert.ErrorIs(t, endless.Admit(t.Context(), by("ann")).Err, requestlimit.ErrAmbiguous)
 }
 
-func TestAShadowReportsAnErrorOfSplitAndRefusesNobody(t *testing.T) {
+func TestAShadowReportsAnErrorOfAllKeysAndRefusesNobody(t *testing.T) {
 	errUnreadable := errors.New("unreadable")
 	var reported []requestlimit.Decision
 	ls := newLimits(t, options{OnRefused: func(_ job, d requestlimit.Decision) { reported = append(reported, d) }},
-		limit{Limiter: inTenMinutes(t, 1), Key: firstUser, Shadow: true, Split: func(job) ([]job, error) { return nil, errUnreadable }})
+		limit{Limiter: inTenMinutes(t, 1), Key: firstUser, Shadow: true, AllKeys: func(job) (map[string]job, error) { return nil, errUnreadable }})
 	assert.True(t, ls.Admit(t.Context(), by("ann")).Allowed)
 	require.Len(t, reported, 1)
 	assert.True(t, reported[0].Allowed)

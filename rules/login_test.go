@@ -70,6 +70,20 @@ func TestTheLoginRecipe(t *testing.T) {
 	})
 }
 
+func TestAReloadKnowsOfTheLoginsUnderWay(t *testing.T) {
+	limiter, _ := start(t, loginRules, rules.Options{})
+	var underWay []rules.Decision
+	for range 4 {
+		underWay = append(underWay, limiter.Check(httptest.NewRequest(http.MethodPost, "/login?user=alice", nil)))
+	}
+	require.NoError(t, limiter.Update(parse(t, loginRules)))
+	assert.Equal(t, 401, logIn(limiter.Handler(checkPassword), "user=alice").Code)
+	for _, d := range underWay {
+		limiter.Settle(nil, d, http.StatusOK)
+	}
+	assert.Equal(t, 200, logIn(limiter.Handler(checkPassword), "user=alice&password=sesame").Code)
+}
+
 func TestOnlyTheRuleThatCannotTellItsKeyIsHeardOf(t *testing.T) {
 	var heard []string
 	limiter, _ := start(t, loginRules, rules.Options{OnDecision: func(d rules.Decision) { heard = append(heard, fmt.Sprint(d.Rule, " ", d.Status)) }})

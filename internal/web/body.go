@@ -8,6 +8,7 @@ import (
 	"mime"
 	"mime/multipart"
 	"net/http"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -19,7 +20,7 @@ const maxKeyedBody = 64 << 10
 // A key that cannot be found must refuse the request. Otherwise a client could hide its account where only the handler sees it.
 var (
 	errBodyTooLarge = &requestError{http.StatusRequestEntityTooLarge, "the body must be no larger than 64 KB"}
-	errBodyEncoded  = &requestError{http.StatusUnsupportedMediaType, "the body must be uncompressed text in UTF-8"}
+	errBodyEncoded  = &requestError{http.StatusUnsupportedMediaType, "the body must be JSON or a form, uncompressed and in UTF-8"}
 	errBodyInvalid  = &requestError{http.StatusBadRequest, "the body is cut short, or is not valid JSON or form data"}
 )
 
@@ -37,8 +38,8 @@ type failedReader struct{ err error }
 
 func (r failedReader) Read([]byte) (int, error) { return 0, r.err }
 
-// BodyValues returns each value that a handler might read for a field of a JSON or form body. It
-// believes no content type, and looks in the query too, as [http.Request.FormValue] does. It replaces
+// BodyValues returns each value that a handler might read for a field of a JSON or form body. It tries
+// each whatever the content type says, and looks in the query too, as [http.Request.FormValue] does. It replaces
 // r.Body by one that gives the same bytes.
 func BodyValues(r *http.Request, field string) (values []string, err error) {
 	name := looseName(field)
@@ -116,6 +117,9 @@ func (name fieldName) matches(key string) bool {
 	return strings.EqualFold(strings.TrimSuffix(key, "[]"), string(name))
 }
 
+// readableType leaves out XML, YAML and whatever else a framework may bind to the same struct.
+var readableType = regexp.MustCompile(`(?i)^\s*(|text/(plain|json)|multipart/form-data|application/(json|vnd\.[\w.-]+\+json|[\w-]+-patch\+json|ld\+json|x-www-form-urlencoded|octet-stream))\s*$`)
+
 func (name fieldName) appendBodyValues(values []string, h http.Header, body []byte) (_ []string, err error) {
 	if slices.ContainsFunc(h["Content-Encoding"], func(coding string) bool { return coding != "" && !strings.EqualFold(coding, "identity") }) {
 		return nil, errBodyEncoded
@@ -123,12 +127,15 @@ func (name fieldName) appendBodyValues(values []string, h http.Header, body []by
 	values = appendFormValues(values, string(body), name.matches)
 	isMultipart := false
 	for _, line := range h["Content-Type"] {
+		if mediaType, _, _ := strings.Cut(line, ";"); !readableType.MatchString(mediaType) {
+			return nil, errBodyEncoded
+		}
 		if !strings.Contains(line, "=") {
 			continue
 		}
 		_, parameters, err := mime.ParseMediaType(line)
 		switch boundary := parameters["boundary"]; {
-		case err != nil:
+		case err != nil || strings.Contains(line, "*="): // parsers differ on a parameter in that form
 			return nil, errBodyInvalid
 		case !slices.Contains([]string{"", "utf-8", "utf8", "us-ascii", "iso-8859-1"}, strings.ToLower(parameters["charset"])):
 			return nil, errBodyEncoded
@@ -167,8 +174,8 @@ func (name fieldName) appendPartValues(values []string, parts *multipart.Reader)
 			return nil, errBodyInvalid
 		case name.matches(part.FormName()):
 			value, err := io.ReadAll(part)
-			if err != nil {
-				return nil, err
+			if err != nil || bytes.IndexByte(value, 0) >= 0 || strings.EqualFold(part.Header.Get("Content-Transfer-Encoding"), "base64") {
+				return nil, errBodyInvalid
 			}
 			values = AppendNew(values, string(value))
 		}

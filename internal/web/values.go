@@ -167,3 +167,23 @@ func IsPreflight(lines Lines, query string) bool {
 	asked, couldBeAny := AskedMethods(lines, query)
 	return asked == nil && !couldBeAny
 }
+
+// AllKeys returns the key of each way to read a request. read returns a request's key, or else
+// a copy of it for each value of something that the key depends on and that is repeated.
+func AllKeys[Request any](r Request, read func(Request) (key string, copies []Request, err error)) (map[string]Request, error) {
+	const mostReads = 8 * MaxValues // enough for the keys, and for the steps that lead to them
+	all, unread := map[string]Request{}, []Request{r}
+	for i := 0; i < len(unread); i++ {
+		key, copies, err := read(unread[i])
+		switch {
+		case err != nil:
+			return nil, err
+		case len(copies) > MaxValues || len(unread) > mostReads:
+			return nil, requestlimit.ErrAmbiguous
+		case len(copies) == 0:
+			all[key] = unread[i]
+		}
+		unread = append(unread, copies...)
+	}
+	return all, nil
+}

@@ -69,6 +69,10 @@ func (e *Entry) apply(a, decider algorithms.Algorithm, op *Op, now int64, out *O
 		return e.refundReservation(a, op, now, out)
 	case Peek:
 		out.LastBlock = e.blockRecord(now)
+	case Spend, Settle: // a Spend is stored as a settlement
+		if op.Cost > 0 && op.Quota.IsBlockRecord() {
+			e.dropBlockRecords()
+		}
 	}
 
 	switch a := a.(type) {

@@ -17,7 +17,7 @@ type Usage struct {
 
 // Life is how long from now u can matter to a decision. Only a calendar window does so after it has recovered.
 func (u *Usage) Life(a algorithms.Algorithm, now int64) time.Duration {
-	if windowEnd := u.State.Aux; IsCalendar(a) && windowEnd > 0 && (u.State.Used > 0 || !u.isBlockRecord()) {
+	if windowEnd := u.State.Aux; IsCalendar(a) && windowEnd > 0 {
 		return time.Duration(max(arithmetic.SaturatingAdd(windowEnd, calendar.Linger(u.Quota.Per))-now, 0))
 	}
 	return u.recoversIn(a, now)

@@ -23,7 +23,8 @@ type status struct {
 
 func statusOf(u *entry.Usage, a algorithms.Algorithm, now int64) status {
 	v := u.Describe(a, time.Time{}, now)
-	return status{recovered: v.ResetAfter == 0, pinned: v.ResetAfter > 0 && v.Remaining <= 0, used: v.Used, at: u.State.At}
+	isExhausted := v.ResetAfter > 0 && v.Remaining <= 0 && !u.Quota.IsBlockRecord()
+	return status{recovered: v.ResetAfter == 0, pinned: isExhausted, used: v.Used, at: u.State.At}
 }
 
 func (t *Table) status(s *shard, sl *slot, at moment) status {

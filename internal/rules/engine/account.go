@@ -96,8 +96,8 @@ func (e *Engine) TakeAll(ctx context.Context, charges []requestlimit.Charge) (al
 // Block blocks the key of a charge for an operator, whether or not it has gone over.
 func (e *Engine) Block(ctx context.Context, c *requestlimit.Charge, d time.Duration) error {
 	err := c.Bucket.Block(ctx, d)
-	if r := e.set.Load().byName[c.Policy.Name]; err == nil && r != nil && e.hooks.OnBlock != nil {
-		e.hooks.OnBlock(r.Rule, c.Key, d, true)
+	if err == nil {
+		e.blocked(c.Policy.Name, c.Key, d, true)
 	}
 	return err
 }

@@ -134,7 +134,8 @@ func (e *Engine) Update(file *rulefile.File) (err error) {
 		if r.limiter, err = e.limiterLocked(limiterID{r.Algorithm, file.OnFailure, r.Tolerance}); err != nil {
 			return err
 		}
-		r.prepare(&s.responder, e.hooks)
+		r.policy = e.policyLocked(r.Rule)
+		r.prepare(&s.responder)
 		s.byName[r.Name], s.refuses = r, s.refuses || !r.Shadow
 		for j := range r.Routes {
 			s.index.Add(&r.Routes[j], i)
@@ -144,20 +145,37 @@ func (e *Engine) Update(file *rulefile.File) (err error) {
 	return nil
 }
 
-func (r *rule) prepare(responder *web.Responder, hooks Hooks) {
+// policyLocked keeps that of a rule which a reload has left as it was, since a policy knows of the requests under way.
+func (e *Engine) policyLocked(r *rulefile.Rule) *requestlimit.Policy {
+	if set := e.set.Load(); set != nil {
+		if old := set.byName[r.Name]; old != nil && old.Block == r.Block && old.MaxBlock == r.MaxBlock && old.Wait == r.Wait &&
+			old.Shadow == r.Shadow && slices.Equal(old.CountStatus, r.CountStatus) {
+			return old.policy
+		}
+	}
+	p := &requestlimit.Policy{Name: r.Name, Block: r.Block, MaxBlock: r.MaxBlock, Shadow: r.Shadow}
+	if r.Wait > 0 {
+		p.Wait = &ratelimiter.WaitBounds{MaxWait: r.Wait}
+	}
+	if statuses := r.CountStatus; statuses != nil { // r would keep its whole file alive
+		p.Count = func(status int) bool { return slices.Contains(statuses, status) }
+	}
+	if r.Block > 0 {
+		p.OnBlock = func(key string, d time.Duration) { e.blocked(p.Name, key, d, false) }
+	}
+	return p
+}
+
+func (e *Engine) blocked(rule, key string, d time.Duration, manual bool) {
+	if r := e.set.Load().byName[rule]; r != nil && e.hooks.OnBlock != nil {
+		e.hooks.OnBlock(r.Rule, key, d, manual)
+	}
+}
+
+func (r *rule) prepare(responder *web.Responder) {
 	sum := sha256.Sum256([]byte(r.Identity))
 	r.prefix = base64.RawURLEncoding.EncodeToString(sum[:])[:prefixLength-1] + ":"
 
-	r.policy = &requestlimit.Policy{Name: r.Name, Block: r.Block, MaxBlock: r.MaxBlock, Shadow: r.Shadow}
-	if r.Wait > 0 {
-		r.policy.Wait = &ratelimiter.WaitBounds{MaxWait: r.Wait}
-	}
-	if r.CountStatus != nil {
-		r.policy.Count = func(status int) bool { return slices.Contains(r.CountStatus, status) }
-	}
-	if r.Block > 0 && hooks.OnBlock != nil {
-		r.policy.OnBlock = func(key string, d time.Duration) { hooks.OnBlock(r.Rule, key, d, false) }
-	}
 	r.preflightPolicy = r.policy
 	if r.Block > 0 || r.CountStatus != nil {
 		r.preflightPolicy = &requestlimit.Policy{Name: r.Name, Wait: r.policy.Wait, Shadow: r.Shadow}

@@ -22,22 +22,32 @@ type repeat struct {
 type repeatKey struct{}
 
 func noteRepeat(r *http.Request, found repeat) {
-	if noted, ok := r.Context().Value(repeatKey{}).(*repeat); ok && noted.err == nil {
+	if noted, ok := r.Context().Value(repeatKey{}).(*repeat); ok && noted.err == nil && (found.values != nil || found.err != nil) {
 		*noted = found
 	}
 }
 
-// split is a [requestlimit.Limit.Split].
-func split(r *http.Request, key KeyFunc) (copies []*http.Request, err error) {
+// allKeys is a [requestlimit.Limit.AllKeys].
+func allKeys(r *http.Request, key KeyFunc) (map[string]*http.Request, error) {
 	if !web.BodyIsUnclear(r) && !hasRepeatedHeader(r.Header) {
 		return nil, nil
 	}
-	noted := new(repeat)
-	key(r.WithContext(context.WithValue(r.Context(), repeatKey{}, noted)))
-	for _, value := range noted.values {
-		copies = append(copies, noted.with(r, value))
-	}
-	return copies, noted.err
+	return web.AllKeys(r, func(reading *http.Request) (_ string, copies []*http.Request, _ error) {
+		noted := new(repeat)
+		asked := reading.WithContext(context.WithValue(reading.Context(), repeatKey{}, noted))
+		shareBody(asked, r)
+		found := key(asked)
+		shareBody(r, asked)
+		for _, value := range noted.values {
+			copies = append(copies, noted.with(reading, value))
+		}
+		return found, copies, noted.err
+	})
+}
+
+// shareBody is for a key function that reads the body, and leaves what it has read in its own copy of the request.
+func shareBody(to, from *http.Request) {
+	to.Body, to.Form, to.PostForm, to.MultipartForm = from.Body, from.Form, from.PostForm, from.MultipartForm
 }
 
 func hasRepeatedHeader(h http.Header) bool {
