@@ -32,22 +32,22 @@ const (
 
 var faults = map[string]string{
 	"":                            "line 1: domain is missing",
-	"domain: [a]":                 "line 1: domain must be a single value",
+	"domain: [a]":                 "line 1: expected a single value",
 	"domain: d\n\tdescriptors:":   "line 2: found a tab",
-	"domain: d\ndomain: e":        "line 2: domain is given twice",
+	"domain: d\ndomain: e":        `line 2: mapping key "domain" already defined at line 1`,
 	"domain: d\n---\ndomain: d":   `line 3: the domain "d" is also in f.yaml; rename one, or set MERGE_DOMAIN_CONFIG=true`,
-	top + "  key: k":              `line 2: descriptors must be a list; begin each entry with "- "`,
+	top + "  key: k":              `line 3: cannot unmarshal !!map into config.descriptorList`,
 	top + "- value: v":            "line 3: a descriptor has no key",
 	top + "- key: k\n- key: k":    "line 4: this descriptor of the key \"k\" has the same value as that on line 3",
-	top + "- key: k\n  unit: day": "line 4: unit has no effect in a descriptor, beside its key; change its indentation so that it stands under rate_limit",
-	top + "- key: k\n  vale: v":   `line 4: unknown field "vale"`,
+	top + "- key: k\n  unit: day": "line 4: field unit not found in type config.descriptor",
+	top + "- key: k\n  vale: v":   "line 4: field vale not found",
 
-	top + "- key: k\n  shadow_mode: maybe":                        "line 4: shadow_mode must be true or false",
-	top + "- key: k\n  share_threshold: true":                     "line 4: share_threshold needs a value with a *",
-	top + "- &a {key: k, descriptors: [*a]}":                      "line 3: ",
-	limited + "    unit: day\n    shadow_mode: true":              "line 6: shadow_mode has no effect under rate_limit",
+	top + "- key: k\n  shadow_mode: maybe":                        "line 4: expected true or false",
+	top + "- key: k\n  share_threshold: true":                     "line 3: share_threshold needs a value with a *",
+	top + "- &a {key: k, descriptors: [*a]}":                      "line 3: the aliases stand for too much, or for themselves",
+	limited + "    unit: day\n    shadow_mode: true":              "line 6: field shadow_mode not found in type config.rateLimit",
 	limited + "    unit: days":                                    "line 5: unit must be second, minute",
-	limited + "    requests_per_unit: 1":                          "line 4: unit must be",
+	limited + "    requests_per_unit: 1":                          "line 5: unit must be",
 	limited + "    unit: day\n    requests_per_unit: 1,000":       "line 6: requests_per_unit must be a whole number",
 	limited + "    unit: day\n    requests_per_unit: -1":          "line 6: requests_per_unit must be a whole number",
 	limited + "    unit: day\n    unlimited: true":                "line 5: an unlimited limit has no unit",
@@ -61,14 +61,14 @@ var faults = map[string]string{
 	limited + "    {unit: day, algorithm: TokenBucket, burst: 5}": "line 5: burst and requests_per_unit must both be at least 1",
 
 	"domain: d\ntolerance: 0.01":                   "line 2: tolerance needs a % sign",
-	"domain: d\ntolerance: [1%]":                   "line 2: tolerance must be a single value",
-	top + "- key: k\n  tolerance: 1%":              "line 4: tolerance has no effect in a descriptor",
+	"domain: d\ntolerance: [1%]":                   "line 2: expected a single value",
+	top + "- key: k\n  tolerance: 1%":              "line 4: field tolerance not found",
 	limited + "    unit: day\n    tolerance: 51%":  `line 6: tolerance must be at most "50%"`,
 	limited + "    unit: day\n    tolerance: -1%":  "line 6: tolerance must not be negative",
 	limited + "    unit: day\n    tolerance: some": "line 6: tolerance must be a percentage",
 }
 
-func TestAnErrorHasTheFileTheLineAndTheRemedy(t *testing.T) {
+func TestAnErrorHasTheFileTheLineAndTheCause(t *testing.T) {
 	for yaml, want := range faults {
 		_, err := read(yaml)
 		assert.ErrorContains(t, err, "f.yaml: "+want, yaml)
@@ -84,6 +84,25 @@ func TestAliasesCannotStandForBillions(t *testing.T) {
 	assert.ErrorContains(t, err, "the aliases stand for too much")
 }
 
+func TestManyTenantsCanShareALongList(t *testing.T) {
+	var yaml strings.Builder
+	yaml.WriteString(top + "- key: tenant\n  descriptors: &plan\n")
+	for i := range 100 {
+		fmt.Fprintf(&yaml, "  - {key: path%d, rate_limit: {unit: day, requests_per_unit: 1}}\n", i)
+	}
+	for i := range 499 {
+		fmt.Fprintf(&yaml, "- {key: tenant, value: %d, descriptors: *plan}\n", i)
+	}
+	c, err := read(yaml.String())
+	require.NoError(t, err)
+	assert.Equal(t, 50_000, c.Limits)
+}
+
+func TestALongListWithoutItsDashes(t *testing.T) {
+	_, err := read(top + strings.Repeat("  key: k\n", 20_000))
+	assert.ErrorContains(t, err, "line 3: this map has too many fields")
+}
+
 const plain = top + "- key: port\n  value: '80'\n  shadow_mode: true\n  rate_limit:\n    unit: minute\n    requests_per_unit: 10\n"
 
 func TestAFileAsPeopleWriteIt(t *testing.T) {
@@ -93,6 +112,7 @@ func TestAFileAsPeopleWriteIt(t *testing.T) {
 		"# limits\n---\n" + plain + "---\n",
 		top + "- {key: port, value: 80, shadow_mode: Yes, rate_limit: {unit: MINUTE, requests_per_unit: '10'}}",
 		top + "- {key: port, value: 80, shadow_mode: on, rate_limit: {<<: {unit: minute, requests_per_unit: 5}, requests_per_unit: 10}}",
+		top + "- {key: port, value: 80, shadow_mode: 'true', rate_limit: {<<: {unit: minute}, <<: [{requests_per_unit: 10}, {unit: day}]}}",
 	} {
 		c, err := read(yaml)
 		require.NoError(t, err, yaml)

@@ -15,7 +15,7 @@ import (
 type node struct {
 	text  string
 	limit *Limit
-	line  int
+	line  line
 
 	shared, valueToMetric bool
 
