@@ -78,9 +78,9 @@ var unitLengths = map[Unit]time.Duration{
 
 // Options are the settings that change what a file means.
 type Options struct {
-	MergeDomains   bool // several files may have one domain
-	CalendarMonths bool // a month with no zone is a calendar month in UTC, and not 30 days
-	IgnoreDotFiles bool
+	MergeDomains   bool `env:"MERGE_DOMAIN_CONFIG"`           // several files may have one domain
+	CalendarMonths bool `env:"USE_CALENDAR_MONTH_RATE_LIMIT"` // a month with no zone is a calendar month in UTC, and not 30 days
+	IgnoreDotFiles bool `env:"RUNTIME_IGNOREDOTFILES"`
 }
 
 // unixEpoch is what the original aligns its windows to, so its weeks start on Thursdays.

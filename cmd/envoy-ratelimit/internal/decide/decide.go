@@ -25,12 +25,14 @@ import (
 
 // Options are the settings that change the answers.
 type Options struct {
-	Config config.Options
+	Config  config.Options
+	Headers Headers
 
-	Headers                     *HeaderNames // nil to send none
-	Shadow, QuotaMode, Metadata bool
-	StopIncrementWhenOverLimit  bool
-	NearLimit                   float32 // the part of a limit beyond which hits count as near it
+	Shadow                     bool    `env:"SHADOW_MODE"`
+	QuotaMode                  bool    `env:"QUOTA_MODE"`
+	Metadata                   bool    `env:"RESPONSE_DYNAMIC_METADATA"`
+	StopIncrementWhenOverLimit bool    `env:"STOP_CACHE_KEY_INCREMENT_WHEN_OVERLIMIT"`
+	NearLimit                  float32 `env:"NEAR_LIMIT_RATIO" envDefault:"0.8"` // the part of a limit beyond which hits count as near it
 }
 
 // A Decider is safe for concurrent use.

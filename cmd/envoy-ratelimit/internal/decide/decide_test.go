@@ -131,7 +131,7 @@ func TestALogTakesNoRefund(t *testing.T) {
 	})
 }
 
-var headers = decide.Options{Headers: &decide.HeaderNames{Limit: "L", Remaining: "R", Reset: "T"}}
+var headers = decide.Options{Headers: decide.Headers{Enabled: true, Limit: "L", Remaining: "R", Reset: "T"}}
 
 func TestATokenBucketSaysWhenARetryPasses(t *testing.T) {
 	run(t, headers, "descriptors: [{key: k, rate_limit: {unit: minute, requests_per_unit: 6, algorithm: token_bucket, burst: 3}}]", func(s service) {

@@ -13,8 +13,13 @@ import (
 	"github.com/ratelimiter/ratelimiter/internal/web"
 )
 
-// HeaderNames are those of the limit headers.
-type HeaderNames struct{ Limit, Remaining, Reset string }
+// Headers say whether to send the limit headers, and under which names.
+type Headers struct {
+	Enabled   bool   `env:"LIMIT_RESPONSE_HEADERS_ENABLED"`
+	Limit     string `env:"LIMIT_LIMIT_HEADER" envDefault:"RateLimit-Limit"`
+	Remaining string `env:"LIMIT_REMAINING_HEADER" envDefault:"RateLimit-Remaining"`
+	Reset     string `env:"LIMIT_RESET_HEADER" envDefault:"RateLimit-Reset"`
+}
 
 func (it *item) capacity() int64 { return int64(algorithms.Capacity(it.Algorithm, it.Quota)) }
 
@@ -37,7 +42,7 @@ func (d *Decider) respond(req *rls.RateLimitRequest, items []item) *rls.RateLimi
 	if retryAfter > 0 && !d.opts.Shadow {
 		response.OverallCode = rls.RateLimitResponse_OVER_LIMIT
 	}
-	if d.opts.Headers != nil {
+	if d.opts.Headers.Enabled {
 		d.addHeaders(response, items, retryAfter)
 	}
 	if d.opts.Metadata {

@@ -5,7 +5,9 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"log/slog"
 	"os"
+	"strings"
 
 	"github.com/ratelimiter/ratelimiter/cmd/envoy-ratelimit/internal/config"
 	"github.com/ratelimiter/ratelimiter/cmd/internal/cli"
@@ -34,11 +36,11 @@ It reads the environment variables of envoyproxy/ratelimit. This serves the file
 // Run returns the exit code: 1 for a failure, 2 for a bad command line.
 func (c Command) Run(ctx context.Context, args []string) int {
 	var err error
-	switch env := newEnvironment(c.Environ); {
+	switch {
 	case len(args) == 0:
-		err = c.serve(ctx, env)
+		err = c.serve(ctx)
 	case len(args) == 2 && args[0] == "check":
-		err = c.check(args[1], env)
+		err = c.check(args[1])
 	case args[0] == "-version" || args[0] == "--version":
 		fmt.Fprintln(c.Stdout, "envoy-ratelimit", cli.Version(c.Version))
 	case args[0] == "-h" || args[0] == "-help" || args[0] == "--help":
@@ -54,12 +56,12 @@ func (c Command) Run(ctx context.Context, args []string) int {
 	return 0
 }
 
-func (c Command) check(dir string, env *environment) error {
-	env.refuseUnsupported() // so that a switch from the original does not pass here and then fail to start
-	opts := env.fileOptions()
-	if err := env.err(); err != nil {
+func (c Command) check(dir string) error {
+	s, err := readSettings(c.Environ) // all, so that a switch from the original does not pass here and then fail to start
+	if err != nil {
 		return err
 	}
+	opts := s.Decide.Config
 	files, err := config.List(dir, opts)
 	if err != nil {
 		return err
@@ -75,14 +77,17 @@ func (c Command) check(dir string, env *environment) error {
 	return nil
 }
 
-func (c Command) serve(ctx context.Context, env *environment) error {
-	s := &server{Command: c, settings: env.settings()}
-	if err := env.err(); err != nil {
+func (c Command) serve(ctx context.Context) (err error) {
+	s := &server{Command: c}
+	if s.settings, err = readSettings(c.Environ); err != nil {
 		return err
 	}
-	s.log = daemon.NewLogger(c.Stderr, s.logLevel, s.logJSON)
-	if ignored := env.ignored(); len(ignored) > 0 {
-		s.log.Warn("these variables have no effect here, and change no decision", "names", ignored)
+	if s.grpcTLS, err = s.GRPC.TLS.config(); err != nil {
+		return err
+	}
+	s.log = daemon.NewLogger(c.Stderr, slog.Level(s.LogLevel), strings.EqualFold(s.LogFormat, "json"))
+	if len(s.ignored) > 0 {
+		s.log.Warn("these variables have no effect here, and change no decision", "names", s.ignored)
 	}
 	return s.run(ctx)
 }

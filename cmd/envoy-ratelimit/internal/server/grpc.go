@@ -9,6 +9,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/keepalive"
 
 	"github.com/ratelimiter/ratelimiter/cmd/envoy-ratelimit/internal/decide"
 	"github.com/ratelimiter/ratelimiter/cmd/internal/daemon"
@@ -27,7 +28,8 @@ const (
 
 func (s *server) grpcServer() daemon.Server {
 	opts := []grpc.ServerOption{
-		grpc.KeepaliveParams(s.connectionAge), grpc.MaxRecvMsgSize(maxRequestSize), grpc.NumStreamWorkers(streamWorkers),
+		grpc.KeepaliveParams(keepalive.ServerParameters{MaxConnectionAge: s.GRPC.MaxAge, MaxConnectionAgeGrace: s.GRPC.MaxAgeGrace}),
+		grpc.MaxRecvMsgSize(maxRequestSize), grpc.NumStreamWorkers(streamWorkers),
 		grpc.StaticConnWindowSize(flowControlWindow), grpc.StaticStreamWindowSize(flowControlWindow),
 	}
 	if s.grpcTLS != nil {
@@ -41,7 +43,11 @@ func (s *server) grpcServer() daemon.Server {
 		g.GracefulStop()
 		return nil
 	}
-	return daemon.Server{Name: "gRPC", Network: s.grpcNetwork, Address: s.grpcAddress, Serve: g.Serve, Shutdown: shutdown}
+	network, address := "tcp", s.GRPC.TCP.address()
+	if s.GRPC.Socket != "" {
+		network, address = "unix", s.GRPC.Socket
+	}
+	return daemon.Server{Name: "gRPC", Network: network, Address: address, Serve: g.Serve, Shutdown: shutdown}
 }
 
 // ShouldRateLimit implements Envoy's RateLimitService. Its errors have the code Unknown, as the original's do.

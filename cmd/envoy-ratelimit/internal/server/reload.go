@@ -11,10 +11,10 @@ import (
 // load lists the files before it reads them, so that a write in between is seen later.
 func (s *server) load() (err error) {
 	var c *config.Config
-	if s.loaded, err = config.List(s.dir, s.decide.Config); err != nil {
+	if s.loaded, err = config.List(s.dir(), s.Decide.Config); err != nil {
 		err = fmt.Errorf("%w; the limits are read from $RUNTIME_ROOT/$RUNTIME_SUBDIRECTORY/$RUNTIME_APPDIRECTORY", err)
 	} else {
-		c, err = config.Load(s.loaded, s.decide.Config)
+		c, err = config.Load(s.loaded, s.Decide.Config)
 	}
 	if err == nil {
 		err = s.decider.SetConfig(c)
@@ -25,9 +25,9 @@ func (s *server) load() (err error) {
 	}
 	s.metrics.loads.Inc()
 	if c.Limits == 0 {
-		s.log.Warn("the files have no limits, so nothing is limited", "folder", s.dir)
+		s.log.Warn("the files have no limits, so nothing is limited", "folder", s.dir())
 	}
-	s.log.Info("loaded", "folder", s.dir, "domains", len(c.Domains), "limits", c.Limits)
+	s.log.Info("loaded", "folder", s.dir(), "domains", len(c.Domains), "limits", c.Limits)
 	return nil
 }
 
@@ -44,6 +44,6 @@ func (s *server) watchFiles(ctx context.Context) {
 // often valid, and has fewer limits.
 func (s *server) changed() bool {
 	before := s.listed
-	s.listed, _ = config.List(s.dir, s.decide.Config) // load reports the error
+	s.listed, _ = config.List(s.dir(), s.Decide.Config) // load reports the error
 	return config.Unchanged(before, s.listed) && !config.Unchanged(s.loaded, s.listed)
 }

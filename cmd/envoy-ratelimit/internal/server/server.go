@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -24,6 +25,7 @@ type server struct {
 	log     *slog.Logger
 	decider *decide.Decider
 	metrics *metrics
+	grpcTLS *tls.Config // nil for none
 
 	health      *health.Server
 	storageDown atomic.Bool // kept only if the health depends on it
@@ -33,7 +35,7 @@ type server struct {
 
 // run serves until ctx ends, and then until the calls under way are answered.
 func (s *server) run(ctx context.Context) (err error) {
-	opened, err := s.openStore(ctx)
+	opened, err := s.Storage.open(ctx)
 	if err != nil {
 		return err
 	}
@@ -47,7 +49,7 @@ func (s *server) run(ctx context.Context) (err error) {
 		s.metrics.storageErrors.Inc()
 		trouble.OnError(err)
 	}
-	s.decider, err = decide.New(ratelimiter.Options{Storage: opened.Storage, Name: s.keyPrefix, OnError: onError}, s.decide)
+	s.decider, err = decide.New(ratelimiter.Options{Storage: opened.Storage, Name: s.Storage.KeyPrefix, OnError: onError}, s.Decide)
 	if err != nil {
 		return err
 	}
@@ -55,17 +57,17 @@ func (s *server) run(ctx context.Context) (err error) {
 	s.metrics.registry.MustRegister(s.decider.Metrics)
 
 	if err := s.load(); err != nil {
-		if !s.startsWithoutConfig {
+		if !s.StartsWithoutConfig {
 			return err
 		}
 		s.log.Error("every call fails until the files are fixed", "error", err)
 	}
 	s.updateHealth()
 	servers := []daemon.Server{
-		s.grpcServer(), s.httpServer("HTTP", s.httpAddress, s.mainHandler()), s.httpServer("debug", s.debugAddress, s.debugHandler()),
+		s.grpcServer(), s.httpServer("HTTP", s.HTTP.address(), s.mainHandler()), s.httpServer("debug", s.Debug.address(), s.debugHandler()),
 	}
-	if s.metricsAddress != "" {
-		servers = append(servers, s.httpServer("Prometheus", s.metricsAddress, s.metrics.handler(s.metricsPath)))
+	if s.UsePrometheus && !s.DisableStats {
+		servers = append(servers, s.httpServer("Prometheus", s.MetricsAddress, s.metrics.handler(s.MetricsPath)))
 	}
 	if err := daemon.Listen(servers, s.log); err != nil {
 		return fmt.Errorf("the listener for %w", err)
@@ -74,7 +76,7 @@ func (s *server) run(ctx context.Context) (err error) {
 		s.log.Info("listening", "for", server.Name, "address", server.Listener.Addr().String(), "storage", opened.Kind)
 	}
 	tasks := []func(context.Context){s.watchFiles}
-	if s.healthNeedsStorage {
+	if s.HealthNeedsStorage {
 		tasks = append(tasks, func(ctx context.Context) { s.watchStorage(ctx, opened.Storage) })
 	}
 	return daemon.Run(ctx, servers, func() error { return s.shutdown(servers) }, tasks...)
@@ -96,7 +98,7 @@ const healthName = "ratelimit"
 
 func (s *server) updateHealth() {
 	status := healthpb.HealthCheckResponse_SERVING
-	if c := s.decider.Config(); s.healthNeedsDomain && (c == nil || len(c.Domains) == 0) || s.storageDown.Load() {
+	if c := s.decider.Config(); s.HealthNeedsDomain && (c == nil || len(c.Domains) == 0) || s.storageDown.Load() {
 		status = healthpb.HealthCheckResponse_NOT_SERVING
 	}
 	s.health.SetServingStatus(healthName, status)

@@ -154,7 +154,9 @@ func TestWhatStopsTheStart(t *testing.T) {
 	for environ, want := range map[string]string{
 		"CONFIG_TYPE=GRPC_XDS_SOTW":                      "CONFIG_TYPE=GRPC_XDS_SOTW is not supported",
 		"WEEK_RATE_LIMIT_RESET_DAY=Monday":               "WEEK_RATE_LIMIT_RESET_DAY=Monday is not supported",
-		"SHADOW_MODE=yes PORT=http":                      "SHADOW_MODE must be true or false, not \"yes\"\nPORT must be a whole number",
+		"SHADOW_MODE=yes PORT=http":                      "PORT is not a valid uint16: strconv.ParseUint: parsing \"http\": invalid syntax\nSHADOW_MODE is not a valid bool",
+		"LOG_LEVEL=loud":                                 "LOG_LEVEL is not a valid",
+		"BACKEND_TYPE=redis REDIS_TYPE=ring":             "REDIS_TYPE must be",
 		"BACKEND_TYPE=mongo://u:secret@h":                "unknown storage",
 		"BACKEND_TYPE=memcache":                          "needs MEMCACHE_HOST_PORT",
 		"BACKEND_TYPE=redis REDIS_URL=a:1,b:2":           "set REDIS_TYPE to cluster or sentinel",
@@ -188,4 +190,10 @@ func TestCheck(t *testing.T) {
 	assert.Equal(t, 1, code)
 	code, _ = command(t, s, "check")
 	assert.Equal(t, 2, code)
+}
+
+func TestEveryLogFormatButJSONIsText(t *testing.T) {
+	for format, want := range map[string]string{"JSON": `"msg":"loaded"`, "console": "msg=loaded", "": "msg=loaded"} {
+		assert.Contains(t, start(t, limitOf("1"), inMemory, "LOG_LEVEL=INFO", "LOG_FORMAT="+format).Log(), want)
+	}
 }

@@ -1,106 +1,105 @@
 package server
 
 import (
-	"crypto/tls"
+	"errors"
+	"fmt"
 	"log/slog"
+	"maps"
 	"net"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
+	"time"
 
-	"google.golang.org/grpc/keepalive"
+	"github.com/caarlos0/env/v11"
 
-	"github.com/ratelimiter/ratelimiter/cmd/envoy-ratelimit/internal/config"
 	"github.com/ratelimiter/ratelimiter/cmd/envoy-ratelimit/internal/decide"
 )
 
 // settings are what the environment says. The names and defaults are the original's.
 type settings struct {
-	dir       string
-	decide    decide.Options
-	keyPrefix string
-	openStore storeOpener
+	Root         string `env:"RUNTIME_ROOT" envDefault:"/srv/runtime_data/current"`
+	Subdirectory string `env:"RUNTIME_SUBDIRECTORY"`
+	AppDirectory string `env:"RUNTIME_APPDIRECTORY" envDefault:"config"`
 
-	httpAddress, debugAddress   string
-	grpcNetwork, grpcAddress    string
-	metricsAddress, metricsPath string // empty for none
-	grpcTLS                     *tls.Config
-	connectionAge               keepalive.ServerParameters
+	Decide  decide.Options
+	Storage storageSettings
 
-	startsWithoutConfig                   bool
-	healthNeedsDomain, healthNeedsStorage bool
+	HTTP  endpoint
+	Debug endpoint     `envPrefix:"DEBUG_"`
+	GRPC  grpcSettings `envPrefix:"GRPC_"`
 
-	logLevel slog.Level
-	logJSON  bool
+	UsePrometheus  bool   `env:"USE_PROMETHEUS"`
+	DisableStats   bool   `env:"DISABLE_STATS"`
+	MetricsAddress string `env:"PROMETHEUS_ADDR" envDefault:":9090"`
+	MetricsPath    string `env:"PROMETHEUS_PATH" envDefault:"/metrics"`
+
+	StartsWithoutConfig bool `env:"FORCE_START_WITHOUT_INITIAL_CONFIG"`
+	HealthNeedsDomain   bool `env:"HEALTHY_WITH_AT_LEAST_ONE_CONFIG_LOADED"`
+	HealthNeedsStorage  bool `env:"REDIS_HEALTH_CHECK_ACTIVE_CONNECTION"`
+
+	LogLevel  logLevel `env:"LOG_LEVEL" envDefault:"warn"`
+	LogFormat string   `env:"LOG_FORMAT"` // all but json mean text
+
+	ignored []string // the variables that are set to no effect
 }
+
+type endpoint struct {
+	Host string `env:"HOST" envDefault:"0.0.0.0"`
+	Port uint16 `env:"PORT"`
+}
+
+func (e endpoint) address() string { return net.JoinHostPort(e.Host, strconv.Itoa(int(e.Port))) }
+
+type grpcSettings struct {
+	TCP         endpoint
+	Socket      string        `env:"UDS"`
+	MaxAge      time.Duration `env:"MAX_CONNECTION_AGE" envDefault:"24h"`
+	MaxAgeGrace time.Duration `env:"MAX_CONNECTION_AGE_GRACE" envDefault:"1h"`
+	TLS         serverTLS
+}
+
+// readSettings opens no file. A variable that is empty is unset.
+func readSettings(environ []string) (settings, error) {
+	variables := env.ToMap(environ)
+	for name, value := range variables {
+		variables[name] = strings.TrimSpace(value) // a secret that came from a file often ends in a newline
+	}
+	s := settings{ignored: ignoredNames(variables)}
+	s.HTTP.Port, s.GRPC.TCP.Port, s.Debug.Port = 8080, 8081, 6070
+	err := env.ParseWithOptions(&s, env.Options{Environment: variables})
+	if err != nil {
+		err = blame(variables)
+	}
+	return s, errors.Join(refuseUnsupported(variables), err)
+}
+
+// blame tries each variable alone, since the library's errors name the Go field and not the variable.
+func blame(variables map[string]string) (err error) {
+	for _, name := range slices.Sorted(maps.Keys(variables)) {
+		alone := env.Options{Environment: map[string]string{name: variables[name]}}
+		if bad, ok := errors.AsType[env.ParseError](env.ParseWithOptions(new(settings), alone)); ok {
+			err = errors.Join(err, fmt.Errorf("%s is not a valid %s: %w", name, bad.Type.Name(), bad.Err))
+		}
+	}
+	return err
+}
+
+func (s *settings) dir() string { return filepath.Join(s.Root, s.Subdirectory, s.AppDirectory) }
+
+type logLevel slog.Level
 
 var logLevels = map[string]slog.Level{
 	"trace": slog.LevelDebug, "debug": slog.LevelDebug, "info": slog.LevelInfo, "warn": slog.LevelWarn, "warning": slog.LevelWarn,
 	"error": slog.LevelError, "fatal": slog.LevelError, "panic": slog.LevelError,
 }
 
-func (e *environment) settings() settings {
-	e.refuseUnsupported()
-	s := settings{
-		dir:       filepath.Join(e.text("RUNTIME_ROOT", "/srv/runtime_data/current"), e.text("RUNTIME_SUBDIRECTORY", ""), e.text("RUNTIME_APPDIRECTORY", "config")),
-		decide:    e.decideOptions(),
-		keyPrefix: e.text("CACHE_KEY_PREFIX", ""),
-		openStore: e.storeOpener(),
-
-		httpAddress:  e.address("", "8080"),
-		debugAddress: e.address("DEBUG_", "6070"),
-		grpcNetwork:  "tcp",
-		grpcAddress:  e.address("GRPC_", "8081"),
-		grpcTLS:      e.grpcTLS(),
-		connectionAge: keepalive.ServerParameters{
-			MaxConnectionAge: e.duration("GRPC_MAX_CONNECTION_AGE", "24h"), MaxConnectionAgeGrace: e.duration("GRPC_MAX_CONNECTION_AGE_GRACE", "1h"),
-		},
-
-		startsWithoutConfig: e.boolean("FORCE_START_WITHOUT_INITIAL_CONFIG"),
-		healthNeedsDomain:   e.boolean("HEALTHY_WITH_AT_LEAST_ONE_CONFIG_LOADED"),
-		healthNeedsStorage:  e.boolean("REDIS_HEALTH_CHECK_ACTIVE_CONNECTION"),
-
-		logLevel: logLevels[e.choice("LOG_LEVEL", "warn", "warning", "trace", "debug", "info", "error", "fatal", "panic")],
-		logJSON:  e.choice("LOG_FORMAT", "text", "json") == "json",
+func (l *logLevel) UnmarshalText(text []byte) error {
+	level, known := logLevels[strings.ToLower(string(text))]
+	if !known {
+		return fmt.Errorf("use debug, info, warn or error, not %.60q", text)
 	}
-	if socket := e.text("GRPC_UDS", ""); socket != "" {
-		s.grpcNetwork, s.grpcAddress = "unix", socket
-	}
-	if e.boolean("USE_PROMETHEUS") && !e.boolean("DISABLE_STATS") {
-		s.metricsAddress, s.metricsPath = e.text("PROMETHEUS_ADDR", ":9090"), "/"+strings.TrimPrefix(e.text("PROMETHEUS_PATH", "metrics"), "/")
-	}
-	return s
-}
-
-func (e *environment) address(prefix, port string) string {
-	return net.JoinHostPort(e.text(prefix+"HOST", "0.0.0.0"), strconv.FormatUint(e.number(prefix+"PORT", port, 16), 10))
-}
-
-func (e *environment) fileOptions() config.Options {
-	return config.Options{
-		MergeDomains:   e.boolean("MERGE_DOMAIN_CONFIG"),
-		CalendarMonths: e.boolean("USE_CALENDAR_MONTH_RATE_LIMIT"),
-		IgnoreDotFiles: e.boolean("RUNTIME_IGNOREDOTFILES"),
-	}
-}
-
-func (e *environment) decideOptions() decide.Options {
-	opts := decide.Options{
-		Config:                     e.fileOptions(),
-		Shadow:                     e.boolean("SHADOW_MODE"),
-		QuotaMode:                  e.boolean("QUOTA_MODE"),
-		Metadata:                   e.boolean("RESPONSE_DYNAMIC_METADATA"),
-		StopIncrementWhenOverLimit: e.boolean("STOP_CACHE_KEY_INCREMENT_WHEN_OVERLIMIT"),
-		NearLimit: float32(parseVariable(e, "NEAR_LIMIT_RATIO", "0.8", "a number such as 0.8", func(text string) (float64, error) {
-			return strconv.ParseFloat(text, 32)
-		})),
-	}
-	if e.boolean("LIMIT_RESPONSE_HEADERS_ENABLED") {
-		opts.Headers = &decide.HeaderNames{
-			Limit:     e.text("LIMIT_LIMIT_HEADER", "RateLimit-Limit"),
-			Remaining: e.text("LIMIT_REMAINING_HEADER", "RateLimit-Remaining"),
-			Reset:     e.text("LIMIT_RESET_HEADER", "RateLimit-Reset"),
-		}
-	}
-	return opts
+	*l = logLevel(level)
+	return nil
 }

@@ -3,6 +3,7 @@ package server
 import (
 	"context"
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -12,61 +13,86 @@ import (
 	"github.com/ratelimiter/ratelimiter/cmd/internal/store"
 )
 
-type storeOpener func(context.Context) (store.Store, error)
-
-// storeOpener takes one of the original's two backends, or else one of our storages by its name.
-func (e *environment) storeOpener() storeOpener {
-	backend := e.text("BACKEND_TYPE", "redis")
-	switch strings.ToLower(backend) {
-	case "redis":
-		connect := e.redisClient()
-		return func(context.Context) (store.Store, error) { return store.Redis(connect()), nil }
-	case "memcache", "memcached":
-		servers, config := e.list("MEMCACHE_HOST_PORT"), e.clientTLS("MEMCACHE_TLS")
-		if len(servers) == 0 {
-			e.fail("BACKEND_TYPE=%s needs MEMCACHE_HOST_PORT, such as memcached:11211", backend)
-		}
-		return func(context.Context) (store.Store, error) { return store.Memcached(servers, config) }
-	}
-	return func(ctx context.Context) (store.Store, error) {
-		s, err := store.Open(ctx, backend, store.Options{})
-		if err != nil {
-			return s, fmt.Errorf("BACKEND_TYPE is not redis or memcache, nor a storage that opens: %w", err)
-		}
-		return s, nil
-	}
+type storageSettings struct {
+	Backend      string        `env:"BACKEND_TYPE" envDefault:"redis"`
+	KeyPrefix    string        `env:"CACHE_KEY_PREFIX"`
+	Redis        redisSettings `envPrefix:"REDIS_"`
+	Memcached    string        `env:"MEMCACHE_HOST_PORT"`
+	MemcachedTLS clientTLS     `envPrefix:"MEMCACHE_"`
 }
 
-func (e *environment) redisClient() (connect func() redis.UniversalClient) {
-	opts := e.redisOptions()
-	switch e.choice("REDIS_TYPE", "single", "cluster", "sentinel") {
-	case "cluster":
-		return func() redis.UniversalClient { return redis.NewClusterClient(opts.Cluster()) }
-	case "sentinel":
-		opts.MasterName, opts.Addrs = opts.Addrs[0], opts.Addrs[1:]
-		if len(opts.Addrs) == 0 {
-			e.fail("for Sentinel, REDIS_URL is the master's name and then the sentinels, as in main,sentinel-0:26379,sentinel-1:26379")
+type redisSettings struct {
+	URL          string `env:"URL"`
+	Type         string `env:"TYPE" envDefault:"single"`
+	SocketType   string `env:"SOCKET_TYPE" envDefault:"unix"`
+	Auth         string `env:"AUTH"`
+	AuthFile     string `env:"AUTH_FILE"`
+	SentinelAuth string `env:"SENTINEL_AUTH"`
+	TLS          clientTLS
+}
+
+// open takes one of the original's two backends, or else one of our storages by its name.
+func (s storageSettings) open(ctx context.Context) (opened store.Store, err error) {
+	switch strings.ToLower(s.Backend) {
+	case "redis":
+		client, err := s.Redis.client(ctx)
+		if err != nil {
+			return opened, err
 		}
-		return func() redis.UniversalClient { return redis.NewFailoverClient(opts.Failover()) }
+		return store.Redis(client), nil
+	case "memcache", "memcached":
+		servers := splitList(s.Memcached)
+		if len(servers) == 0 {
+			return opened, fmt.Errorf("BACKEND_TYPE=%s needs MEMCACHE_HOST_PORT, such as memcached:11211", s.Backend)
+		}
+		config, err := s.MemcachedTLS.config("MEMCACHE_")
+		if err != nil {
+			return opened, err
+		}
+		return store.Memcached(servers, config)
 	}
-	if len(opts.Addrs) > 1 {
-		e.fail("REDIS_URL has several addresses; give one, or set REDIS_TYPE to cluster or sentinel")
+	if opened, err = store.Open(ctx, s.Backend, store.Options{}); err != nil {
+		err = fmt.Errorf("BACKEND_TYPE is not redis or memcache, nor a storage that opens: %w", err)
+	}
+	return opened, err
+}
+
+func (r redisSettings) client(ctx context.Context) (redis.UniversalClient, error) {
+	opts, err := r.options(ctx)
+	if err != nil {
+		return nil, err
+	}
+	switch kind := strings.ToLower(r.Type); {
+	case kind == "cluster":
+		return redis.NewClusterClient(opts.Cluster()), nil
+	case kind == "sentinel" && len(opts.Addrs) == 1:
+		return nil, errors.New("for Sentinel, REDIS_URL is the master's name and then the sentinels, as in main,sentinel-0:26379,sentinel-1:26379")
+	case kind == "sentinel":
+		opts.MasterName, opts.Addrs = opts.Addrs[0], opts.Addrs[1:]
+		return redis.NewFailoverClient(opts.Failover()), nil
+	case kind != "single":
+		return nil, fmt.Errorf("REDIS_TYPE must be single, cluster or sentinel, not %.60q", r.Type)
+	case len(opts.Addrs) > 1:
+		return nil, errors.New("REDIS_URL has several addresses; give one, or set REDIS_TYPE to cluster or sentinel")
 	}
 	single := opts.Simple()
-	single.Network = "tcp" // an address with a port needs no REDIS_SOCKET_TYPE
-	if !strings.Contains(single.Addr, ":") {
-		single.Network = e.choice("REDIS_SOCKET_TYPE", "unix", "tcp")
+	switch single.Network = strings.ToLower(r.SocketType); {
+	case strings.Contains(single.Addr, ":"): // an address with a port needs no REDIS_SOCKET_TYPE
+		single.Network = "tcp"
+	case single.Network != "unix" && single.Network != "tcp":
+		return nil, fmt.Errorf("REDIS_SOCKET_TYPE must be unix or tcp, not %.60q", r.SocketType)
 	}
-	return func() redis.UniversalClient { return redis.NewClient(single) }
+	return redis.NewClient(single), nil
 }
 
-// redisOptions returns at least one address.
-func (e *environment) redisOptions() *redis.UniversalOptions {
-	opts := &redis.UniversalOptions{Addrs: e.list("REDIS_URL"), TLSConfig: e.clientTLS("REDIS_TLS")}
-	opts.Username, opts.Password = userAndPassword(e.text("REDIS_AUTH", ""))
-	opts.SentinelUsername, opts.SentinelPassword = userAndPassword(e.text("REDIS_SENTINEL_AUTH", ""))
-	opts.CredentialsProviderContext = e.redisAuthFile()
-	if len(opts.Addrs) == 0 {
+// options has at least one address.
+func (r redisSettings) options(ctx context.Context) (opts redis.UniversalOptions, err error) {
+	if opts.TLSConfig, err = r.TLS.config("REDIS_"); err != nil {
+		return opts, err
+	}
+	opts.Username, opts.Password = userAndPassword(r.Auth)
+	opts.SentinelUsername, opts.SentinelPassword = userAndPassword(r.SentinelAuth)
+	if opts.Addrs = splitList(r.URL); len(opts.Addrs) == 0 {
 		opts.Addrs = []string{"/var/run/nutcracker/ratelimit.sock"}
 	}
 	for i, address := range opts.Addrs {
@@ -76,8 +102,7 @@ func (e *environment) redisOptions() *redis.UniversalOptions {
 		// The original's client takes a URL as well. An error never quotes one, as it may hold a password.
 		url, err := redis.ParseURL(address)
 		if err != nil {
-			e.fail("REDIS_URL is not valid; write it like redis:6379, and put the password in REDIS_AUTH")
-			break
+			return opts, errors.New("REDIS_URL is not valid; write it like redis:6379, and put the password in REDIS_AUTH")
 		}
 		opts.Addrs[i], opts.DB = url.Addr, url.DB
 		if opts.Password == "" {
@@ -87,28 +112,22 @@ func (e *environment) redisOptions() *redis.UniversalOptions {
 			opts.TLSConfig = new(tls.Config)
 		}
 	}
-	return opts
+	if r.AuthFile != "" {
+		opts.CredentialsProviderContext = r.readAuthFile
+		_, _, err = r.readAuthFile(ctx)
+	}
+	return opts, err
 }
 
-// redisAuthFile returns nil if there is no such file. The file is read for each connection.
-// Otherwise a rotated password would leave every instance limiting alone until its restart.
-func (e *environment) redisAuthFile() func(context.Context) (user, password string, err error) {
-	path := e.text("REDIS_AUTH_FILE", "")
-	if path == "" {
-		return nil
+// readAuthFile runs for each connection. Otherwise a rotated password would leave every instance
+// limiting alone until its restart.
+func (r redisSettings) readAuthFile(context.Context) (user, password string, err error) {
+	auth, err := os.ReadFile(r.AuthFile)
+	if err != nil {
+		return "", "", fmt.Errorf("REDIS_AUTH_FILE: %w", err)
 	}
-	read := func(context.Context) (user, password string, err error) {
-		auth, err := os.ReadFile(path)
-		if err != nil {
-			return "", "", fmt.Errorf("REDIS_AUTH_FILE: %w", err)
-		}
-		user, password = userAndPassword(strings.TrimSpace(string(auth)))
-		return user, password, nil
-	}
-	if _, _, err := read(context.Background()); err != nil {
-		e.fail("%w", err)
-	}
-	return read
+	user, password = userAndPassword(strings.TrimSpace(string(auth)))
+	return user, password, nil
 }
 
 func userAndPassword(auth string) (user, password string) {
@@ -117,3 +136,5 @@ func userAndPassword(auth string) (user, password string) {
 	}
 	return "", auth
 }
+
+func splitList(list string) []string { return strings.Fields(strings.ReplaceAll(list, ",", " ")) }
