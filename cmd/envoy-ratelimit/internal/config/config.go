@@ -44,6 +44,7 @@ type Domain struct {
 type Limit struct {
 	Kind
 	Unlimited    bool
+	AlwaysCharge bool // a cost is charged even if the call is refused, into debt
 	Quota        algorithms.Quota
 	CurrentLimit *rls.RateLimitResponse_RateLimit // as a status shows it
 	Replaces     []string
@@ -140,6 +141,9 @@ func (l *Limit) extras() (text string) {
 	}
 	if !l.Quota.Anchor.Equal(unixEpoch) {
 		text += fmt.Sprint(", zone: ", l.Quota.Anchor.Location())
+	}
+	if l.AlwaysCharge {
+		text += ", always_charge: true"
 	}
 	if l.Tolerance > 0 {
 		text += fmt.Sprintf(", tolerance: %.10g%% (a share of %d)", 100*l.Tolerance, l.Share())

@@ -128,7 +128,7 @@ func (r *reader) readLimit(at line, f *rateLimit, l *Limit) (err error) {
 		return err
 	}
 	unit := Unit(rls.RateLimitResponse_RateLimit_Unit_value[strings.ToUpper(f.Unit.value)])
-	l.Unlimited = bool(f.Unlimited)
+	l.Unlimited, l.AlwaysCharge = bool(f.Unlimited), bool(f.AlwaysCharge)
 	l.CurrentLimit = &rls.RateLimitResponse_RateLimit{Name: f.Name.value, RequestsPerUnit: requests, Unit: unit}
 	if f.UnitMultiplier.present() {
 		l.CurrentLimit.UnitMultiplier = wrapperspb.UInt32(multiplier)

@@ -35,6 +35,7 @@ type (
 		RequestsPerUnit                   text `yaml:"requests_per_unit"`
 		UnitMultiplier                    text `yaml:"unit_multiplier"`
 		Unlimited                         flag
+		AlwaysCharge                      flag `yaml:"always_charge"`
 		Replaces                          located[nameList]
 		Algorithm, Burst, Zone, Tolerance text
 	}

@@ -68,7 +68,7 @@ func (d *Decider) count(ctx context.Context, items []*item) error {
 		}
 		wouldBeOver := func(it *item) bool { return it.used+int64(it.cost) > int64(it.Quota.Limit) }
 		if slices.ContainsFunc(items, wouldBeOver) {
-			charged = wouldBeOver
+			charged = func(it *item) bool { return it.AlwaysCharge || wouldBeOver(it) }
 		}
 	}
 	err := d.add(ctx, items, charged)
@@ -189,19 +189,31 @@ func (d *Decider) take(ctx context.Context, items []*item, isEnforced func(*item
 		if refused && c.Policy == optional { // it was not asked
 			c.Result, c.Err = c.Bucket.Take(ctx, 0)
 		}
-		if it.cost > 0 {
-			if err := it.setResult(&c.Result, c.Err); err != nil {
-				return err
-			}
+		if it.cost == 0 {
+			continue
 		}
-		// A reported cost has been spent, so it is charged even into debt.
-		if it.cost > 0 && it.Reports.Consume() && (refused || it.over) {
-			if _, err := c.Bucket.Spend(ctx, it.cost); unlessOutage(err) != nil {
+		if err := it.setResult(&c.Result, c.Err); err != nil {
+			return err
+		}
+		isOwed := it.AlwaysCharge || it.Reports.Consume()
+		if isOwed && (refused || refusedByPeek || it.over) {
+			if err := it.spend(ctx, c.Bucket); err != nil {
 				return err
 			}
 		}
 	}
 	return nil
+}
+
+// spend charges a cost that was not taken, even into debt. A retry must wait for that debt too,
+// or a caller that obeys Retry-After would be refused, and charged, for ever.
+func (it *item) spend(ctx context.Context, b ratelimiter.Bucket) error {
+	r, err := b.Spend(ctx, it.cost)
+	if err == nil {
+		it.used, it.resetAfter = int64(r.Used), it.untilReset(&r)
+		it.retryAfter = max(it.retryAfter, it.untilRoom())
+	}
+	return unlessOutage(err)
 }
 
 // setResult returns err if the limiter could not decide.

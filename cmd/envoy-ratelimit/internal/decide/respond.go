@@ -116,7 +116,7 @@ func (d *Decider) addHeaders(response *rls.RateLimitResponse, items []item, retr
 		return
 	}
 	for i := range items {
-		if it := &items[i]; it.limited() && !it.Shadow && !it.isRefund && !d.isQuota(it) {
+		if it := &items[i]; it.limited() && !it.over && !it.Shadow && !it.isRefund && !d.isQuota(it) {
 			retryAfter = max(retryAfter, it.untilRoom())
 		}
 	}
@@ -127,7 +127,7 @@ func (d *Decider) addHeaders(response *rls.RateLimitResponse, items []item, retr
 func (it *item) untilRoom() time.Duration {
 	lacking := it.used + int64(it.cost) - it.capacity()
 	switch {
-	case it.over || lacking <= 0:
+	case lacking <= 0:
 		return 0
 	case it.Algorithm == algorithms.TokenBucket{}:
 		return min(it.resetAfter, time.Duration(float64(it.Quota.Per)/float64(it.Quota.Limit)*float64(lacking)))
