@@ -139,6 +139,20 @@ other.a: unit=DAY requests_per_unit=1000
 `, strings.ReplaceAll(printed(c), ", shadow_mode: false, quota_mode: false", ""))
 }
 
+func TestMetadataHasTheTypesOfYAML11(t *testing.T) {
+	c, err := read(top + `- key: k
+  rate_limit: {unlimited: true}
+  metadata: {booleans: [yes, No, ON, off, y, N, true], texts: ["yes", !!str no, yEs, 2001-01-01, .inf], others: [0x10, 1.5, ~]}`)
+	require.NoError(t, err)
+	m, err := c.Domains["d"].Match(nil, envoytest.Request("d", "k=a").GetDescriptors()[0], config.Options{})
+	require.NoError(t, err)
+	assert.Equal(t, map[string]any{
+		"booleans": []any{true, false, true, false, true, false, true},
+		"texts":    []any{"yes", "no", "yEs", "2001-01-01", ".inf"},
+		"others":   []any{16.0, 1.5, nil},
+	}, m.Metadata.AsMap())
+}
+
 func TestMatching(t *testing.T) {
 	c, err := read(top + `
 - {key: path, rate_limit: {name: any, unlimited: true}}

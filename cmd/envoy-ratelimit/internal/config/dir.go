@@ -28,9 +28,22 @@ const maxFolderDepth = 16
 
 // List returns every file under dir, whatever its extension, through any links. It always leaves
 // out the names that begin with "..", in which a Kubernetes ConfigMap keeps a second copy.
-func List(dir string, opts Options) ([]File, error) { return list(nil, dir, opts, 0) }
+func List(dir string, opts Options) ([]File, error) { return list(nil, dir, "", opts, 0) }
 
-func list(files []File, dir string, opts Options, depth int) ([]File, error) {
+// ListNamed returns the files of the folder parent/name, and of whatever is called name.* beside it.
+func ListNamed(parent, name string, opts Options) ([]File, error) {
+	beside, err := list(nil, parent, name+".", opts, 0)
+	if err != nil {
+		return nil, err
+	}
+	inside, err := List(filepath.Join(parent, name), opts)
+	if err != nil && (len(beside) == 0 || !errors.Is(err, fs.ErrNotExist)) {
+		return nil, err
+	}
+	return append(inside, beside...), nil
+}
+
+func list(files []File, dir, prefix string, opts Options, depth int) ([]File, error) {
 	if depth > maxFolderDepth {
 		return nil, fmt.Errorf("%s: folders are nested more than %d deep; remove the link that leads back", dir, maxFolderDepth)
 	}
@@ -39,7 +52,7 @@ func list(files []File, dir string, opts Options, depth int) ([]File, error) {
 		return nil, err
 	}
 	for _, entry := range entries {
-		if strings.HasPrefix(entry.Name(), "..") || opts.IgnoreDotFiles && strings.HasPrefix(entry.Name(), ".") {
+		if !strings.HasPrefix(entry.Name(), prefix) || strings.HasPrefix(entry.Name(), "..") || opts.IgnoreDotFiles && strings.HasPrefix(entry.Name(), ".") {
 			continue
 		}
 		path := filepath.Join(dir, entry.Name())
@@ -48,7 +61,7 @@ func list(files []File, dir string, opts Options, depth int) ([]File, error) {
 		case err != nil:
 			return nil, err
 		case info.IsDir():
-			if files, err = list(files, path, opts, depth+1); err != nil {
+			if files, err = list(files, path, "", opts, depth+1); err != nil {
 				return nil, err
 			}
 		case info.Mode().IsRegular():

@@ -40,10 +40,15 @@ func protobufOf(n *yaml.Node) *structpb.Value {
 		return structpb.NewListValue(list)
 	case n.Tag == "!!null":
 		return structpb.NewNullValue()
-	case n.Tag == "!!bool" && on.UnmarshalYAML(n) == nil:
+	case isBoolean(n) && on.UnmarshalYAML(n) == nil:
 		return structpb.NewBoolValue(bool(on))
 	case n.Decode(&number) == nil && !math.IsInf(number, 0) && !math.IsNaN(number): // JSON has neither
 		return structpb.NewNumberValue(number)
 	}
 	return structpb.NewStringValue(n.Value)
+}
+
+// isBoolean follows YAML 1.1, as the original does: yes and off are booleans unless they are in quotes.
+func isBoolean(n *yaml.Node) bool {
+	return n.Tag == "!!bool" || n.Style == 0 && n.Decode(new(bool)) == nil
 }

@@ -11,7 +11,7 @@ import (
 // load lists the files before it reads them, so that a write in between is seen later.
 func (s *server) load() (err error) {
 	var c *config.Config
-	if s.loaded, err = config.List(s.dir(), s.Decide.Config); err != nil {
+	if s.loaded, err = s.listFiles(); err != nil {
 		err = fmt.Errorf("%w; the limits are read from $RUNTIME_ROOT/$RUNTIME_SUBDIRECTORY/$RUNTIME_APPDIRECTORY", err)
 	} else {
 		c, err = config.Load(s.loaded, s.Decide.Config)
@@ -44,6 +44,6 @@ func (s *server) watchFiles(ctx context.Context) {
 // often valid, and has fewer limits.
 func (s *server) changed() bool {
 	before := s.listed
-	s.listed, _ = config.List(s.dir(), s.Decide.Config) // load reports the error
+	s.listed, _ = s.listFiles() // load reports the error
 	return config.Unchanged(before, s.listed) && !config.Unchanged(s.loaded, s.listed)
 }

@@ -134,6 +134,24 @@ func TestAConfigMap(t *testing.T) {
 	s.await(s.Debug, "/rlconfig", "requests_per_unit=2")
 }
 
+func TestAWatchedRootLoadsWhatIsNamedLikeTheFolder(t *testing.T) {
+	service := envoytest.New(t, limitOf("1"), inMemory, "RUNTIME_WATCH_ROOT=")
+	service.Write("../config.yaml", limitOf("2"))
+	service.Write("../configuration.txt", "not YAML")
+	require.NoError(t, os.RemoveAll(service.Dir))
+	s := run(t, service)
+	s.await(s.Debug, "/rlconfig", "edge.user: unit=YEAR requests_per_unit=2")
+	for _, folder := range []string{"config", "config.d"} {
+		require.NoError(t, os.Mkdir(filepath.Join(s.Dir, "..", folder), 0o700))
+		s.Write("../"+folder+"/more.yaml", strings.Replace(limitOf("3"), "edge", folder, 1))
+		s.await(s.Debug, "/rlconfig", folder+".user: ")
+	}
+
+	unwatched := envoytest.New(t, limitOf("1"), inMemory, "RUNTIME_WATCH_ROOT=false")
+	unwatched.Write("../config.yaml", "not YAML")
+	assert.True(t, run(t, unwatched).allows("a"))
+}
+
 func TestAStartWithoutConfiguration(t *testing.T) {
 	s := start(t, "domain:", inMemory, "FORCE_START_WITHOUT_INITIAL_CONFIG=true", "HEALTHY_WITH_AT_LEAST_ONE_CONFIG_LOADED=true")
 	_, err := s.Client()(t.Context(), envoytest.Request("edge", "user=a"))

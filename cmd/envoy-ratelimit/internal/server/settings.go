@@ -14,6 +14,7 @@ import (
 
 	"github.com/caarlos0/env/v11"
 
+	"github.com/ratelimiter/ratelimiter/cmd/envoy-ratelimit/internal/config"
 	"github.com/ratelimiter/ratelimiter/cmd/envoy-ratelimit/internal/decide"
 )
 
@@ -22,6 +23,7 @@ type settings struct {
 	Root         string `env:"RUNTIME_ROOT" envDefault:"/srv/runtime_data/current"`
 	Subdirectory string `env:"RUNTIME_SUBDIRECTORY"`
 	AppDirectory string `env:"RUNTIME_APPDIRECTORY" envDefault:"config"`
+	WatchRoot    bool   `env:"RUNTIME_WATCH_ROOT" envDefault:"true"`
 
 	Decide  decide.Options
 	Storage storageSettings
@@ -87,6 +89,14 @@ func blame(variables map[string]string) (err error) {
 }
 
 func (s *settings) dir() string { return filepath.Join(s.Root, s.Subdirectory, s.AppDirectory) }
+
+// listFiles takes config.yaml as well as config/ where the original does: in a subdirectory of a watched root.
+func (s *settings) listFiles() ([]config.File, error) {
+	if s.WatchRoot && s.Subdirectory != "" {
+		return config.ListNamed(filepath.Join(s.Root, s.Subdirectory), s.AppDirectory, s.Decide.Config)
+	}
+	return config.List(s.dir(), s.Decide.Config)
+}
 
 type logLevel slog.Level
 
