@@ -262,7 +262,7 @@ func TestMetricsCountCostsUnderBoundedLabels(t *testing.T) {
 		families, err := registry.Gather()
 		require.NoError(t, err)
 		got := map[string]int{}
-		for _, family := range families {
+		for _, family := range families[1:] { // after global_shadow_mode
 			assert.Len(t, family.GetMetric(), 10_002)
 			for _, m := range family.GetMetric() {
 				name := strings.TrimPrefix(family.GetName(), "ratelimit_service_rate_limit_")

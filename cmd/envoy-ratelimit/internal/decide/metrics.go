@@ -13,7 +13,8 @@ import (
 
 // Metrics counts the hits of each limit, under the original's names. It is a prometheus.Collector.
 type Metrics struct {
-	nearLimit float32
+	nearLimit    float32
+	globalShadow prometheus.Counter
 
 	mu        sync.RWMutex
 	series    map[labels]*hits
@@ -21,7 +22,7 @@ type Metrics struct {
 }
 
 // maxRequestedSeries bounds the series whose labels come from requests. Later values count
-// under their limit's own name. Unknown domains and unlimited descriptors have no series.
+// under their limit's own name. Unlimited descriptors have no series.
 const maxRequestedSeries = 10_000
 
 // labels are the domain and the first two levels. Deeper ones are dropped.
@@ -41,7 +42,9 @@ const (
 var statNames = [...]string{"total_hits", "within_limit", "near_limit", "over_limit", "shadow_mode", "total_negative_hits"}
 
 func newMetrics(nearLimit float32) *Metrics {
-	return &Metrics{nearLimit: nearLimit, series: map[labels]*hits{}}
+	return &Metrics{nearLimit: nearLimit, series: map[labels]*hits{}, globalShadow: prometheus.NewCounter(prometheus.CounterOpts{
+		Name: "ratelimit_service_global_shadow_mode", Help: "Calls that passed only because of SHADOW_MODE.",
+	})}
 }
 
 func labelsOf(domain string, path []string) labels {
@@ -114,6 +117,7 @@ func (*Metrics) Describe(chan<- *prometheus.Desc) {}
 
 // Collect implements prometheus.Collector.
 func (m *Metrics) Collect(out chan<- prometheus.Metric) {
+	out <- m.globalShadow
 	sums := map[labels]*[len(statNames)]uint64{} // labels that differ can be shown alike
 	m.mu.RLock()
 	all := maps.Clone(m.series)

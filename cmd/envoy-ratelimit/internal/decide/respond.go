@@ -39,7 +39,9 @@ func (d *Decider) respond(req *rls.RateLimitRequest, items []item) *rls.RateLimi
 		response.Statuses[i] = items[i].status()
 	}
 	retryAfter := d.retryAfter(items)
-	if retryAfter > 0 && !d.opts.Shadow {
+	if retryAfter > 0 && d.opts.Shadow {
+		d.Metrics.globalShadow.Inc()
+	} else if retryAfter > 0 {
 		response.OverallCode = rls.RateLimitResponse_OVER_LIMIT
 	}
 	if d.opts.Headers.Enabled {

@@ -2,7 +2,6 @@ package server
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	rls "github.com/envoyproxy/go-control-plane/envoy/service/ratelimit/v3"
@@ -11,7 +10,6 @@ import (
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/keepalive"
 
-	"github.com/ratelimiter/ratelimiter/cmd/envoy-ratelimit/internal/decide"
 	"github.com/ratelimiter/ratelimiter/cmd/internal/daemon"
 )
 
@@ -56,13 +54,5 @@ func (s *server) ShouldRateLimit(ctx context.Context, req *rls.RateLimitRequest)
 	response, err := s.answer(ctx, req)
 	s.metrics.calls.Inc()
 	s.metrics.latency.Observe(time.Since(began).Seconds())
-	return response, err
-}
-
-func (s *server) answer(ctx context.Context, req *rls.RateLimitRequest) (*rls.RateLimitResponse, error) {
-	response, err := s.decider.Decide(ctx, req)
-	if err != nil && !errors.Is(err, decide.ErrStorage) { // which the limiters' OnError counts
-		s.metrics.badCalls.Inc()
-	}
 	return response, err
 }

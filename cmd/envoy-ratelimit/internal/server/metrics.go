@@ -17,6 +17,7 @@ type metrics struct {
 	calls, badCalls, storageErrors prometheus.Counter
 	loads, loadErrors              prometheus.Counter
 	latency                        prometheus.Histogram
+	unknownDomains                 unknownDomains
 }
 
 func newMetrics() *metrics {
@@ -27,12 +28,13 @@ func newMetrics() *metrics {
 	method := prometheus.Labels{"grpc_method": "ShouldRateLimit"}
 	failures := add.NewCounterVec(counter{Name: "should_rate_limit_error", Help: "Bad calls, and failures of the storage."}, []string{"err_type"})
 	return &metrics{
-		registry:      registry,
-		calls:         add.NewCounter(counter{Name: "total_requests", Help: "gRPC calls.", ConstLabels: method}),
-		badCalls:      failures.WithLabelValues("service_error"),
-		storageErrors: failures.WithLabelValues("redis_error"),
-		loads:         add.NewCounter(counter{Name: "config_load_success", Help: "Loads of the files."}),
-		loadErrors:    add.NewCounter(counter{Name: "config_load_error", Help: "Loads of the files that failed."}),
+		registry:       registry,
+		unknownDomains: unknownDomains{counters: map[string]prometheus.Counter{}, registry: registry},
+		calls:          add.NewCounter(counter{Name: "total_requests", Help: "gRPC calls.", ConstLabels: method}),
+		badCalls:       failures.WithLabelValues("service_error"),
+		storageErrors:  failures.WithLabelValues("redis_error"),
+		loads:          add.NewCounter(counter{Name: "config_load_success", Help: "Loads of the files."}),
+		loadErrors:     add.NewCounter(counter{Name: "config_load_error", Help: "Loads of the files that failed."}),
 		latency: add.NewHistogram(prometheus.HistogramOpts{
 			Name: "response_time_seconds", Help: "Time to answer a gRPC call.", ConstLabels: method,
 			Buckets: append([]float64{0.0005, 0.001, 0.0025}, prometheus.DefBuckets...),

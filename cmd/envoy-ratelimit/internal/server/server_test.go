@@ -3,6 +3,7 @@ package server_test
 import (
 	"bytes"
 	"context"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -98,6 +99,38 @@ func TestEveryListener(t *testing.T) {
 		assert.Contains(t, metrics, "\nratelimit_service_"+series+"\n")
 	}
 	assert.Contains(t, s.Log(), `names="[STATSD_HOST USE_STATSD]"`)
+	assert.Contains(t, s.Log(), `msg=call domain=edge code=OK descriptors="user: OK, 1 of 2 left"`)
+	assert.Contains(t, s.Log(), `msg=call domain=edge code=OVER_LIMIT descriptors="user: OVER_LIMIT, 0 of 2 left"`)
+	assert.Contains(t, s.Log(), `msg=call domain="" error="rate limit domain must not be empty"`)
+	assert.NotContains(t, s.Log()+metrics, "secret")
+}
+
+func TestShadowModeCountsTheCallsThatItLetsThrough(t *testing.T) {
+	s := start(t, limitOf("1"), inMemory, "USE_PROMETHEUS=true", "SHADOW_MODE=true")
+	for range 3 {
+		assert.True(t, s.allows("a"))
+	}
+	assert.Contains(t, s.get(s.Metrics, "/metrics").Body, "\nratelimit_service_global_shadow_mode 2\n")
+}
+
+func TestUnknownDomainsLeaveABoundedTrace(t *testing.T) {
+	s := start(t, limitOf("1"), inMemory, "USE_PROMETHEUS=true")
+	client := s.Client()
+	domains := []string{"edge", "my-egde", "my-egde"}
+	for i := range 300 {
+		domains = append(domains, fmt.Sprint(i, strings.Repeat("é\n", 1000)))
+	}
+	for _, domain := range domains {
+		_, err := client(t.Context(), envoytest.Request(domain, "user=secret", "path=secret"))
+		require.NoError(t, err)
+	}
+	metrics := s.get(s.Metrics, "/metrics").Body
+	assert.Contains(t, metrics, "\nratelimit_service_rate_limit_my_egde_domain_not_found 4\n")
+	assert.Contains(t, metrics, "\nratelimit_service_rate_limit_domain_not_found 402\n")
+	assert.Equal(t, 101, strings.Count(metrics, "domain_not_found counter"))
+	assert.Equal(t, 1, strings.Count(s.Log(), "domain=my-egde"))
+	assert.Equal(t, 101, strings.Count(s.Log(), "\n"))
+	assert.Less(t, len(s.Log()), 40_000)
 	assert.NotContains(t, s.Log()+metrics, "secret")
 }
 
