@@ -181,6 +181,15 @@ func (l *BucketLimiter) GetOrAdd(key string) Bucket {
 // it to tell whether takes must be released.
 func (l *BucketLimiter) Algorithm() algorithms.Algorithm { return l.ns.Algorithm }
 
+// UnwrittenKeys returns how many keys have usage or a block that this process has yet to write to a shared
+// storage, after an outage or within a Tolerance. For this module's storages it counts those of all their limiters.
+func (l *BucketLimiter) UnwrittenKeys() int {
+	if b, isShared := l.ns.Backend.(interface{ UnwrittenKeys() int }); isShared {
+		return b.UnwrittenKeys()
+	}
+	return 0
+}
+
 // Close stops the janitor and ends all waits. Later calls get [ErrClosed]. The storage
 // stays open and keeps its keys. It is safe to close twice, and a limiter that is never
 // closed is still garbage-collected.

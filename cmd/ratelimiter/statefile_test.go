@@ -8,7 +8,6 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"syscall"
 	"testing"
@@ -94,16 +93,15 @@ func TestANamedFileMustOpen(t *testing.T) {
 	assert.NoDirExists(t, h.state)
 }
 
-func TestWithoutItsStateFileItLimitsInMemory(t *testing.T) {
+func TestWithoutItsStateFileItDoesNotStart(t *testing.T) {
 	unwritable, damaged, locked := newHost(t), newHost(t), newHost(t)
 	unwritable.state = filepath.Join(unwritable.rules, "below")
 	require.NoError(t, os.Truncate(statePath(damaged.runOnce(nil, admitted)), 10_000))
 	locked.start() // on any port, so there is no telling that it will ever leave
 	for h, why := range map[host]string{unwritable: "not a directory", damaged: "damaged", locked: "in use"} {
-		s := h.start()
-		assert.Regexp(t, "a restart will forget it.*"+why+".*"+regexp.QuoteMeta("-storage=file:PATH"), s.Log())
-		servicetest.Expect(t, s.URL, admitted, refused)
-		assert.Equal(t, 1, s.Metric(unsaved))
+		s := h.launch()
+		assert.EqualError(t, s.Cmd.Wait(), "exit status 1")
+		assert.Regexp(t, "(?s)the state file.*"+why+".*-storage=memory", s.Log())
 	}
 }
 

@@ -30,3 +30,16 @@ func Parse(flags *flag.FlagSet, args []string, help string, stdout io.Writer) er
 	}
 	return nil
 }
+
+// ExitCode reports how a program has ended. It is 1 for a failure, and 2 for a bad command line.
+func ExitCode(program string, err error, stderr io.Writer) int {
+	if err == nil || errors.Is(err, flag.ErrHelp) {
+		return 0
+	}
+	fmt.Fprintf(stderr, "%s: %v\n", program, err)
+	if IsUsage(err) {
+		fmt.Fprintf(stderr, "Run %s -h for help.\n", program)
+		return 2
+	}
+	return 1
+}

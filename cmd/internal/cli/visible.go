@@ -1,7 +1,10 @@
 package cli
 
 import (
+	"encoding/json"
 	"fmt"
+	"io"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -67,4 +70,22 @@ func VisibleJSON(text []byte) string {
 		}
 	}
 	return out.String()
+}
+
+// Printable is [Visible] for text of any width.
+func Printable(text string) string { return Visible(math.MaxInt, text) }
+
+// WriteJSON writes a value as indented JSON that is safe on a terminal too.
+func WriteJSON[T any](w io.Writer, value T) error {
+	text, err := json.MarshalIndent(value, "", "  ")
+	if err == nil {
+		_, err = fmt.Fprintln(w, VisibleJSON(text))
+	}
+	return err
+}
+
+// ShellJSON returns a value as JSON that is one word for a POSIX shell.
+func ShellJSON[T any](value T) (string, error) {
+	text, err := json.Marshal(value)
+	return "'" + strings.ReplaceAll(VisibleJSON(text), "'", `'\''`) + "'", err
 }

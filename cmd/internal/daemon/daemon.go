@@ -49,3 +49,13 @@ func NewRegistry() *prometheus.Registry {
 	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	return registry
 }
+
+// AddBoolGauge adds a gauge that is 1 or 0.
+func AddBoolGauge(registry *prometheus.Registry, name, help string, isTrue func() bool) {
+	registry.MustRegister(prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help}, func() float64 {
+		if isTrue() {
+			return 1
+		}
+		return 0
+	}))
+}

@@ -4,12 +4,7 @@ package store
 import (
 	"context"
 	"errors"
-	"log/slog"
 	"strings"
-	"sync/atomic"
-	"time"
-
-	"golang.org/x/time/rate"
 
 	"github.com/ratelimiter/ratelimiter"
 	"github.com/ratelimiter/ratelimiter/cmd/internal/cli"
@@ -96,63 +91,4 @@ func File(path string, maxKeys int) (Store, error) {
 	}
 	unsaved := func() bool { return ratelimiter.CheckStorage(context.Background(), f) != nil }
 	return Store{Storage: f, Kind: "file", Stats: f.Stats, Close: f.Close, Path: path, Unsaved: unsaved}, nil
-}
-
-// Check reports a wrong address or password now, and not at the first request. A
-// service starts anyway: riding out an outage is the failure policy's job. But it does
-// not start on a storage that can never work.
-func (s Store) Check(ctx context.Context, log *slog.Logger) error {
-	const timeout = time.Second // an answer that takes longer is logged when it comes
-	checked := make(chan error)
-	waiting, stop := context.WithTimeout(ctx, timeout)
-	defer stop()
-	go func() {
-		err := ratelimiter.CheckStorage(ctx, s.Storage)
-		if errors.Is(err, errors.ErrUnsupported) {
-			select {
-			case checked <- err:
-			case <-waiting.Done():
-				log.Error("the storage cannot work; no request gets a decision until that is fixed", "storage", s.Kind, "error", err)
-			}
-		} else if err != nil && ctx.Err() == nil {
-			log.Warn("the storage does not answer; this process decides alone until it does", "storage", s.Kind, "error", err)
-		}
-		close(checked)
-	}()
-	select {
-	case err := <-checked:
-		return err
-	case <-waiting.Done():
-		return nil
-	}
-}
-
-// Trouble hears of a service's storage errors.
-type Trouble struct {
-	log         *slog.Logger
-	everySecond rate.Sometimes
-	lostUsage   atomic.Bool
-}
-
-// NewTrouble returns a Trouble that has met none yet.
-func NewTrouble(log *slog.Logger) *Trouble {
-	return &Trouble{log: log, everySecond: rate.Sometimes{Interval: time.Second}}
-}
-
-// OnError is for the limiters' options. It logs one error a second at most, and every loss at a Close.
-func (t *Trouble) OnError(err error) {
-	if errors.Is(err, ratelimiter.ErrUnwritten) {
-		t.lostUsage.Store(true)
-		t.log.Error("usage could not be written, and is lost", "error", err)
-		return
-	}
-	t.everySecond.Do(func() { t.log.Error("storage trouble", "error", err) })
-}
-
-// Lost is for when the limiters have been closed. It fails if one could not write all its usage.
-func (t *Trouble) Lost() error {
-	if t.lostUsage.Load() {
-		return errors.New("some usage was not written, because the storage is down")
-	}
-	return nil
 }

@@ -111,6 +111,9 @@ type limiter struct {
 	closed     atomic.Bool
 }
 
+// UnwrittenKeys returns how many of the engine's keys have an outbox.
+func (l *limiter) UnwrittenKeys() int { return int(l.engine.outboxes.Load()) }
+
 // Open returns the backend of one of the storage's limiters.
 func (e *Engine) Open(ns *backend.Namespace) (backend.Backend, error) { return e.open(ns) }
 

@@ -153,7 +153,8 @@ func (q *reader) hasMethodOf(r *rule) bool {
 }
 
 // charge fills in what the request owes r under a key in normal form; "" means that it has none.
-func (q *reader) charge(c *requestlimit.Charge, r *rule, key string) {
+// It returns the key's quota.
+func (q *reader) charge(c *requestlimit.Charge, r *rule, key string) algorithms.Quota {
 	stored := q.stored(r, key)
 	quota, overridden := r.Override(key)
 	if !overridden {
@@ -174,6 +175,7 @@ func (q *reader) charge(c *requestlimit.Charge, r *rule, key string) {
 	if q.OnCharge != nil {
 		q.OnCharge(r.number, KeyOf(c.Key), quota, c.Cost)
 	}
+	return quota
 }
 
 // preflightQuota is the largest that the call to follow may have. A preflight carries no

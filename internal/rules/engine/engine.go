@@ -114,6 +114,19 @@ func (e *Engine) OnFailure() ratelimiter.FailurePolicy { return e.set.Load().OnF
 // Trusts reports whether r came straight from one of the file's trusted proxies.
 func (e *Engine) Trusts(r *http.Request) bool { return direct{r}.Trusted(&e.set.Load().trust) }
 
+// ClientOf returns who sent a request, as far as the rules believe.
+func (e *Engine) ClientOf(req *Request) web.Address { return req.Message.Client(&e.set.Load().trust) }
+
+// UnwrittenKeys is [ratelimiter.BucketLimiter.UnwrittenKeys].
+func (e *Engine) UnwrittenKeys() int {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for _, l := range e.limiters { // they have one storage
+		return l.UnwrittenKeys()
+	}
+	return 0
+}
+
 // Update replaces the rules. Each request sees the old ones or the new, never a mixture.
 func (e *Engine) Update(file *rulefile.File) (err error) {
 	e.mu.Lock()

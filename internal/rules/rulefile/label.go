@@ -58,6 +58,11 @@ func (p Part) label(value string) string {
 		words.MatchString(value) && !credentialWord.MatchString(value):
 		return value
 	}
+	return Fingerprint(value)
+}
+
+// Fingerprint returns "sha256:" and the first 8 digits of a value's digest.
+func Fingerprint(value string) string {
 	digest := sha256.Sum256([]byte(value))
 	return fingerprint(digest[:])
 }

@@ -105,6 +105,9 @@ func (d *Decider) SetConfig(c *config.Config) error {
 	return nil
 }
 
+// UnwrittenKeys is [ratelimiter.BucketLimiter.UnwrittenKeys].
+func (d *Decider) UnwrittenKeys() int { return d.windows.UnwrittenKeys() }
+
 // Config returns nil until one has been set.
 func (d *Decider) Config() *config.Config { return d.current.Load().config }
 

@@ -3,6 +3,7 @@ package server
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"log/slog"
@@ -46,14 +47,9 @@ func (c Command) Run(ctx context.Context, args []string) int {
 	case args[0] == "-h" || args[0] == "-help" || args[0] == "--help":
 		fmt.Fprint(c.Stdout, usage)
 	default:
-		fmt.Fprint(c.Stderr, usage)
-		return 2
+		err = cli.Usage(errors.New("the only command is check DIR; the settings are environment variables"))
 	}
-	if err != nil {
-		fmt.Fprintln(c.Stderr, "envoy-ratelimit:", err)
-		return 1
-	}
-	return 0
+	return cli.ExitCode("envoy-ratelimit", err, c.Stderr)
 }
 
 func (c Command) check(dir string) error {

@@ -1,15 +1,14 @@
 package server
 
 import (
-	"context"
 	"fmt"
 
 	"github.com/ratelimiter/ratelimiter/cmd/envoy-ratelimit/internal/config"
-	"github.com/ratelimiter/ratelimiter/cmd/internal/daemon"
 )
 
 // load lists the files before it reads them, so that a write in between is seen later.
 func (s *server) load() (err error) {
+	defer s.updateHealth()
 	var c *config.Config
 	if s.loaded, err = s.listFiles(); err != nil {
 		err = fmt.Errorf("%w; the limits are read from $RUNTIME_ROOT/$RUNTIME_SUBDIRECTORY/$RUNTIME_APPDIRECTORY", err)
@@ -29,15 +28,6 @@ func (s *server) load() (err error) {
 	}
 	s.log.Info("loaded", "folder", s.dir(), "domains", len(c.Domains), "limits", c.Limits)
 	return nil
-}
-
-func (s *server) watchFiles(ctx context.Context) {
-	daemon.Watch(ctx, s.Reload, s.changed, func() {
-		if err := s.load(); err != nil {
-			s.log.Error("keeping the old limits", "error", err)
-		}
-		s.updateHealth()
-	})
 }
 
 // changed waits for two polls that agree. A file that is being written or replaced is

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc/health"
@@ -27,8 +26,8 @@ type server struct {
 	metrics *metrics
 	grpcTLS *tls.Config // nil for none
 
-	health      *health.Server
-	storageDown atomic.Bool // kept only if the health depends on it
+	health  *health.Server
+	storage *store.Monitor
 
 	loaded, listed []config.File // the files as last read, and as last seen
 }
@@ -37,32 +36,33 @@ type server struct {
 func (s *server) run(ctx context.Context) (err error) {
 	opened, err := s.Storage.open(ctx)
 	if err != nil {
-		return err
+		return errors.New(err.Error()) // a bad variable is a failure, not a bad command line
 	}
 	defer func() { err = errors.Join(err, opened.Close()) }()
-	if err := opened.Check(ctx, s.log); err != nil {
+	if s.storage, err = opened.Monitor(ctx, s.log); err != nil {
 		return err
 	}
 	s.metrics, s.health = newMetrics(), health.NewServer()
-	trouble := store.NewTrouble(s.log)
 	onError := func(err error) {
 		s.metrics.storageErrors.Inc()
-		trouble.OnError(err)
+		s.storage.OnError(err)
 	}
 	s.decider, err = decide.New(ratelimiter.Options{Storage: opened.Storage, Name: s.Storage.KeyPrefix, OnError: onError}, s.Decide)
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, s.decider.Close(), trouble.Lost()) }()
+	defer func() { err = errors.Join(err, s.decider.Close(), s.storage.Lost()) }()
 	s.metrics.registry.MustRegister(s.decider.Metrics)
 
-	if err := s.load(); err != nil {
+	reloader := &daemon.Reloader{Signals: s.Reload, Changed: s.changed, Load: s.load, Log: s.log}
+	if err := reloader.Now(); err != nil {
 		if !s.StartsWithoutConfig {
 			return err
 		}
 		s.log.Error("every call fails until the files are fixed", "error", err)
 	}
-	s.updateHealth()
+	reloader.Register(s.metrics.registry)
+	s.storage.Register(s.metrics.registry, s.decider.UnwrittenKeys)
 	servers := []daemon.Server{
 		s.grpcServer(), s.httpServer("HTTP", s.HTTP.address(), s.mainHandler()), s.httpServer("debug", s.Debug.address(), s.debugHandler()),
 	}
@@ -75,11 +75,8 @@ func (s *server) run(ctx context.Context) (err error) {
 	for _, server := range servers {
 		s.log.Info("listening", "for", server.Name, "address", server.Listener.Addr().String(), "storage", opened.Kind)
 	}
-	tasks := []func(context.Context){s.watchFiles}
-	if s.HealthNeedsStorage {
-		tasks = append(tasks, func(ctx context.Context) { s.watchStorage(ctx, opened.Storage) })
-	}
-	return daemon.Run(ctx, servers, func() error { return s.shutdown(servers) }, tasks...)
+	s.storage.AfterCheck = s.updateHealth
+	return daemon.Run(ctx, servers, func() error { return s.shutdown(servers) }, reloader.Run, s.storage.Run)
 }
 
 // shutdown gives the calls under way some time. To run out of it is no failure, since a health Watch never ends by itself.
@@ -98,23 +95,8 @@ const healthName = "ratelimit"
 
 func (s *server) updateHealth() {
 	status := healthpb.HealthCheckResponse_SERVING
-	if c := s.decider.Config(); s.HealthNeedsDomain && (c == nil || len(c.Domains) == 0) || s.storageDown.Load() {
+	if c := s.decider.Config(); s.HealthNeedsDomain && (c == nil || len(c.Domains) == 0) || s.HealthNeedsStorage && !s.storage.IsUp() {
 		status = healthpb.HealthCheckResponse_NOT_SERVING
 	}
 	s.health.SetServingStatus(healthName, status)
-}
-
-func (s *server) watchStorage(ctx context.Context, storage ratelimiter.Storage) {
-	const interval = time.Second
-	for ticks := time.Tick(interval); ; {
-		checking, stop := context.WithTimeout(ctx, interval)
-		s.storageDown.Store(ratelimiter.CheckStorage(checking, storage) != nil)
-		s.updateHealth()
-		stop()
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticks:
-		}
-	}
 }

@@ -13,7 +13,6 @@ import (
 	"github.com/ratelimiter/ratelimiter/cmd/internal/cli"
 	"github.com/ratelimiter/ratelimiter/cmd/ratelimiter/internal/replay"
 	"github.com/ratelimiter/ratelimiter/cmd/ratelimiter/internal/service"
-	"github.com/ratelimiter/ratelimiter/internal/rules/rulefile"
 )
 
 // A Command is the program, with what it needs of its process.
@@ -29,8 +28,10 @@ const usage = `ratelimiter enforces a file of rate limits for any backend.
 
 Usage:
   ratelimiter [flags]        serve
-  ratelimiter check FILE...  validate rule files, and print them in plain words
+  ratelimiter check FILE...  validate rule files, and print them in plain words;
+                             with -mode or -upstream, also that the service can enforce them that way
   ratelimiter replay LOG...  run access logs through a rule file, or suggest limits from them
+  ratelimiter show KEY       show the usage and any block of a key or an address, under each rule
   ratelimiter top            show whom a running service refuses most, and who is blocked
 
 A rule file looks like this, and is reloaded when it changes or on SIGHUP:
@@ -44,16 +45,7 @@ Flags:
 
 // Run returns the exit code: 1 for a failure, 2 for a bad command line.
 func (c Command) Run(ctx context.Context, args []string) int {
-	err := c.run(ctx, args)
-	if err == nil || errors.Is(err, flag.ErrHelp) {
-		return 0
-	}
-	fmt.Fprintln(c.Stderr, "ratelimiter:", err)
-	if cli.IsUsage(err) {
-		fmt.Fprintln(c.Stderr, "Run ratelimiter -h for help.")
-		return 2
-	}
-	return 1
+	return cli.ExitCode("ratelimiter", c.run(ctx, args), c.Stderr)
 }
 
 func (c Command) run(ctx context.Context, args []string) error {
@@ -73,23 +65,25 @@ func (c Command) run(ctx context.Context, args []string) error {
 		fmt.Fprintln(c.Stdout, "ratelimiter", cli.Version(c.Version))
 		return nil
 	case checking && flags.NArg() == 0:
-		return c.check(cmp.Or(cfg.File, service.DefaultFile))
+		return c.check(&cfg, cmp.Or(cfg.File, service.DefaultFile))
 	case checking:
-		return c.check(flags.Args()...)
+		return c.check(&cfg, flags.Args()...)
 	case flags.Arg(0) == "top":
 		return c.printTop(ctx, &cfg, flags.Args()[1:])
+	case flags.Arg(0) == "show":
+		return c.printUsage(ctx, &cfg, flags.Args()[1:])
 	case flags.Arg(0) == "replay":
 		return replay.Command{Rules: cfg.File, Stdin: c.Stdin, Stdout: c.Stdout, Stderr: c.Stderr}.Run(ctx, flags.Args()[1:])
 	case flags.NArg() > 0:
-		return cli.Usage(errors.New("the commands are check, replay and top; a rule file goes after -f"))
+		return cli.Usage(errors.New("the commands are check, replay, show and top; a rule file goes after -f"))
 	}
 	return service.Run(ctx, cfg, service.Process{Getenv: c.Getenv, Stdout: c.Stdout, Stderr: c.Stderr, Reload: c.Reload})
 }
 
-func (c Command) check(paths ...string) error {
+func (c Command) check(cfg *service.Config, paths ...string) error {
 	var errs []error
 	for _, path := range paths {
-		file, err := rulefile.Load(path)
+		file, err := cfg.Load(path)
 		if err != nil {
 			errs = append(errs, err)
 			continue

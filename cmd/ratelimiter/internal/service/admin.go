@@ -7,14 +7,11 @@ import (
 	"net/netip"
 	"strings"
 
-	"github.com/prometheus/client_golang/prometheus/promhttp"
-
 	"github.com/ratelimiter/ratelimiter/internal/web"
 )
 
 func (s *service) adminHandler() http.Handler {
 	guarded := http.NewServeMux()
-	guarded.Handle("GET /metrics", promhttp.HandlerFor(s.metrics.registry, promhttp.HandlerOpts{}))
 	s.handleAPI(guarded)
 
 	mux := s.probeHandler()

@@ -106,16 +106,16 @@ func TestBadCalls(t *testing.T) {
 
 func TestWebPagesAreKeptOut(t *testing.T) {
 	expect(t, start(t, oneRule).Admin,
-		"200 GET /healthz", "200 GET /metrics; Host: localhost:1", "200 GET /metrics; Sec-Fetch-Site: none",
-		"403 GET /metrics; Host: rebound.example", "403 GET /metrics; Sec-Fetch-Site: cross-site",
+		"200 GET /healthz", "200 GET /v1/top; Host: localhost:1", "200 GET /v1/top; Sec-Fetch-Site: none",
+		"403 GET /v1/top; Host: rebound.example", "403 GET /v1/top; Sec-Fetch-Site: cross-site",
 		"403 POST /v1/reset; Origin: http://localhost; Content-Type: application/json", "403 OPTIONS /v1/reset; Origin: null",
 		"403 GET /v1/top; Origin: null", "415 POST /v1/reset; Content-Type: text/plain", "405 GET /v1/reset")
 }
 
 func TestToken(t *testing.T) {
 	s := servicetest.New(t, oneRule)
-	serve(t, s, map[string]string{"RATELIMITER_ADMIN_TOKEN": "s3cret\n"}, s.Flags())
+	serve(t, s, map[string]string{"RATELIMITER_ADMIN_TOKEN": "s3cret\n"}, s.Flags("-storage=memory"))
 	expect(t, s.Admin,
-		"200 GET /healthz; Host: pod.example", "200 GET /metrics; Host: pod.example; Authorization: Bearer s3cret",
-		"401 GET /metrics", "401 GET /v1/top", "401 POST /v1/reset; Authorization: Bearer s3cre", "401 GET /metrics; Authorization: Basic s3cret")
+		"200 GET /healthz; Host: pod.example", "200 GET /metrics; Host: pod.example", "200 GET /v1/top; Host: pod.example; Authorization: Bearer s3cret",
+		"401 GET /v1/top", "401 POST /v1/reset; Authorization: Bearer s3cre", "401 GET /v1/top; Authorization: Basic s3cret")
 }

@@ -7,8 +7,10 @@ import (
 	"fmt"
 	"mime"
 	"net/http"
+	"time"
 
 	"github.com/ratelimiter/ratelimiter"
+	"github.com/ratelimiter/ratelimiter/cmd/ratelimiter/internal/show"
 	"github.com/ratelimiter/ratelimiter/cmd/ratelimiter/internal/top"
 	"github.com/ratelimiter/ratelimiter/internal/rules/engine"
 	"github.com/ratelimiter/ratelimiter/requestlimit"
@@ -22,17 +24,18 @@ func (s *service) handleAPI(mux *http.ServeMux) {
 	mux.Handle("POST /v1/settle", handlerOf(s.settle))
 	mux.Handle("POST /v1/block", handlerOf(s.block))
 	mux.Handle("POST /v1/reset", handlerOf(s.reset))
+	mux.Handle("POST /v1/show", handlerOf(s.show))
 	mux.HandleFunc("GET /v1/top", func(w http.ResponseWriter, r *http.Request) {
 		writeJSON(w, http.StatusOK, s.top.Report(r.Context(), s.engine))
 	})
 }
 
 type apiRequest interface {
-	engine.Account | takeRequest | takeAllRequest | settleRequest | blockRequest | resetRequest
+	engine.Account | takeRequest | takeAllRequest | settleRequest | blockRequest | resetRequest | show.Request
 }
 
 type apiResponse interface {
-	errorResponse | okResponse | takeResponse | takeAllResponse | top.Report
+	errorResponse | okResponse | takeResponse | takeAllResponse | resetResponse | top.Report | show.Report
 }
 
 type errorResponse struct {
@@ -105,6 +108,8 @@ func writeError(w http.ResponseWriter, err error) {
 }
 
 func writeJSON[Body apiResponse](w http.ResponseWriter, status int, body Body) {
+	// A take may have been held for longer than the server gives a response.
+	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(writeTimeout)) // fails only on a closed connection
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(status)
 	_ = json.NewEncoder(w).Encode(body) // fails only if the caller has gone

@@ -14,16 +14,18 @@ import (
 )
 
 // run has a service that does start stop at once.
-func run(args ...string) (exit int, output string) {
+func run(t *testing.T, args ...string) (exit int, output string) {
+	env := map[string]string{"STATE_DIRECTORY": t.TempDir()}
 	ctx, stop := context.WithCancel(context.Background())
 	stop()
 	var out strings.Builder
-	exit = command.Command{Version: "v9", Getenv: func(string) string { return "" }, Stdout: &out, Stderr: &out}.Run(ctx, args)
+	exit = command.Command{Version: "v9", Getenv: func(name string) string { return env[name] }, Stdout: &out, Stderr: &out}.Run(ctx, args)
 	return exit, out.String()
 }
 
 func TestCommandLines(t *testing.T) {
 	good, bad := servicetest.New(t, oneRule).File, servicetest.New(t, `{"route": []}`).File
+	counting := servicetest.New(t, routes(`"route": "/", "limit": 1, "countStatus": 401, "plans": {"pro": {"limit": 2}}`)).File
 	taken := strings.TrimPrefix(start(t, oneRule).URL, "http://")
 	for _, c := range []struct {
 		args   string
@@ -36,6 +38,12 @@ func TestCommandLines(t *testing.T) {
 		{"-version", 0, "ratelimiter v9 (go"},
 		{"check", 0, "1 per hour for each caller"},
 		{"check BAD GOOD", 1, `line 1: unknown field "route"`},
+		{"check COUNTING", 0, "only a response of 401 counts"},
+		{"check -mode=nginx COUNTING", 1, "nginx mode never sees a response"},
+		{"-mode=default check COUNTING", 1, "nothing chooses one"},
+		{"check -upstream=http://localhost COUNTING", 1, "nothing chooses one"},
+		{"check -mode=envoy", 2, "use default, traefik"},
+		{"check -shadow", 0, "shadow"},
 		{"-f BAD", 1, `line 1: unknown field "route"`},
 		{"-f absent.json", 1, "absent.json"},
 		{"-p " + taken, 1, "-p: listen"},
@@ -66,12 +74,21 @@ func TestCommandLines(t *testing.T) {
 	} {
 		args := []string{"-f", good, "-p", "0"}
 		for arg := range strings.FieldsSeq(c.args) {
-			args = append(args, strings.NewReplacer("GOOD", good, "BAD", bad).Replace(arg))
+			args = append(args, strings.NewReplacer("GOOD", good, "BAD", bad, "COUNTING", counting).Replace(arg))
 		}
-		exit, output := run(args...)
+		exit, output := run(t, args...)
 		assert.Equal(t, c.exit, exit, c.args)
 		assert.Contains(t, output, c.output, c.args)
 		assert.NotContains(t, output, "s3cret")
+	}
+}
+
+func TestASitesTrafficNeverGoesUnderTheSampleRules(t *testing.T) {
+	t.Chdir(t.TempDir())
+	for _, flag := range []string{"-upstream=http://localhost", "-mode=nginx"} {
+		exit, output := run(t, "-p=0", flag)
+		assert.Equal(t, 1, exit)
+		assert.Contains(t, output, "name a rule file with -f")
 	}
 }
 
@@ -88,7 +105,7 @@ func TestSampleRulesUntilTheDefaultFileExists(t *testing.T) {
 	require.NoError(t, os.WriteFile("config/config.json", []byte(oneRule), 0o600))
 	s.Await("reloaded")
 	expect(t, s.URL, "200"+step)
-	_, output := run("-p", "0")
+	_, output := run(t, "-p", "0")
 	assert.Contains(t, output, "rules=1")
 	assert.NotContains(t, output, "sample")
 }

@@ -1,11 +1,14 @@
 package service
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"net/http"
 	"strconv"
 	"strings"
+	"sync"
+	"time"
 
 	"github.com/ratelimiter/ratelimiter/requestlimit"
 )
@@ -14,14 +17,40 @@ import (
 // It can be a trailer, since the cost of a stream is known only at its end.
 const costHeader = "X-Rate-Limit-Cost"
 
-// settleCosts applies the costs that a backend's response states, and keeps them from the client.
-func (s *service) settleCosts(resp *http.Response) error {
-	s.takeCosts(resp.Request, resp.Header)
-	delete(resp.Trailer, costHeader)                      // or the proxy would announce it
-	if resp.StatusCode != http.StatusSwitchingProtocols { // the proxy needs that body as it is, to write to
-		resp.Body = &trailedBody{resp.Body, func() { s.takeCosts(resp.Request, resp.Trailer) }}
+const (
+	// A client often leaves as soon as it has read the answer, just before the trailer. So the
+	// response is read on for this long, or for so many bytes.
+	trailerGrace   = 2 * time.Second
+	maxUnreadBytes = 1 << 20
+)
+
+// A costTransport applies the costs that a backend's response states, and keeps them from the client.
+type costTransport struct {
+	service *service
+	next    http.RoundTripper
+}
+
+func (t costTransport) RoundTrip(r *http.Request) (*http.Response, error) {
+	ctx, cancel := context.WithCancel(context.WithoutCancel(r.Context()))
+	detach := context.AfterFunc(r.Context(), cancel) // which ends with the handler at the latest
+	resp, err := t.next.RoundTrip(r.WithContext(ctx))
+	if err != nil {
+		return nil, err
 	}
-	return nil
+	_, announced := resp.Trailer[costHeader]
+	mayHaveTrailer := announced || resp.ContentLength < 0 && resp.Header[costHeader] == nil
+	t.service.takeCosts(r, resp.Header)
+	delete(resp.Trailer, costHeader)                      // or the proxy would announce it
+	if resp.StatusCode == http.StatusSwitchingProtocols { // the proxy needs that body as it is, to write to
+		return resp, nil
+	}
+	body := &trailedBody{ReadCloser: resp.Body, atEnd: func() { t.service.takeCosts(r, resp.Trailer) }}
+	resp.Body = body
+	if mayHaveTrailer && detach() {
+		body.cancelSoon = sync.OnceFunc(func() { time.AfterFunc(trailerGrace, cancel) })
+		context.AfterFunc(r.Context(), body.cancelSoon)
+	}
+	return resp, nil
 }
 
 func (s *service) takeCosts(r *http.Request, h http.Header) {
@@ -53,7 +82,7 @@ func (s *service) setCost(r *http.Request, item string) bool {
 	// A backend cannot know which rules matched, so only a name that none has is its mistake.
 	d, _ := requestlimit.FromContext(r.Context())
 	if _, matched := d.ResultOf(rule); !matched {
-		return s.engine.HasRule(rule)
+		return s.engine.Rule(rule) != nil
 	}
 	requestlimit.SetCost(r.Context(), rule, cost)
 	return true
@@ -62,13 +91,24 @@ func (s *service) setCost(r *http.Request, item string) bool {
 // A trailedBody calls atEnd when the trailers have arrived.
 type trailedBody struct {
 	io.ReadCloser
-	atEnd func()
+	atEnd      func()
+	ended      bool
+	cancelSoon func() // nil unless the rest is to be read at Close
 }
 
 func (b *trailedBody) Read(p []byte) (int, error) {
 	n, err := b.ReadCloser.Read(p)
+	b.ended = err != nil
 	if err == io.EOF {
 		b.atEnd()
 	}
 	return n, err
+}
+
+func (b *trailedBody) Close() error {
+	if !b.ended && b.cancelSoon != nil {
+		b.cancelSoon()
+		_, _ = io.CopyN(io.Discard, b, maxUnreadBytes) // after an error the estimate stays charged
+	}
+	return b.ReadCloser.Close()
 }

@@ -1,10 +1,13 @@
 package service_test
 
 import (
+	"errors"
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -72,4 +75,30 @@ func TestTheHeadersOfEqualRatesAreThoseOfTheLaterReset(t *testing.T) {
 		{"name": "hour", "route": "/*", "limit": 10, "interval": "1h"},
 		{"name": "parallel", "route": "/*", "algorithm": "InFlight", "limit": 2}]}`, "-upstream", serveHTTP(t, http.NotFoundHandler()))
 	assert.Equal(t, "3600", servicetest.Ask(t, "GET", s.URL, "").Header.Get("RateLimit-Reset"))
+}
+
+func TestATrailerCountsThoughTheClientHasLeft(t *testing.T) {
+	left := make(chan struct{})
+	backend := serveHTTP(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		_, _ = io.WriteString(w, "[DONE]")
+		assert.NoError(t, http.NewResponseController(w).Flush())
+		<-left
+		select { // long enough for the service to notice
+		case <-r.Context().Done():
+		case <-time.After(100 * time.Millisecond):
+		}
+		if r.URL.Path == "/more" {
+			_, _ = io.WriteString(w, strings.Repeat("unread", 50_000))
+		}
+		w.Header().Set(http.TrailerPrefix+"X-Rate-Limit-Cost", "tokens=900")
+	}))
+	for _, path := range []string{"/", "/more"} {
+		s := start(t, routes(`"name": "tokens", "route": "/*", "key": "global", "limit": 1000, "cost": 50`), "-upstream", backend)
+		resp, err := http.Get(s.URL + path)
+		require.NoError(t, err)
+		_, err = io.ReadFull(resp.Body, make([]byte, len("[DONE]")))
+		require.NoError(t, errors.Join(err, resp.Body.Close()))
+		left <- struct{}{}
+		assert.True(t, servicetest.Eventually(func() bool { return succeed(t, s, "peek", `"rule": "tokens"`).Remaining == 100 }), path)
+	}
 }

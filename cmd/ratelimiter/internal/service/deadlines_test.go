@@ -1,6 +1,8 @@
 package service
 
 import (
+	"context"
+	"errors"
 	"io"
 	"log/slog"
 	"net"
@@ -15,7 +17,10 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/valyala/fasthttp"
 
+	"github.com/ratelimiter/ratelimiter"
 	"github.com/ratelimiter/ratelimiter/cmd/internal/daemon"
+	"github.com/ratelimiter/ratelimiter/internal/rules/engine"
+	"github.com/ratelimiter/ratelimiter/internal/rules/rulefile"
 )
 
 // pipes is a listener whose connections obey synctest's clock.
@@ -49,7 +54,7 @@ func TestSlowAndIdleConnectionsAreClosed(t *testing.T) {
 			require.NoError(t, err)
 			listener := make(pipes)
 			var wg sync.WaitGroup
-			wg.Go(func() { assert.ErrorIs(t, server.Serve(listener), net.ErrClosed) })
+			wg.Go(func() { assert.NoError(t, server.Serve(listener)) })
 			client, accepted := net.Pipe()
 			listener <- accepted
 
@@ -65,12 +70,50 @@ func TestSlowAndIdleConnectionsAreClosed(t *testing.T) {
 			began := time.Now()
 			_, err = io.ReadAll(client)
 			require.NoError(t, err)
-			assert.InDelta(t, c.closed, time.Since(began), float64(deadlineSlack), name)
+			assert.InDelta(t, c.closed, time.Since(began), float64(time.Second), name)
 
 			close(listener)
 			wg.Wait()
+			time.Sleep(time.Minute) // in which fasthttp's cleaner sees that it has stopped
 		})
 	}
+}
+
+func TestAPanicIsA500(t *testing.T) {
+	var log strings.Builder
+	var c fasthttp.RequestCtx
+	recovering(func(*fasthttp.RequestCtx) { panic("a bug") }, slog.New(slog.NewTextHandler(&log, nil)))(&c)
+	assert.Equal(t, http.StatusInternalServerError, c.Response.StatusCode())
+	assert.Contains(t, log.String(), "a bug")
+}
+
+func TestATakeThatIsHeldForLongStillGetsItsAnswer(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		file, err := rulefile.Read("test", strings.NewReader(`{"routes": [{"name": "a", "route": "/", "limit": "1/33s", "wait": "60s"}]}`))
+		require.NoError(t, err)
+		s := &service{log: slog.New(slog.DiscardHandler), metrics: newMetrics(nil, nil)}
+		s.engine, err = engine.New(file, ratelimiter.Options{}, engine.Hooks{})
+		require.NoError(t, err)
+		defer s.engine.Close()
+		server, listener := s.secondaryServer("-admin", "", s.adminHandler()), make(pipes)
+		go func() { assert.ErrorIs(t, server.Serve(listener), net.ErrClosed) }()
+		defer close(listener)
+		transport := &http.Transport{DisableKeepAlives: true, DialContext: func(context.Context, string, string) (net.Conn, error) {
+			client, accepted := net.Pipe()
+			listener <- accepted
+			return client, nil
+		}}
+
+		began := time.Now()
+		for range 2 {
+			resp, err := (&http.Client{Transport: transport}).Post("http://localhost/v1/take", "application/json", strings.NewReader(`{"rule": "a", "key": "k"}`))
+			require.NoError(t, err)
+			body, err := io.ReadAll(resp.Body)
+			require.NoError(t, errors.Join(err, resp.Body.Close()))
+			assert.Contains(t, string(body), `"allowed":true`)
+		}
+		assert.Equal(t, 33*time.Second, time.Since(began))
+	})
 }
 
 func TestABodyMayStallOnlyOnceTheBackendHasAnswered(t *testing.T) {

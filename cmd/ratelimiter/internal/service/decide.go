@@ -28,6 +28,9 @@ func (s *service) decide(ctx context.Context, req *engine.Request) engine.Verdic
 	v := s.engine.Decide(ctx, req, nil)
 	took := time.Since(began)
 	s.metrics.latency.Observe(took.Seconds())
+	if s.logRefusals {
+		s.logRefusalsOf(req, &v.Decision)
+	}
 	if s.logDecisions {
 		// Neither the key nor the path is logged: both may hold secrets.
 		s.log.Info("decision", "status", v.Responder.StatusOf(&v.Decision), "rule", v.Name, "remaining", v.Result.Remaining, "latency", took)

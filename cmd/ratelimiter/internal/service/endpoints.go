@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/ratelimiter/ratelimiter"
 	"github.com/ratelimiter/ratelimiter/algorithms"
+	"github.com/ratelimiter/ratelimiter/cmd/ratelimiter/internal/show"
 	"github.com/ratelimiter/ratelimiter/internal/rules/engine"
 	"github.com/ratelimiter/ratelimiter/internal/rules/rulefile"
 	"github.com/ratelimiter/ratelimiter/requestlimit"
@@ -82,7 +84,11 @@ func (s *service) takeAll(ctx context.Context, call takeAllRequest) (all takeAll
 			return all, ratelimiter.ErrInvalidCost
 		}
 	}
-	all.Allowed, err = s.engine.TakeAll(ctx, charges)
+	d, err := s.engine.TakeAll(ctx, charges)
+	if s.logRefusals {
+		s.logRefusalsOf(nil, &d)
+	}
+	all.Allowed = d.Allowed
 	for i := range charges {
 		v := takeResponseOf(charges[i].Result)
 		if charges[i].Policy.Shadow {
@@ -151,16 +157,39 @@ type resetRequest struct {
 	ID string `json:"id"` // from /v1/top, in place of a key or an address
 }
 
-func (s *service) reset(ctx context.Context, call resetRequest) (okResponse, error) {
+// resetResponse is no error for a key that was not in use, since a backend may reset one after each login.
+type resetResponse struct {
+	OK   bool   `json:"ok"`
+	Note string `json:"note,omitempty"`
+}
+
+func (s *service) reset(ctx context.Context, call resetRequest) (resetResponse, error) {
 	c, err := s.chargeToReset(call)
-	if err == nil {
-		err = c.Bucket.Reset(ctx)
-	}
 	if err != nil {
-		return okResponse{}, err
+		return resetResponse{}, err
+	}
+	call.Plan = "" // a reset clears the usage under every plan
+	wasInUse := call.ID != "" || slices.ContainsFunc(show.Account(ctx, s.engine, call.Account), func(u show.Usage) bool { return u.IsInUse() })
+	if !wasInUse && show.IsFingerprint(call.Key) {
+		return resetResponse{}, badRequest{show.ErrFingerprint}
+	}
+	if err := c.Bucket.Reset(ctx); err != nil {
+		return resetResponse{}, err
 	}
 	s.top.Forget(call.Rule, c.Key)
-	return okResponse{OK: true}, nil
+	if !wasInUse {
+		return resetResponse{OK: true, Note: "nothing was stored: this key had no usage and no block under this rule"}, nil
+	}
+	s.log.Info("reset", "rule", call.Rule, "key", s.auditLabelOf(s.engine.Rule(call.Rule), c.Key))
+	return resetResponse{OK: true}, nil
+}
+
+func (s *service) show(ctx context.Context, call show.Request) (show.Report, error) {
+	report, err := show.Look(ctx, s.engine, call)
+	if err != nil {
+		err = badRequest{err}
+	}
+	return report, err
 }
 
 var errUnknownID = errors.New("this rule has no key with that id; an id expires, and works only on the instance that gave it, " +
@@ -173,7 +202,7 @@ func (s *service) chargeToReset(call resetRequest) (requestlimit.Charge, error) 
 	case call.Rule == "" || call.Key != "" || call.Address != "":
 		return requestlimit.Charge{}, badRequest{errors.New("an id goes with its rule, and with no key or address; send the reset object of /v1/top as it is")}
 	}
-	c, found := s.engine.ChargeByKey(call.Rule, s.top.KeyOf(call.ID))
+	c, found := s.engine.ChargeByKey(call.Rule, s.top.KeyOf(call.Rule, call.ID))
 	if !found {
 		return c, errUnknownID
 	}

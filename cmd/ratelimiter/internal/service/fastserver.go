@@ -2,131 +2,55 @@ package service
 
 import (
 	"bufio"
-	"context"
 	"errors"
-	"log"
+	"log/slog"
 	"net"
 	"net/http"
-	"sync"
-	"sync/atomic"
-	"time"
+	"runtime/debug"
 
 	"github.com/valyala/fasthttp"
 
 	"github.com/ratelimiter/ratelimiter/cmd/internal/daemon"
 )
 
-// idleGrace is how long into a shutdown a connection may still begin a request.
-// One that is in use is thus closed after an answer that says so.
-const idleGrace = 250 * time.Millisecond
+// fastServer serves a handler that has no use for request bodies.
+func fastServer(handler fasthttp.RequestHandler, log *slog.Logger) daemon.Server {
+	server := &fasthttp.Server{
+		Handler:      recovering(handler, log),
+		ErrorHandler: writeReadError,
+		Logger:       slog.NewLogLogger(log.Handler(), slog.LevelDebug),
 
-// A fastServer serves a handler that has no use for request bodies. fasthttp
-// parses and writes the messages, but its Server is not used: that gives every
-// connection a buffer for the largest headers, and one for the body it announces.
-type fastServer struct {
-	handler func(*fasthttp.RequestCtx, *hangUpWatcher)
-	log     *log.Logger
-	open    inFlight // connections
+		ReadBufferSize: maxHeaderSize,
+		ReadTimeout:    daemon.ReadTimeout,
+		WriteTimeout:   writeTimeout,
+		IdleTimeout:    daemon.IdleTimeout,
 
-	stopping context.Context
-	stop     context.CancelFunc
-}
+		ReduceMemoryUsage: true, // or else each idle connection holds a buffer for the largest headers
 
-func newFastServer(handler func(*fasthttp.RequestCtx, *hangUpWatcher), log *log.Logger) *fastServer {
-	s := &fastServer{handler: handler, log: log}
-	s.stopping, s.stop = context.WithCancel(context.Background())
-	return s
-}
+		MaxRequestBodySize:           maxBodySize,
+		DisablePreParseMultipartForm: true,
 
-func (s *fastServer) serve(l net.Listener) error {
-	s.open.begin() // so that a shutdown waits for a connection that is just being accepted
-	defer s.open.end()
-	defer context.AfterFunc(s.stopping, func() { l.Close() })()
-	for {
-		conn, err := l.Accept()
-		if err != nil {
-			return err
-		}
-		s.open.begin()
-		go s.serveConn(&lazyConn{Conn: conn})
+		NoDefaultServerHeader: true,
+		NoDefaultContentType:  true,
+		SecureErrorLogMessage: true,
+		CloseOnShutdown:       true,
 	}
+	return daemon.Server{Serve: func(l net.Listener) error { return server.Serve(bufferingListener{l}) }, Shutdown: server.ShutdownWithContext}
 }
 
-func (s *fastServer) shutdown(ctx context.Context) error {
-	s.stop()
-	return s.open.wait(ctx)
-}
-
-func (s *fastServer) serveConn(conn *lazyConn) {
-	defer s.open.end()
-	defer conn.Close()
-
-	// Whoever changes idle to false has the connection: a request, or the shutdown.
-	var idle atomic.Bool
-	idle.Store(true)
-	defer context.AfterFunc(s.stopping, func() {
-		time.Sleep(idleGrace)
-		if idle.Swap(false) {
-			conn.Close()
-		}
-	})()
-
-	in := newRequestReader(conn)
-	hangUp := newHangUpWatcher(conn, in)
-	defer hangUp.cancel()
-	conn.read.wanted = time.Now().Add(daemon.ReadTimeout)
-	for in.await() && idle.Swap(false) && s.serveRequest(conn, in, hangUp) {
-		idle.Store(true)
-		if s.stopping.Err() != nil { // the shutdown may have looked too early
-			return
-		}
+// recovering does what net/http does by itself. Under fasthttp a panic would end the process.
+func recovering(next fasthttp.RequestHandler, log *slog.Logger) fasthttp.RequestHandler {
+	return func(c *fasthttp.RequestCtx) {
+		defer func() {
+			if cause := recover(); cause != nil {
+				log.Error("a request caused a panic", "panic", cause, "stack", string(debug.Stack()))
+				c.Response.Reset()
+				writeText(c, http.StatusInternalServerError, "Internal Server Error\n")
+				c.SetConnectionClose()
+			}
+		}()
+		next(c)
 	}
-}
-
-// An exchange is the memory of one request, which an idle connection does without.
-type exchange struct {
-	fasthttp.RequestCtx
-	out *bufio.Writer
-}
-
-var exchanges = sync.Pool{New: func() any { return &exchange{out: bufio.NewWriterSize(nil, 1<<10)} }}
-
-func (e *exchange) release() {
-	e.Request.Reset()
-	e.Response.Reset()
-	exchanges.Put(e)
-}
-
-// serveRequest reports whether the connection can take another.
-func (s *fastServer) serveRequest(conn *lazyConn, in *requestReader, hangUp *hangUpWatcher) bool {
-	e := exchanges.Get().(*exchange)
-	defer e.release()
-	e.Init2(conn, s.log, false)
-	e.Response.Header.SetNoDefaultContentType(true)
-	request, response := &e.Request, &e.Response
-
-	conn.read.wanted = e.Time().Add(daemon.ReadTimeout)
-	conn.write.wanted = conn.read.wanted // for a 100 Continue
-	err := in.read(request)
-	if err == nil {
-		s.handler(&e.RequestCtx, hangUp)
-		hangUp.stop()
-	} else {
-		writeReadError(&e.RequestCtx, err)
-	}
-
-	keepAlive := err == nil && !request.Header.ConnectionClose() && s.stopping.Err() == nil
-	if !keepAlive {
-		response.SetConnectionClose()
-	} else if !request.Header.IsHTTP11() {
-		response.Header.Set("Connection", "keep-alive")
-	}
-	response.SkipBody = request.Header.IsHead()
-
-	now := time.Now()
-	conn.write.wanted, conn.read.wanted = now.Add(writeTimeout), now.Add(daemon.IdleTimeout)
-	e.out.Reset(conn)
-	return response.Write(e.out) == nil && e.out.Flush() == nil && keepAlive
 }
 
 func writeReadError(c *fasthttp.RequestCtx, err error) {
@@ -139,3 +63,24 @@ func writeReadError(c *fasthttp.RequestCtx, err error) {
 		writeText(c, http.StatusBadRequest, "Bad Request: it is not valid HTTP, or came too slowly\n")
 	}
 }
+
+const usualRequestSize = 2 << 10
+
+// A bufferingListener saves each request a system call. To hold no buffer while
+// a connection is idle, fasthttp reads the first byte of a request by itself.
+type bufferingListener struct{ net.Listener }
+
+func (l bufferingListener) Accept() (net.Conn, error) {
+	conn, err := l.Listener.Accept()
+	if err != nil {
+		return nil, err
+	}
+	return &bufferedConn{conn, bufio.NewReaderSize(conn, usualRequestSize)}, nil
+}
+
+type bufferedConn struct {
+	net.Conn
+	in *bufio.Reader
+}
+
+func (c *bufferedConn) Read(p []byte) (int, error) { return c.in.Read(p) }

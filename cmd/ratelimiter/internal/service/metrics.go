@@ -43,14 +43,3 @@ func newMetrics(storage ratelimiter.Storage, onError func(error)) *metrics {
 	m.reloads.WithLabelValues("error")
 	return m
 }
-
-// watchFile adds a gauge for usage that is meant to reach a file.
-func (m *metrics) watchFile(unsaved func() bool) {
-	gauge := prometheus.GaugeOpts{Name: "ratelimiter_storage_unsaved", Help: "1 while usage cannot be written to its file, so that a restart would forget it."}
-	promauto.With(m.registry).NewGaugeFunc(gauge, func() float64 {
-		if unsaved() {
-			return 1
-		}
-		return 0
-	})
-}

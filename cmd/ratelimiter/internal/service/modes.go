@@ -2,6 +2,7 @@ package service
 
 import (
 	"bytes"
+	"context"
 	"net/http"
 	"net/netip"
 	"strconv"
@@ -41,10 +42,14 @@ func forwardAuth(target, method, host string, onlyHeaders bool) mode {
 }
 
 // authHandler answers auth requests, which ask whether a request that is served elsewhere may go on.
-func (s *service) authHandler() func(*fasthttp.RequestCtx, *hangUpWatcher) {
+func (s *service) authHandler() fasthttp.RequestHandler {
 	m, byBackend := modes[s.mode], s.mode == defaultMode
-	return func(c *fasthttp.RequestCtx, hangUp *hangUpWatcher) {
+	return func(c *fasthttp.RequestCtx) {
 		q := authRequest{c}
+		if c.Request.Header.ContentLength() < 0 && len(c.Request.Header.PeekTrailerKeys()) > 0 { // fasthttp would read them as headers
+			writeText(c, http.StatusBadRequest, "Bad Request: leave out the trailers, which could name another key or path than the headers\n")
+			return
+		}
 		for _, name := range m.required {
 			if len(q.peek(name)) == 0 {
 				s.metrics.badRequests.Inc()
@@ -62,7 +67,7 @@ func (s *service) authHandler() func(*fasthttp.RequestCtx, *hangUpWatcher) {
 		}
 		req.Path, req.Query, _ = strings.Cut(target, "?")
 
-		v := s.decide(hangUp.ctx, &req)
+		v := s.decide(context.Background(), &req) // fasthttp cannot tell when the asker of a held request hangs up
 		v.Responder.EachHeader(q.Lines, &v.Decision, func(name, value string) { c.Response.Header.SetCanonical([]byte(name), []byte(value)) })
 		if !v.Allowed {
 			m.refuse(c, &v)

@@ -17,8 +17,8 @@ func TestProbesNeedNoTokenAndOpenNothingElse(t *testing.T) {
 	} {
 		s := start(t, closed, flag, "-probes=0", "-admin-token=secret")
 		expect(t, "http://"+s.Await(`probes=(\S+)`)[1], "200 GET /healthz; Host: 10.0.0.7", "200 GET /readyz; Host: 10.0.0.7",
-			"404 GET /", "404 GET /metrics; Authorization: Bearer secret", "404 POST /v1/reset")
-		expect(t, s.Admin, "200 GET /readyz", "401 GET /metrics")
+			"404 GET /", "200 GET /metrics", "404 POST /v1/reset")
+		expect(t, s.Admin, "200 GET /readyz", "200 GET /metrics", "401 GET /v1/top", "401 POST /v1/show")
 		expect(t, s.URL, onMainPort+" GET /healthz", onMainPort+" GET /readyz")
 	}
 }
@@ -36,7 +36,7 @@ func TestBadServerFlags(t *testing.T) {
 		{"-upstream-host=client", 2, "needs -upstream"},
 		{"-upstream-host=example.com", 2, "use client or upstream"},
 	} {
-		exit, output := run("-f", s.File, "-p=0", c.flag)
+		exit, output := run(t, "-f", s.File, "-p=0", c.flag)
 		assert.Equal(t, c.exit, exit, c.flag)
 		assert.Contains(t, output, c.output)
 	}

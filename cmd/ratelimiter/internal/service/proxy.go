@@ -40,7 +40,7 @@ func (s *service) reverseProxy() (*httputil.ReverseProxy, error) {
 	if err != nil {
 		return nil, err
 	}
-	proxy.ModifyResponse, s.badCosts.Interval = s.settleCosts, time.Minute
+	proxy.Transport, s.badCosts.Interval = costTransport{s, proxy.Transport}, time.Minute
 	oncePerSecond := rate.Sometimes{Interval: time.Second}
 	proxy.ErrorHandler = func(w http.ResponseWriter, r *http.Request, err error) {
 		if r.Context().Err() != nil {

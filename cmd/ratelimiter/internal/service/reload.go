@@ -1,7 +1,6 @@
 package service
 
 import (
-	"context"
 	_ "embed"
 	"errors"
 	"fmt"
@@ -24,7 +23,7 @@ func (s *service) firstRules() (file *rulefile.File, sampled bool, err error) {
 	if s.File == "" {
 		s.File = DefaultFile
 		if _, err := os.Lstat(s.File); errors.Is(err, fs.ErrNotExist) {
-			file, err = rulefile.Read("sample", strings.NewReader(sample))
+			file, err = s.sampleRules()
 			return file, true, err
 		}
 	}
@@ -32,33 +31,25 @@ func (s *service) firstRules() (file *rulefile.File, sampled bool, err error) {
 	return file, false, err
 }
 
+func (s *service) sampleRules() (*rulefile.File, error) {
+	if s.upstream != "" || s.mode != defaultMode {
+		return nil, fmt.Errorf("there is no %s, and the sample rules are not for a site's traffic; name a rule file with -f", DefaultFile)
+	}
+	file, err := rulefile.Read("sample", strings.NewReader(sample))
+	if err == nil {
+		s.applyShadow(file)
+	}
+	return file, err
+}
+
 // read looks at the file before it reads, so that a write in between is seen later.
 func (s *service) read() (*rulefile.File, error) {
 	s.seen = s.stat()
-	file, err := rulefile.Load(s.File)
+	file, err := s.Load(s.File)
 	if errors.Is(err, syscall.EMFILE) {
 		s.seen = nil // it is not the file's fault, so try again
 	}
-	if err != nil {
-		return nil, err
-	}
-	if rule := file.WithUnchosenPlans(); rule != nil {
-		return nil, fmt.Errorf(`%s: the rule %q has plans, but nothing chooses one; add "planFrom": "header:X-Plan"`, s.File, rule.Name)
-	}
-	for i := range file.Rules {
-		switch rule := &file.Rules[i]; {
-		case s.upstream != "":
-		case rule.CountStatus != nil:
-			return nil, fmt.Errorf("%s: the rule %q has countStatus, but the %s mode never sees a response; "+
-				"use -upstream, or remove it and refund with /v1/settle", s.File, rule.Name, s.mode)
-		case rule.Key.Has(rulefile.Body):
-			return nil, fmt.Errorf("%s: the rule %q has a key from the body, but the %s mode never sees a body; "+
-				"use -upstream, or have your backend give the account to /v1/take", s.File, rule.Name, s.mode)
-		case rule.InFlight():
-			return nil, fmt.Errorf("%s: the rule %q is InFlight, but the %s mode never sees a response end; use -upstream", s.File, rule.Name, s.mode)
-		}
-	}
-	return file, nil
+	return file, err
 }
 
 // stat returns nil unless there is a regular file.
@@ -69,24 +60,21 @@ func (s *service) stat() fs.FileInfo {
 	return nil
 }
 
-func (s *service) watch(ctx context.Context) {
-	changed := func() bool { return !daemon.Unchanged(s.seen, s.stat()) }
-	daemon.Watch(ctx, s.Reload, changed, s.reload)
-}
+func (s *service) changed() bool { return !daemon.Unchanged(s.seen, s.stat()) }
 
-func (s *service) reload() {
+func (s *service) reload() error {
 	file, err := s.read()
 	if err == nil {
 		err = s.engine.Update(file)
 	}
 	if err != nil {
 		s.metrics.reloads.WithLabelValues("error").Inc()
-		s.log.Error("keeping the old rules", "error", err)
-		return
+		return err
 	}
 	s.track(file)
 	s.metrics.reloads.WithLabelValues("ok").Inc()
 	s.log.Info("reloaded", "file", s.File, "rules", len(file.Rules))
+	return nil
 }
 
 // track keeps metrics and refused keys for the rules of file, and no others.

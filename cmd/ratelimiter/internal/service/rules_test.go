@@ -3,9 +3,6 @@ package service_test
 import (
 	"context"
 	"encoding/json"
-	"errors"
-	"io"
-	"net"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -128,16 +125,7 @@ func TestTakingFromSeveralRulesIsAllOrNone(t *testing.T) {
 	assert.True(t, takeAll().Allowed)
 }
 
-func TestAHeldQuestionEndsWhenItsAskerHangsUp(t *testing.T) {
-	s := start(t, routes(`"name": "a", "route": "/*", "limit": 1, "wait": "2h"`))
-	expect(t, s.URL, "200 GET /"+alice)
-	conn, err := net.Dial("tcp", strings.TrimPrefix(s.URL, "http://"))
-	require.NoError(t, err)
-	_, err = io.WriteString(conn, "GET / HTTP/1.1\r\nHost: a\r\nX-Rate-Limit-Key: alice\r\n\r\n")
-	require.NoError(t, errors.Join(err, conn.Close()))
-	assert.True(t, servicetest.Eventually(func() bool { return s.Metric(`ratelimiter_decisions_total{outcome="denied",rule="a"}`) == 1 }))
-
-	// A connection goes on working after its question was held.
+func TestAConnectionGoesOnAfterItsQuestionWasHeld(t *testing.T) {
 	expect(t, start(t, routes(`"route": "/*", "algorithm": "TokenBucket", "limit": 36000, "burst": 1, "wait": "1m"`)).URL, "200 GET /"+bob, "200 GET /"+bob, "200 GET /"+bob)
 }
 

@@ -2,7 +2,6 @@ package service
 
 import (
 	"fmt"
-	"log/slog"
 	"net/http"
 	"time"
 
@@ -42,8 +41,7 @@ func (s *service) secondaryServer(flag, address string, handler http.Handler) da
 
 func (s *service) mainServer() (daemon.Server, error) {
 	if s.upstream == "" {
-		f := newFastServer(s.authHandler(), slog.NewLogLogger(s.log.Handler(), slog.LevelDebug))
-		return daemon.Server{Serve: f.serve, Shutdown: f.shutdown}, nil
+		return fastServer(s.authHandler(), s.log), nil
 	}
 	proxy, err := s.reverseProxy()
 	if err != nil {

@@ -39,7 +39,8 @@ type service struct {
 	metrics *metrics
 	top     *top.Tracker
 
-	badCosts rate.Sometimes // spaces the warnings about them
+	refusals, blocks *sampler       // of their lines in the log
+	badCosts         rate.Sometimes // spaces the warnings about them
 
 	stopping atomic.Bool
 	proxied  inFlight // requests, since Server.Shutdown does not wait for one that became a WebSocket
@@ -77,20 +78,22 @@ func (s *service) run(ctx context.Context) (err error) {
 	if opened.Path != "" {
 		s.log.Info("usage is saved", "path", opened.Path, "keys", opened.Stats().Keys)
 	}
-	if err := opened.Check(ctx, s.log); err != nil {
-		return err
-	}
-	trouble := store.NewTrouble(s.log)
-	s.metrics, s.top = newMetrics(opened.Storage, trouble.OnError), top.NewTracker()
-	if opened.Unsaved != nil {
-		s.metrics.watchFile(opened.Unsaved)
-	}
-	opts := ratelimiter.Options{Storage: opened.Storage, Name: s.name, Timeout: s.timeout, OnError: s.metrics.limits.OnError}
-	s.engine, err = engine.New(file, opts, engine.Hooks{OnDecision: s.observe, OnBlock: s.top.Blocked})
+	monitor, err := opened.Monitor(ctx, s.log)
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, s.engine.Close(), trouble.Lost()) }()
+	s.metrics, s.top = newMetrics(opened.Storage, monitor.OnError), top.NewTracker()
+	s.refusals, s.blocks = newSampler(), newSampler()
+	defer s.logLeftOut()
+	opts := ratelimiter.Options{Storage: opened.Storage, Name: s.name, Timeout: s.timeout, OnError: s.metrics.limits.OnError}
+	s.engine, err = engine.New(file, opts, engine.Hooks{OnDecision: s.observe, OnBlock: s.blocked})
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, s.engine.Close(), monitor.Lost()) }()
+	reloader := &daemon.Reloader{Signals: s.Reload, Changed: s.changed, Load: s.reload, Log: s.log}
+	reloader.Register(s.metrics.registry)
+	monitor.Register(s.metrics.registry, s.engine.UnwrittenKeys)
 	s.track(file)
 
 	servers, err := s.open()
@@ -99,7 +102,7 @@ func (s *service) run(ctx context.Context) (err error) {
 	}
 	s.announce(servers, opened.Kind, len(file.Rules), sampled)
 	shutdown := func() error { return s.shutdown(servers, errors.Is(context.Cause(ctx), daemon.ErrTerminated)) }
-	return daemon.Run(ctx, servers, shutdown, s.watch)
+	return daemon.Run(ctx, servers, shutdown, reloader.Run, s.logLeftOutRegularly, monitor.Run)
 }
 
 // closeStore fails only for a file, since no other storage has anything waiting to be written.
@@ -117,10 +120,11 @@ func (s *service) announce(servers []daemon.Server, storage string, rules int, s
 	for _, server := range servers[1:] {
 		attrs = append(attrs, slog.String(strings.TrimPrefix(server.Name, "-"), server.Listener.Addr().String()))
 	}
+	if s.shadow {
+		s.log.Warn("every rule is a shadow rule, so nobody is refused")
+	}
 	if sampled {
 		fmt.Fprintf(s.Stdout, "There is no %s, so sample rules apply; -f names a file of your own.\n", DefaultFile)
-	}
-	if sampled && s.mode == defaultMode {
 		if address.IP.IsUnspecified() {
 			address = &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: address.Port}
 		}

@@ -210,7 +210,7 @@ func TestOutage(t *testing.T) {
 	s.Await("reloaded")
 	expect(t, s.URL, "503 GET /a"+bob, "200 GET /b"+bob)
 	assert.Equal(t, http.StatusServiceUnavailable, call(t, s, "reset", `"rule": "a", "key": "bob"`).Status)
-	s.Await("the storage does not answer")
+	s.Await("the storage is down")
 	assert.NotRegexp(t, "s3cret|alice|bob", s.Log())
 }
 

@@ -23,7 +23,7 @@ const (
 )
 
 // chooseStore opens the storage that was named. If none was, rules from a file get a state
-// file, so that a restart hands out no new allowance; failing that, limits still hold in memory.
+// file, so that a restart hands out no new allowance.
 func (s *service) chooseStore(ctx context.Context, sampled bool) (store.Store, error) {
 	if s.storage != "" || sampled || s.tls != (store.TLSFiles{}) { // store.Open refuses the last
 		return store.Open(ctx, cmp.Or(s.storage, "memory"), store.Options{MaxKeys: s.maxKeys, TLS: s.tls})
@@ -32,11 +32,8 @@ func (s *service) chooseStore(ctx context.Context, sampled bool) (store.Store, e
 	if err == nil || errors.Is(err, context.Canceled) || errors.As(err, new(addressError)) {
 		return opened, err
 	}
-	s.log.Error("usage is kept only in memory, so a restart will forget it", "error", err,
-		"remedy", "mend that and restart; or set $STATE_DIRECTORY to a writable directory, or -storage=file:PATH; -storage=memory accepts the loss")
-	opened, err = store.Open(ctx, "memory", store.Options{MaxKeys: s.maxKeys})
-	opened.Unsaved = func() bool { return true }
-	return opened, err
+	return opened, fmt.Errorf("the state file: %w\nMend that, or set $STATE_DIRECTORY to a writable directory, or use -storage=file:PATH. "+
+		"With -storage=memory the service starts, and each restart forgets all usage", err)
 }
 
 // An addressError is one that listening would meet too.

@@ -1,29 +1,14 @@
 package top
 
 import (
-	"encoding/json"
 	"fmt"
 	"io"
-	"math"
 	"slices"
-	"strings"
 	"text/tabwriter"
 	"time"
 
 	"github.com/ratelimiter/ratelimiter/cmd/internal/cli"
 )
-
-// WriteJSON writes the report so that it is safe on a terminal too.
-func (r *Report) WriteJSON(w io.Writer) error {
-	text, err := json.MarshalIndent(r, "", "  ")
-	if err == nil {
-		_, err = fmt.Fprintln(w, cli.VisibleJSON(text))
-	}
-	return err
-}
-
-// printable cuts nothing that the report has not cut already.
-func printable(text string) string { return cli.Visible(math.MaxInt, text) }
 
 // WriteTable writes the report for people, with times in the zone of now. curl is the
 // command that calls /v1/reset, but for its body.
@@ -38,13 +23,13 @@ func (r *Report) WriteTable(w io.Writer, now time.Time, curl string) error {
 		if example == nil {
 			example = &keys[0]
 		}
-		fmt.Fprintf(table, "Rule: %s", printable(rule.Name))
+		fmt.Fprintf(table, "Rule: %s", cli.Printable(rule.Name))
 		if rule.Shadow {
 			fmt.Fprint(table, " (a shadow rule, which only would have refused these keys)")
 		}
 		fmt.Fprint(table, "\n  KEY\tREFUSALS\tBLOCKED\tID\n")
 		for _, key := range keys {
-			fmt.Fprintf(table, "  %s\t%d\t%s\t%s\n", printable(key.Key), key.Refusals, key.block(now, rule.MoreBlocked), printable(key.Reset.ID))
+			fmt.Fprintf(table, "  %s\t%d\t%s\t%s\n", cli.Printable(key.Key), key.Refusals, key.block(now, rule.MoreBlocked), cli.Printable(key.Reset.ID))
 		}
 		if rule.MoreBlocked {
 			fmt.Fprintln(table, "  More keys are blocked than the list has room for.")
@@ -55,13 +40,13 @@ func (r *Report) WriteTable(w io.Writer, now time.Time, curl string) error {
 		fmt.Fprintln(table, "This instance has refused nobody of late, and knows of no blocked key.")
 		return table.Flush()
 	}
-	body, err := json.Marshal(example.Reset)
+	body, err := cli.ShellJSON(example.Reset)
 	if err != nil {
 		return err
 	}
 	fmt.Fprintln(table, "The counts are this instance's own, and halve every five minutes.")
 	fmt.Fprintln(table, "To reset a key and lift its block, send its rule and ID. For the first key above:")
-	fmt.Fprintf(table, "  %s -d '%s'\n", curl, strings.ReplaceAll(cli.VisibleJSON(body), "'", `'\''`))
+	fmt.Fprintf(table, "  %s -d %s\n", curl, body)
 	return table.Flush()
 }
 

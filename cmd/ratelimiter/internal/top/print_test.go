@@ -8,6 +8,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/ratelimiter/ratelimiter/cmd/internal/cli"
 )
 
 var (
@@ -43,7 +45,7 @@ To reset a key and lift its block, send its rule and ID. For the first key above
 
 func TestJSONIsSafeOnATerminal(t *testing.T) {
 	var out strings.Builder
-	require.NoError(t, sample.WriteJSON(&out))
+	require.NoError(t, cli.WriteJSON(&out, sample))
 	assert.Regexp(t, `^[\n -~]*$`, out.String())
 	var read Report
 	require.NoError(t, json.Unmarshal([]byte(out.String()), &read))

@@ -1,7 +1,6 @@
 package top
 
 import (
-	"cmp"
 	"context"
 	"maps"
 	"math"
@@ -43,7 +42,9 @@ type Reset struct {
 }
 
 const (
-	maxLabel = 100 // bytes
+	maxRefused = 20 // keys of one rule
+	maxBlocked = 100
+	maxLabel   = 100 // bytes
 
 	// confirmTimeout bounds the time that a report spends on asking the storage about blocks.
 	confirmTimeout = 2 * time.Second
@@ -55,25 +56,24 @@ func (t *Tracker) Report(ctx context.Context, rules *engine.Engine) Report {
 	ctx, cancel := context.WithTimeout(ctx, confirmTimeout)
 	defer cancel()
 	report, now := Report{Rules: []Rule{}}, time.Now()
-	all := t.copyLists(now)
-	for _, name := range slices.Sorted(maps.Keys(all)) {
-		l := all[name]
-		rule := Rule{Name: name, Refused: []Key{}, Blocked: []Key{}, MoreBlocked: l.unlistedUntil.After(now)}
-		for _, e := range l.refused.ranked() {
-			if c, inForce := rules.ChargeByKey(name, e.key); inForce {
-				rule.Shadow, rule.Refused = c.Policy.Shadow, append(rule.Refused, t.describe(name, &e, now))
+	for _, s := range t.selections(now) {
+		rule := Rule{Name: s.rule, Refused: []Key{}, Blocked: []Key{}, MoreBlocked: s.moreBlocked}
+		for _, e := range s.refused {
+			if c, inForce := rules.ChargeByKey(s.rule, e.key); inForce {
+				e.until, e.estimated = time.Time{}, false
+				rule.Shadow, rule.Refused = c.Policy.Shadow, append(rule.Refused, t.describe(s.rule, &e))
 			}
 		}
-		for _, e := range l.blocked.ranked() {
-			c, inForce := rules.ChargeByKey(name, e.key)
+		for _, e := range s.blocked {
+			c, inForce := rules.ChargeByKey(s.rule, e.key)
 			if !inForce {
 				continue
 			}
 			if d, known := blockedFor(ctx, c.Bucket); known {
-				t.correctBlock(name, &e, d)
+				t.correctBlock(s.rule, &e, d)
 			}
 			if e.until.After(now) {
-				rule.Shadow, rule.Blocked = c.Policy.Shadow, append(rule.Blocked, t.describe(name, &e, now))
+				rule.Shadow, rule.Blocked = c.Policy.Shadow, append(rule.Blocked, t.describe(s.rule, &e))
 			}
 		}
 		if len(rule.Refused)+len(rule.Blocked) > 0 {
@@ -83,29 +83,37 @@ func (t *Tracker) Report(ctx context.Context, rules *engine.Engine) Report {
 	return report
 }
 
-// copyLists lets a report do its slow work without the lock that every refusal takes.
-func (t *Tracker) copyLists(now time.Time) map[string]lists {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.decayLocked(now)
-	all := make(map[string]lists, len(t.rules))
-	for name, l := range t.rules {
-		all[name] = lists{slices.Clone(l.refused), slices.Clone(l.blocked), l.unlistedUntil}
-	}
-	return all
+// A selection is a copy of what to show of a list. So a report does its slow work without the lock that every refusal takes.
+type selection struct {
+	rule             string
+	refused, blocked []entry
+	moreBlocked      bool
 }
 
-func (l list) ranked() list {
-	slices.SortFunc(l, func(a, b entry) int {
-		switch {
-		case a.outranks(&b):
-			return -1
-		case b.outranks(&a):
-			return 1
+func (t *Tracker) selections(now time.Time) (all []selection) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, rule := range slices.Sorted(maps.Keys(t.lists)) {
+		l := t.lists[rule]
+		l.decay(now)
+		s := selection{rule: rule, moreBlocked: l.unlistedUntil.After(now)}
+		for _, e := range l.ranked(func(*entry) bool { return false }) {
+			if e.count >= minCount && len(s.refused) < maxRefused {
+				e.keptUntil, s.refused = now.Add(keptFor), append(s.refused, *e)
+			}
 		}
-		return cmp.Compare(a.hash, b.hash) // the order of the keys would tell something of secret ones
-	})
-	return l
+		for _, e := range l.ranked(func(e *entry) bool { return e.manual }) {
+			switch {
+			case !e.until.After(now):
+			case len(s.blocked) < maxBlocked:
+				e.keptUntil, s.blocked = now.Add(keptFor), append(s.blocked, *e)
+			default:
+				s.moreBlocked = true
+			}
+		}
+		all = append(all, s)
+	}
+	return all
 }
 
 // correctBlock sets what is left of a block in a report's copy, and in the list unless that has had news since.
@@ -116,20 +124,22 @@ func (t *Tracker) correctBlock(rule string, copied *entry, left time.Duration) {
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if listed := t.rules[rule].findBlocked(copied.hash); listed != nil && listed.until.Equal(copied.until) {
-		listed.until, listed.estimated = until, false
+	if l := t.lists[rule]; l != nil {
+		if listed := l.entries[copied.key]; listed != nil && listed.until.Equal(copied.until) {
+			listed.until, listed.estimated = until, false
+		}
 	}
 	copied.until, copied.estimated = until, false
 }
 
-func (t *Tracker) describe(rule string, e *entry, now time.Time) Key {
+func (t *Tracker) describe(rule string, e *entry) Key {
 	label := e.source.Label(engine.KeyOf(e.key))
 	if len(label) > maxLabel {
 		label = strings.ToValidUTF8(label[:maxLabel], "") + "..."
 	}
 	return Key{
 		Key: label, Refusals: int64(math.Round(e.count)), Until: e.until.Round(time.Second).UTC(), Estimated: e.estimated,
-		Reset: Reset{rule, t.ids.issue(e.key, now)},
+		Reset: Reset{rule, t.idOf(e.key)},
 	}
 }
 

@@ -78,14 +78,14 @@ func TestAnOffenderShowsInAFloodThatBeganBeforeIt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t, daily)
 		for i := range 1_000_000 {
-			if r.refuse(strconv.Itoa(i), 1); i >= 500_000 && i%5000 == 0 {
+			if r.refuse(strconv.Itoa(i), 1); i >= 500_000 && i%400 == 0 {
 				r.refuse("mallory", 1)
 			}
 		}
 		refused := r.shown().Refused
 		require.Len(t, refused, maxRefused)
 		assert.Equal(t, "mallory", refused[0].Key)
-		assert.InDelta(t, 97, refused[0].Refusals, 3, "of 100")
+		assert.InDelta(t, 1240, refused[0].Refusals, 10, "of 1,250")
 		assert.EqualValues(t, 1, refused[1].Refusals)
 	})
 }
@@ -101,8 +101,7 @@ func TestCountsFade(t *testing.T) {
 
 		time.Sleep(time.Hour)
 		assert.Zero(t, r.shown())
-		assert.Empty(t, r.rules)
-		assert.Zero(t, r.used)
+		assert.Zero(t, r.lists["a"].size)
 	})
 }
 
@@ -148,7 +147,7 @@ func TestABlockThatTheStorageCannotConfirm(t *testing.T) {
 func TestAFloodOfBlocksHidesNeitherAnOperatorsNorAnOffenders(t *testing.T) {
 	r := newRig(t, daily+`, "block": "1h"`)
 	require.NoError(t, r.engine.Block(t.Context(), r.charge("first"), time.Minute))
-	for i := range 10 * maxBlocked {
+	for i := range 3 * listSize {
 		r.take(strconv.Itoa(i), 3)
 	}
 	r.take("mallory", 10)
@@ -160,20 +159,22 @@ func TestAFloodOfBlocksHidesNeitherAnOperatorsNorAnOffenders(t *testing.T) {
 	assert.ElementsMatch(t, []string{"first", "last", "mallory"}, []string{shown.Blocked[0].Key, shown.Blocked[1].Key, shown.Blocked[2].Key})
 }
 
-func TestAnIDOutlivesItsPlaceInTheList(t *testing.T) {
+func TestAnIDOutlivesAFlood(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t, daily)
 		r.refuse("alice", 1)
 		id := r.shown().Refused[0].Reset.ID
 		for i := range 14 * 60 {
-			r.refuse(strconv.Itoa(i), 2)
-			r.shown()
+			for j := range 10 {
+				r.refuse(fmt.Sprint(i, j), 2)
+			}
 			time.Sleep(time.Second)
 		}
 		assert.NotContains(t, fmt.Sprint(r.shown()), "alice")
-		assert.Equal(t, r.prefix+"alice", r.KeyOf(id))
-		time.Sleep(2 * idTTL)
-		assert.Empty(t, r.KeyOf(id))
+		assert.Equal(t, r.prefix+"alice", r.KeyOf("a", id))
+		time.Sleep(keptFor)
+		r.shown()
+		assert.Empty(t, r.KeyOf("a", id))
 	})
 }
 
@@ -186,26 +187,18 @@ func heap() int {
 
 func TestMemoryIsBounded(t *testing.T) {
 	r, long, before := newRig(t, daily), strings.Repeat("@", 64<<10), heap()
+	r.refuse("mallory", 5)
 	for i := range 100_000 {
-		rule, key := &rulefile.Rule{Name: strconv.Itoa(i)}, strconv.Itoa(i)
+		key := strconv.Itoa(i)
 		if i%100 == 0 {
 			key += long
 		}
-		r.Refused(rule, key, &ratelimiter.Result{Blocked: true, RetryAfter: time.Hour})
-		r.ids.issue(key, time.Now())
+		r.Refused(r.rule, r.prefix+key, &ratelimiter.Result{Blocked: true, RetryAfter: time.Hour})
 	}
-	r.refuse("mallory", 5)
-	r.refuse(long, 5)
+	r.refuse(long, 4)
 	refused := r.shown().Refused
-	require.Len(t, refused, 2, "there is still room for keys that are refused more than the flood's")
-	assert.ElementsMatch(t, []string{"mallory", long[:maxLabel] + "..."}, []string{refused[0].Key, refused[1].Key})
-
-	for i := range 100_000 { // which fills the rest
-		r.Blocked(&rulefile.Rule{Name: "by hand " + strconv.Itoa(i)}, long[:i%2*len(long)], time.Hour, true)
-	}
-	grown := heap() - before
-	t.Logf("%d MB", grown>>20)
-	assert.Less(t, grown, 6*budgetBytes)
+	assert.Equal(t, []string{"mallory", long[:maxLabel] + "..."}, []string{refused[0].Key, refused[1].Key})
+	assert.Less(t, heap()-before, 1<<20)
 	runtime.KeepAlive(r)
 }
 
@@ -216,15 +209,14 @@ func TestConcurrentUse(t *testing.T) {
 		all.Go(func() {
 			for i := range 200 {
 				if r.take(strconv.Itoa(i), 2); i%20 == 0 {
-					r.Forget("a", r.KeyOf(r.shown().Refused[0].Reset.ID))
+					r.Forget("a", r.KeyOf("a", r.shown().Refused[0].Reset.ID))
 					r.KeepRulesOf(r.engine)
 				}
 			}
 		})
 	}
 	all.Wait()
-	r.removeLocked("a", func(*entry) bool { return true })
-	assert.Zero(t, r.used)
+	assert.Len(t, r.lists["a"].entries, r.lists["a"].size)
 }
 
 func BenchmarkRefused(b *testing.B) {
