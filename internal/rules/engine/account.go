@@ -55,7 +55,7 @@ func (e *Engine) Accounts(key string) (all []Candidate, needMoreParts []string) 
 		hasAllParts := strings.Count(key, ",")+1 >= len(r.Key.Parts)
 		switch {
 		case r.Key.Is(rulefile.Global):
-			all = append(all, Candidate{Account: Account{Rule: r.Name}})
+			all = append(all, Candidate{Rule: r.Name})
 		case isAddress && (r.Key.Is(rulefile.IP) || r.Key.Is(rulefile.Caller)):
 			all = append(all, Candidate{Account: byAddress})
 			if r.Key.Is(rulefile.Caller) && key != set.Clients.Key(client) { // as a backend may spell it
