@@ -3,6 +3,7 @@ package envoy
 import (
 	"fmt"
 	"math/rand/v2"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -20,6 +21,7 @@ import (
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/ratelimiter/ratelimiter/internal/testing/envoytest"
+	"github.com/ratelimiter/ratelimiter/internal/testing/servicetest"
 	"github.com/ratelimiter/ratelimiter/internal/testing/testserver"
 )
 
@@ -169,5 +171,27 @@ func TestEveryAnswerIsTheOriginals(t *testing.T) {
 			}
 			require.InDelta(t, calls/2, refused, calls*0.4, "the calls must try both answers")
 		})
+	}
+}
+
+func TestAWatchedRootAndItsMetricsAreTheOriginals(t *testing.T) {
+	testserver.Require(t, "redis-server")
+	ours, original := build(t, "original")
+	for _, binary := range []string{ours, original} {
+		s := envoytest.New(t, "", "REDIS_URL="+testserver.Redis(t).Addr, "RUNTIME_WATCH_ROOT=true", "LOG_FORMAT=console",
+			"SHADOW_MODE=true", "USE_PROMETHEUS=true", "STATS_FLUSH_INTERVAL=100ms")
+		s.Write("../config.yaml", "{domain: edge, descriptors: [{key: user, rate_limit: {unit: day, requests_per_unit: 0}}]}")
+		require.NoError(t, os.RemoveAll(s.Dir))
+		ask := s.Start(binary).Client()
+		for _, domain := range []string{"edge", "my-egde"} {
+			_, err := ask(t.Context(), envoytest.Request(domain, "user=a", "user=b"))
+			require.NoError(t, err)
+		}
+		var metrics string
+		require.True(t, servicetest.Eventually(func() bool {
+			metrics = servicetest.Ask(t, "GET", "http://"+s.Metrics+"/metrics", "").Body
+			return strings.Contains(metrics, "\nratelimit_service_global_shadow_mode 1\n") &&
+				strings.Contains(metrics, "\nratelimit_service_rate_limit_my_egde_domain_not_found 2\n")
+		}), "%s\n%s", binary, metrics)
 	}
 }
