@@ -21,7 +21,11 @@ func main() {
 	ballast := make([]byte, 32<<20)
 
 	command := server.Command{Version: version, Environ: os.Environ(), Stdout: os.Stdout, Stderr: os.Stderr, Reload: reload}
-	code := command.Run(ctx, os.Args[1:])
+	args := os.Args[1:]
+	if len(args) > 0 && args[0] == os.Args[0] {
+		args = args[1:] // the original's image has no entry point, so its users name the command, and Docker appends that to ours
+	}
+	code := command.Run(ctx, args)
 	runtime.KeepAlive(ballast)
 	os.Exit(code)
 }

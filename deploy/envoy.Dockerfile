@@ -1,4 +1,4 @@
-# Build it from the repository's root: docker build -f cmd/envoy-ratelimit/Dockerfile -t envoy-ratelimit .
+# Build it from the repository's root: docker build -f deploy/envoy.Dockerfile -t envoy-ratelimit .
 FROM golang:1.27 AS build
 WORKDIR /src
 COPY go.mod go.sum ./
@@ -13,4 +13,4 @@ COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 COPY --from=build /out/ratelimit /bin/ratelimit
 USER 65532:65532
 EXPOSE 8080 8081 6070
-CMD ["/bin/ratelimit"]
+ENTRYPOINT ["/bin/ratelimit"]
