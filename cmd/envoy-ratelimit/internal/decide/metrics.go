@@ -1,12 +1,10 @@
 package decide
 
 import (
-	"maps"
 	"math"
 	"regexp"
 	"strings"
 	"sync"
-	"sync/atomic"
 
 	"github.com/prometheus/client_golang/prometheus"
 )
@@ -15,6 +13,7 @@ import (
 type Metrics struct {
 	nearLimit    float32
 	globalShadow prometheus.Counter
+	flat, nested [len(statNames)]*prometheus.CounterVec // without key2, and with it
 
 	mu        sync.RWMutex
 	series    map[labels]*hits
@@ -28,7 +27,7 @@ const maxRequestedSeries = 10_000
 // labels are the domain and the first two levels. Deeper ones are dropped.
 type labels struct{ domain, key1, key2 string }
 
-type hits [len(statNames)]atomic.Uint64
+type hits [len(statNames)]prometheus.Counter
 
 const (
 	total = iota
@@ -42,9 +41,15 @@ const (
 var statNames = [...]string{"total_hits", "within_limit", "near_limit", "over_limit", "shadow_mode", "total_negative_hits"}
 
 func newMetrics(nearLimit float32) *Metrics {
-	return &Metrics{nearLimit: nearLimit, series: map[labels]*hits{}, globalShadow: prometheus.NewCounter(prometheus.CounterOpts{
+	m := &Metrics{nearLimit: nearLimit, series: map[labels]*hits{}, globalShadow: prometheus.NewCounter(prometheus.CounterOpts{
 		Name: "ratelimit_service_global_shadow_mode", Help: "Calls that passed only because of SHADOW_MODE.",
 	})}
+	for stat, name := range statNames {
+		opts := prometheus.CounterOpts{Name: "ratelimit_service_rate_limit_" + name, Help: "The cost of the requests to a limit."}
+		m.flat[stat] = prometheus.NewCounterVec(opts, []string{"domain", "key1"})
+		m.nested[stat] = prometheus.NewCounterVec(opts, []string{"domain", "key1", "key2"})
+	}
+	return m
 }
 
 func labelsOf(domain string, path []string) labels {
@@ -72,7 +77,15 @@ func (m *Metrics) hitsOf(domain string, path, fallback []string) *hits {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.series[l] == nil {
-		m.series[labels{strings.Clone(l.domain), strings.Clone(l.key1), strings.Clone(l.key2)}] = new(hits)
+		l = labels{strings.Clone(l.domain), strings.Clone(l.key1), strings.Clone(l.key2)}
+		vectors, values := m.nested, []string{sanitizeLabel(l.domain), sanitizeLabel(l.key1), sanitizeLabel(l.key2)}
+		if values[2] == "" {
+			vectors, values = m.flat, values[:2]
+		}
+		m.series[l] = new(hits)
+		for stat, vector := range vectors {
+			m.series[l][stat] = vector.WithLabelValues(values...)
+		}
 		if fallback != nil {
 			m.requested++
 		}
@@ -90,7 +103,7 @@ func (m *Metrics) count(domain string, items []item) {
 		h, cost := m.hitsOf(domain, it.Path, it.FallbackPath), int64(it.cost)
 		add := func(stat int, n int64) {
 			if n > 0 {
-				h[stat].Add(uint64(n))
+				h[stat].Add(float64(n))
 			}
 		}
 		if it.isRefund {
@@ -118,31 +131,9 @@ func (*Metrics) Describe(chan<- *prometheus.Desc) {}
 // Collect implements prometheus.Collector.
 func (m *Metrics) Collect(out chan<- prometheus.Metric) {
 	out <- m.globalShadow
-	sums := map[labels]*[len(statNames)]uint64{} // labels that differ can be shown alike
-	m.mu.RLock()
-	all := maps.Clone(m.series)
-	m.mu.RUnlock()
-	for l, h := range all {
-		l = labels{sanitizeLabel(l.domain), sanitizeLabel(l.key1), sanitizeLabel(l.key2)}
-		if sums[l] == nil {
-			sums[l] = new([len(statNames)]uint64)
-		}
-		for stat := range h {
-			sums[l][stat] += h[stat].Load()
-		}
-	}
-	for stat, name := range statNames {
-		name = "ratelimit_service_rate_limit_" + name
-		const help = "The cost of the requests to a limit."
-		flat := prometheus.NewDesc(name, help, []string{"domain", "key1"}, nil)
-		nested := prometheus.NewDesc(name, help, []string{"domain", "key1", "key2"}, nil)
-		for l, sum := range sums {
-			if l.key2 == "" {
-				out <- prometheus.MustNewConstMetric(flat, prometheus.CounterValue, float64(sum[stat]), l.domain, l.key1)
-			} else {
-				out <- prometheus.MustNewConstMetric(nested, prometheus.CounterValue, float64(sum[stat]), l.domain, l.key1, l.key2)
-			}
-		}
+	for stat := range statNames {
+		m.flat[stat].Collect(out)
+		m.nested[stat].Collect(out)
 	}
 }
 
