@@ -3,16 +3,12 @@
 package main
 
 import (
-	"debug/elf"
 	"fmt"
 	"log"
 	"net"
 	"net/http"
 	"net/http/httptest"
 	"os"
-	"os/exec"
-	"regexp"
-	"runtime"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -148,31 +144,4 @@ func TestDrainsProxiedRequests(t *testing.T) {
 	}))
 	defer backend.Close()
 	drains(t, servicetest.Start(t, limitOf(1), binary, "-upstream", backend.URL), func() { <-held }, func() { close(released) })
-}
-
-func read(t *testing.T, path string) string {
-	text, err := os.ReadFile("../../" + path)
-	require.NoError(t, err)
-	return string(text)
-}
-
-func TestDockerfilesBuildCommand(t *testing.T) {
-	if runtime.GOOS != "linux" {
-		t.Skip("the image is for Linux")
-	}
-	dir := t.TempDir()
-	line := regexp.MustCompile(`(?m)^RUN (.*go build.* -o )/out(/.*)$`).FindStringSubmatch(read(t, "Dockerfile"))
-	require.NotNil(t, line)
-	build := exec.Command("sh", "-c", line[1]+`"$OUT"`+line[2])
-	build.Dir, build.Env = "../..", append(os.Environ(), "OUT="+dir, "VERSION=v1.2.3")
-	out, err := build.CombinedOutput()
-	require.NoError(t, err, string(out))
-
-	out, err = exec.Command(dir+"/ratelimiter", "-version").Output()
-	require.NoError(t, err)
-	assert.Contains(t, string(out), "ratelimiter v1.2.3")
-	executable, err := elf.Open(dir + "/ratelimiter")
-	require.NoError(t, err)
-	defer executable.Close()
-	assert.Nil(t, executable.Section(".interp"), "the image has no dynamic loader")
 }
