@@ -1,3 +1,4 @@
+# Build it from the repository's root: docker build -f deploy/Dockerfile -t ratelimiter .
 FROM golang:1.27 AS build
 WORKDIR /src
 COPY go.mod go.sum ./
