@@ -9,6 +9,7 @@ import (
 	"github.com/ratelimiter/ratelimiter/internal/rules/engine"
 	"github.com/ratelimiter/ratelimiter/internal/rules/rulefile"
 	"github.com/ratelimiter/ratelimiter/internal/web"
+	"github.com/ratelimiter/ratelimiter/requestlimit"
 	"github.com/ratelimiter/ratelimiter/rules"
 )
 
@@ -17,15 +18,15 @@ func (s *service) limit(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		req := engine.RequestOf(r)
 		req.AnyHostArrives = true
-		verdict := s.decide(web.WatchingHangUp(r), &req)
+		verdict := s.decide(web.WatchingHangUp(r), &req, nil)
 		verdict.Serve(next, w, r)
 	})
 }
 
 // decide is the engine's, timed and logged.
-func (s *service) decide(ctx context.Context, req *engine.Request) engine.Verdict {
+func (s *service) decide(ctx context.Context, req *engine.Request, buffer []requestlimit.Charge) engine.Verdict {
 	began := time.Now()
-	v := s.engine.Decide(ctx, req, nil)
+	v := s.engine.Decide(ctx, req, buffer)
 	took := time.Since(began)
 	s.metrics.latency.Observe(took.Seconds())
 	if s.logRefusals {

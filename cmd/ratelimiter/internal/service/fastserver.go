@@ -1,7 +1,6 @@
 package service
 
 import (
-	"bufio"
 	"errors"
 	"log/slog"
 	"net"
@@ -34,8 +33,9 @@ func fastServer(handler fasthttp.RequestHandler, log *slog.Logger) daemon.Server
 		NoDefaultContentType:  true,
 		SecureErrorLogMessage: true,
 		CloseOnShutdown:       true,
+		LazyRequestTime:       true,
 	}
-	return daemon.Server{Serve: func(l net.Listener) error { return server.Serve(bufferingListener{l}) }, Shutdown: server.ShutdownWithContext}
+	return daemon.Server{Serve: func(l net.Listener) error { return server.Serve(fastListener{l}) }, Shutdown: server.ShutdownWithContext}
 }
 
 // recovering does what net/http does by itself. Under fasthttp a panic would end the process.
@@ -63,24 +63,3 @@ func writeReadError(c *fasthttp.RequestCtx, err error) {
 		writeText(c, http.StatusBadRequest, "Bad Request: it is not valid HTTP, or came too slowly\n")
 	}
 }
-
-const usualRequestSize = 2 << 10
-
-// A bufferingListener saves each request a system call. To hold no buffer while
-// a connection is idle, fasthttp reads the first byte of a request by itself.
-type bufferingListener struct{ net.Listener }
-
-func (l bufferingListener) Accept() (net.Conn, error) {
-	conn, err := l.Listener.Accept()
-	if err != nil {
-		return nil, err
-	}
-	return &bufferedConn{conn, bufio.NewReaderSize(conn, usualRequestSize)}, nil
-}
-
-type bufferedConn struct {
-	net.Conn
-	in *bufio.Reader
-}
-
-func (c *bufferedConn) Read(p []byte) (int, error) { return c.in.Read(p) }

@@ -7,11 +7,13 @@ import (
 	"net/netip"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/valyala/fasthttp"
 
 	"github.com/ratelimiter/ratelimiter/internal/rules/engine"
 	"github.com/ratelimiter/ratelimiter/internal/web"
+	"github.com/ratelimiter/ratelimiter/requestlimit"
 )
 
 // A mode is who asks, and so which headers describe the client's request. None
@@ -41,6 +43,8 @@ func forwardAuth(target, method, host string, onlyHeaders bool) mode {
 	return mode{target, method, host, []string{target, method, web.ForwardedFor}, onlyHeaders}
 }
 
+var spareCharges = sync.Pool{New: func() any { return new([4]requestlimit.Charge) }}
+
 // authHandler answers auth requests, which ask whether a request that is served elsewhere may go on.
 func (s *service) authHandler() fasthttp.RequestHandler {
 	m, byBackend := modes[s.mode], s.mode == defaultMode
@@ -67,7 +71,9 @@ func (s *service) authHandler() fasthttp.RequestHandler {
 		}
 		req.Path, req.Query, _ = strings.Cut(target, "?")
 
-		v := s.decide(context.Background(), &req) // fasthttp cannot tell when the asker of a held request hangs up
+		charges := spareCharges.Get().(*[4]requestlimit.Charge) // which nothing needs once the answer is written
+		defer spareCharges.Put(charges)
+		v := s.decide(context.Background(), &req, charges[:0]) // fasthttp cannot tell when the asker of a held request hangs up
 		v.Responder.EachHeader(q.Lines, &v.Decision, func(name, value string) { c.Response.Header.SetCanonical([]byte(name), []byte(value)) })
 		if !v.Allowed {
 			m.refuse(c, &v)
