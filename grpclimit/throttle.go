@@ -25,6 +25,9 @@ type ThrottleOptions struct {
 	// Cost says how much it spends; nil means 1.
 	Cost func(*Call) int
 
+	// Priority puts a call before the waiting calls of a lower one. Nil means 0 for all.
+	Priority func(*Call) int
+
 	// MaxBlock caps the time for which one answer can block a key; 0 means an hour.
 	MaxBlock time.Duration
 }
@@ -108,6 +111,9 @@ func (t *Throttle) wait(call *Call) (bucket ratelimiter.Bucket, taken ratelimite
 		cost = t.opts.Cost(call)
 	}
 	bucket = t.limiter.GetOrAdd(key)
+	if t.opts.Priority != nil {
+		bucket = bucket.WithPriority(t.opts.Priority(call))
+	}
 	switch taken, err = bucket.WaitN(call.Context, cost); {
 	case err == nil:
 	case errors.Is(err, context.DeadlineExceeded) && !errors.Is(err, ratelimiter.ErrStorage):

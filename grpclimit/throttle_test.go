@@ -52,6 +52,15 @@ func TestThrottleWaits(t *testing.T) {
 			assert.NoError(t, err)
 		}))
 	})
+	run(t, "by priority", func(t *testing.T) {
+		c := newEcho(t).from(alice, throttled(oneASecond(t), grpclimit.ThrottleOptions{Priority: lengthOfRequest})...)
+		assert.NoError(t, c.say("a"))
+		batch := make(chan time.Duration)
+		go func() { batch <- timeOf(func() { assert.NoError(t, c.say("b")) }) }()
+		synctest.Wait()
+		assert.Equal(t, time.Second, timeOf(func() { assert.NoError(t, c.say("urgent")) }))
+		assert.Equal(t, 2*time.Second, <-batch)
+	})
 	run(t, "a call that is not sent has a status", func(t *testing.T) {
 		limiter := aMinute(t, 3)
 		c := newEcho(t).from(alice, throttled(limiter, grpclimit.ThrottleOptions{Cost: lengthOfRequest})...)

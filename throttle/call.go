@@ -21,11 +21,7 @@ type call struct {
 	ctx     context.Context
 	tracked serverlimit.Request
 
-	// paused is the key that is blocked while the host wants no requests, so that
-	// the pause reaches all who share the limiter's storage.
-	paused ratelimiter.Bucket
-
-	// charges has Limiter's, then those of Also, and then any for paused, which costs nothing.
+	// charges has Limiter's, then those of Also, and then any for tracked.Paused, which costs nothing.
 	charges []ratelimiter.Charge
 	taken   ratelimiter.Results
 
@@ -116,20 +112,26 @@ func (t *Transport) begin(r *http.Request) *call {
 	c.t, c.ctx = t, r.Context()
 	c.charges, c.taken = c.chargeBuffer[:0], c.resultBuffer[:0]
 	host, ownKey, largestCost := ByHost(r), "", 0
+	req := &c.tracked
+	req.HTTP, req.MaxBlock = r, cmp.Or(t.MaxBlock, time.Hour)
+	if t.Priority != nil {
+		req.Priority = t.Priority(r)
+	}
 	for i := range 1 + len(t.Also) {
 		charge, key := t.limit(i).charge(r, host)
+		charge.Bucket = charge.Bucket.WithPriority(req.Priority)
 		if i == 0 {
 			ownKey = key
 		}
 		largestCost = max(largestCost, charge.Cost)
 		c.charges = append(c.charges, charge)
 	}
-	c.paused = c.charges[0].Bucket
+	req.Paused = c.charges[0].Bucket
 	if ownKey != host { // a block on the key itself would hold other hosts too
-		c.paused = t.Limiter.GetOrAdd(ownKey + " paused by " + host)
-		c.charges = append(c.charges, ratelimiter.Charge{Bucket: c.paused})
+		req.Paused = t.Limiter.GetOrAdd(ownKey + " paused by " + host).WithPriority(req.Priority)
+		c.charges = append(c.charges, ratelimiter.Charge{Bucket: req.Paused})
 	}
-	c.tracked = t.serverLimits.Begin(r, ownKey, host, largestCost, cmp.Or(t.MaxBlock, time.Hour), &c.paused)
+	t.serverLimits.Begin(req, ownKey, host, largestCost)
 	return c
 }
 

@@ -77,7 +77,7 @@ func ExampleTransport_crawlDelay() {
 		Limiter: rate,
 		Quota: func(r *http.Request) algorithms.Quota {
 			if delay := crawlDelays[throttle.ByHost(r)]; delay > 0 {
-				return algorithms.Quota{Limit: 1, Per: delay}
+				return algorithms.Quota{Limit: max(int(24*time.Hour/delay), 1), Per: 24 * time.Hour, Burst: 1}
 			}
 			return algorithms.Quota{} // the limiter's own rate
 		},

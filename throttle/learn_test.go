@@ -51,7 +51,7 @@ func TestHowLongAResponseHoldsItsHost(t *testing.T) {
 		"HTTP date":            {200, usedUp("Sat, 01 Jan 2000 00:00:09 GMT"), 9},
 		"RFC 3339":             {200, usedUp("2000-01-01T01:00:09+01:00"), 9},
 		"skewed clock":         {200, usedUp("946688405", "Date", "Sat, 01 Jan 2000 01:00:00 GMT"), 5},
-		"capped":               {200, usedUp("86400"), 3600},
+		"long, so probed":      {200, usedUp("86400"), 60},
 		"long past":            {200, usedUp("946680000"), 0},
 		"no reset":             {200, header("X-RateLimit-Remaining", "0"), 1},
 		"some remain":          {200, header("X-RateLimit-Remaining", "1", "X-RateLimit-Reset", "9"), 0},
@@ -59,8 +59,10 @@ func TestHowLongAResponseHoldsItsHost(t *testing.T) {
 		"negative":             {200, header("X-RateLimit-Remaining", "-1", "X-RateLimit-Reset", "9"), 0},
 		"NaN":                  {200, header("X-RateLimit-Remaining", "NaN", "X-RateLimit-Reset", "9"), 0},
 		"Reset-After wins":     {200, usedUp("946684809", "X-RateLimit-Reset-After", "2.5"), 2.5},
-		"daily cap":            {200, header("x-rate-limit-remaining", "9", "x-rate-limit-reset", "5", "x-app-limit-24hour-remaining", "0", "x-app-limit-24hour-reset", "600"), 600},
-		"next request's worth": {200, header("x-ratelimit-limit-requests", "60", "x-ratelimit-remaining-requests", "0", "x-ratelimit-reset-requests", "2m0s"), 2},
+		"daily cap":            {200, header("x-rate-limit-remaining", "9", "x-rate-limit-reset", "5", "x-app-limit-24hour-remaining", "0", "x-app-limit-24hour-reset", "100"), 100},
+		"next request's worth": {200, header("x-ratelimit-limit-requests", "10", "x-ratelimit-remaining-requests", "0", "x-ratelimit-reset-requests", "20s"), 2},
+		"Docker Hub":           {200, header("ratelimit-limit", "100;w=90", "ratelimit-remaining", "0;w=90"), 90},
+		"a unit of request":    {200, header("RateLimit", `"a";r=0;t=8`, "RateLimit-Policy", `"a";q=9;qu="request"`), 8},
 		"list over two lines":  {200, header("RateLimit", `"a,b";r=5;t=99`, "RateLimit", `"c;r=9";pk=:YQ==:;r=0;t=8`), 8},
 		"bytes":                {200, header("RateLimit", `"a";r=0;t=8`, "RateLimit-Policy", `"a";q=9;qu="content-bytes"`), 0},
 		"lower-case names":     {200, http.Header{"x-ratelimit-remaining": {"0"}, "x-ratelimit-reset": {"6"}}, 6},
@@ -100,18 +102,45 @@ func TestLimitHeadersCanBeIgnored(t *testing.T) {
 	})
 }
 
-func TestTheEstimateNeverRisesWithinAWindow(t *testing.T) {
+func TestALongHoldIsProbedUntilARefusalBacksIt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		left := func(n string) *http.Response {
-			return &http.Response{StatusCode: http.StatusOK, Header: header("RateLimit-Limit", "100", "RateLimit-Remaining", n, "RateLimit-Reset", "30")}
-		}
-		network := newNetwork(left("2"), left("90"), left("89")) //nolint:bodyclose // send closes them
+		network := newNetwork( //nolint:bodyclose // send closes them
+			&http.Response{StatusCode: http.StatusOK, Header: usedUp("900")},
+			&http.Response{StatusCode: http.StatusTooManyRequests, Header: usedUp("840")},
+			&http.Response{StatusCode: http.StatusOK, Header: usedUp("900")})
 		transport := &throttle.Transport{Limiter: limiter(100, time.Second), Base: network}
 		for range 4 {
 			send(t, transport, "http://a.test")
 		}
-		assert.Equal(t, seconds(0, 0, 0, 30), network.times)
+		assert.Equal(t, seconds(0, 60, 900, 1800), network.times)
 	})
+}
+
+func TestAHigherPriorityGoesFirst(t *testing.T) {
+	for name, c := range map[string]struct {
+		own    int // in 10 seconds
+		server meter
+	}{
+		"under our limit":    {1, fixedWindow(4, time.Minute, false)},
+		"under the server's": {100, fixedWindow(1, 10*time.Second, false)},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			order, server := make(chan string, 6), api(c.server, draft6)
+			transport := &throttle.Transport{Limiter: limiter(c.own, 10*time.Second), Priority: func(r *http.Request) int { return len(r.URL.Path) }}
+			transport.Base = serveInMemory(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				order <- r.URL.Path
+				server.ServeHTTP(w, r)
+			}))
+			send(t, transport, "http://a.test/0")
+			var wg sync.WaitGroup
+			for _, path := range []string{"/1", "/2", "/3", "/4", "/urgent"} {
+				wg.Go(func() { assert.Equal(t, http.StatusOK, send(t, transport, "http://a.test"+path), name) })
+				synctest.Wait()
+			}
+			wg.Wait()
+			assert.Equal(t, []string{"/0", "/urgent", "/1", "/2", "/3", "/4"}, []string{<-order, <-order, <-order, <-order, <-order, <-order}, name)
+		})
+	}
 }
 
 func TestHeldRequestsKeepToTheUsersRateAndHoldNoOtherHost(t *testing.T) {

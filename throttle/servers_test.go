@@ -73,7 +73,9 @@ func fixedWindow(limit int, per time.Duration, aligned bool) meter {
 	used := 0
 	return func(cost int) state {
 		now := time.Now()
-		if !now.Before(end) {
+		if !now.Before(end) && cost == 0 { // a look opens no window
+			return state{true, limit, limit, per}
+		} else if !now.Before(end) {
 			if used, end = 0, now.Add(per); aligned {
 				end = end.Truncate(per)
 			}

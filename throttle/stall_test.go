@@ -4,7 +4,6 @@ import (
 	"math"
 	"net/http"
 	"strconv"
-	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -84,7 +83,7 @@ func TestANewSectionIsTriedWhileOneOfSeveralResourcesIsUsedUp(t *testing.T) {
 		}
 		return header("X-RateLimit-Resource", "core", "X-RateLimit-Remaining", "4000", "X-RateLimit-Reset", "3000")
 	}
-	assert.Equal(t, time.Second, timeToFetch(t, github, "/repos/a", "/graphql", "/users/a", "/users/b", "/orgs/a"), "one such request a second")
+	assert.Zero(t, timeToFetch(t, github, "/repos/a", "/graphql", "/users/a", "/users/b", "/orgs/a"))
 }
 
 func TestACostIsNotHeldAgainstAServerThatCountsRequests(t *testing.T) {
@@ -102,19 +101,6 @@ func TestACostIsNotHeldAgainstAServerThatCountsRequests(t *testing.T) {
 	})
 }
 
-// Virtual time starts on 1 January 2000.
-func TestACacheWithoutAgeIsKnownByItsDate(t *testing.T) {
-	stored := usedUp("3000", "Date", "Fri, 31 Dec 1999 22:00:00 GMT")
-	site := func(path string) http.Header {
-		if path == "/fresh" {
-			return header("X-RateLimit-Remaining", "9", "X-RateLimit-Reset", "3000", "Date", time.Now().UTC().Format(http.TimeFormat))
-		}
-		return stored
-	}
-	assert.Zero(t, timeToFetch(t, site, "/fresh", "/", "/", "/"))
-	assert.Equal(t, time.Minute, timeToFetch(t, site, "/", "/", "/", "/", "/"), "at first it might be a slow clock")
-}
-
 func TestASlowClockIsNotTakenForACache(t *testing.T) {
 	site := func(string) http.Header {
 		return usedUp("30", "Date", time.Now().Add(-time.Hour).UTC().Format(http.TimeFormat))
@@ -122,46 +108,25 @@ func TestASlowClockIsNotTakenForACache(t *testing.T) {
 	assert.Equal(t, 90*time.Second, timeToFetch(t, site, "/", "/", "/", "/"))
 }
 
-func TestOnePathsBudgetNeitherHoldsNorCapsTheOthers(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		login, start := api(fixedWindow(3, 900*time.Second, false), draft6), time.Now()
-		transport := &throttle.Transport{Limiter: limiter(1000, time.Second)}
-		transport.Base = serveInMemory(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			if r.URL.Path == "/api/login" {
-				login.ServeHTTP(w, r)
-				return
-			}
-			time.Sleep(time.Second)
-		}))
-		var wg sync.WaitGroup
-		send(t, transport, "http://a.test/api/login")
-		send(t, transport, "http://a.test/api/users/0")
-		for i := range 30 {
-			wg.Go(func() { send(t, transport, "http://a.test/api/users/"+strconv.Itoa(i)) })
+func TestOnePathsUsedUpBudgetHoldsTheOthersOnce(t *testing.T) {
+	site := func(path string) http.Header {
+		if path == "/login" {
+			return usedUp("900")
 		}
-		synctest.Wait()
-		send(t, transport, "http://a.test/api/login")
-		send(t, transport, "http://a.test/api/login")
-		assert.Less(t, time.Since(start), 2*time.Second, "the other requests in flight do not count")
-
-		wg.Go(func() { assert.Equal(t, http.StatusOK, send(t, transport, "http://a.test/api/login")) })
-		synctest.Wait()
-		send(t, transport, "http://a.test/about")
-		assert.Less(t, time.Since(start), 3*time.Second)
-		wg.Wait()
-		assert.Greater(t, time.Since(start), 900*time.Second)
-	})
+		return nil
+	}
+	assert.Equal(t, time.Minute, timeToFetch(t, site, "/login", "/a", "/b", "/c"))
 }
 
-func TestPathsWithDifferentLimitsHaveTheirOwnBudgets(t *testing.T) {
+func TestEachOfXsEndpointsHasItsOwnBudget(t *testing.T) {
 	x := func(path string) http.Header {
 		if path == "/2/search" {
-			return usedUp("900", "X-RateLimit-Limit", "1")
+			return header("X-Rate-Limit-Limit", "1", "X-Rate-Limit-Remaining", "0", "X-Rate-Limit-Reset", "90")
 		}
-		return header("X-RateLimit-Limit", "300", "X-RateLimit-Remaining", "200", "X-RateLimit-Reset", "900")
+		return header("X-Rate-Limit-Limit", "300", "X-Rate-Limit-Remaining", "200", "X-Rate-Limit-Reset", "90")
 	}
 	assert.Zero(t, timeToFetch(t, x, "/2/users/1", "/2/search", "/2/users/2", "/2/users/3"))
-	assert.Equal(t, 900*time.Second, timeToFetch(t, x, "/2/users/1", "/2/search", "/2/users/2", "/2/search"))
+	assert.Equal(t, 90*time.Second, timeToFetch(t, x, "/2/users/1", "/2/search", "/2/users/2", "/2/search"))
 }
 
 func TestOneSilentPathDoesNotLiftABudgetOfTheWholeHost(t *testing.T) {
@@ -176,21 +141,21 @@ func TestOneSilentPathDoesNotLiftABudgetOfTheWholeHost(t *testing.T) {
 	assert.Equal(t, time.Minute, timeToFetch(t, site, "/a", "/robots.txt", "/b", "/c", "/d"))
 }
 
-func TestARefusalShowsThatAClockHasBeenSetBack(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		slowBy, refusals := time.Duration(0), 0
-		server := api(fixedWindow(3, time.Minute, false), draft6)
-		transport := &throttle.Transport{Limiter: limiter(1000, time.Second)}
-		transport.Base = serveInMemory(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			w.Header().Set("Date", time.Now().Add(-slowBy).UTC().Format(http.TimeFormat))
-			slowBy = 10 * time.Second
-			server.ServeHTTP(w, r)
-		}))
-		for range 30 {
-			if send(t, transport, "http://a.test") == http.StatusTooManyRequests {
-				refusals++
+func TestAServersClockMayBeWrong(t *testing.T) {
+	for _, off := range []time.Duration{-time.Hour, -5 * time.Second, -700 * time.Millisecond, 5 * time.Second} {
+		synctest.Test(t, func(t *testing.T) {
+			server := api(fixedWindow(3, time.Minute, false), func(s state) []string {
+				s.reset += off
+				return append(gitHub(s), "Date", time.Now().Add(off).UTC().Format(http.TimeFormat))
+			})
+			transport, start, refusals := &throttle.Transport{Limiter: limiter(1000, time.Second), Base: serveInMemory(t, server)}, time.Now(), 0
+			for range 60 {
+				if send(t, transport, "http://a.test") == http.StatusTooManyRequests {
+					refusals++
+				}
 			}
-		}
-		assert.LessOrEqual(t, refusals, 1)
-	})
+			assert.LessOrEqual(t, refusals, 1, off)
+			assert.Less(t, time.Since(start), 20*time.Minute, off)
+		})
+	}
 }

@@ -16,7 +16,8 @@ import (
 // limiter. Processes whose limiters share a storage share one budget.
 //
 // It also reads what each response says remains of the server's own limits, and
-// holds requests until the server has room for them. A 429 pauses requests for the
+// holds requests until the server has room for them; a hold of over two minutes that no
+// refusal has backed is tested by one request after a minute. A 429 pauses requests for the
 // time given, from one second up to MaxBlock. So does a 503 with Retry-After, and a
 // 403 whose headers say that it is a rate limit. That response still goes to the
 // caller: nothing is retried. What a host says holds only the requests to that host
@@ -41,6 +42,10 @@ type Transport struct {
 	// Quota chooses a request's limit, such as its host's crawl delay. Nil, or the
 	// zero Quota, means the limiter's own.
 	Quota func(*http.Request) algorithms.Quota
+
+	// Priority puts a request before the waiting requests of a lower one, under all
+	// the limits and under the server's. Nil means 0 for all.
+	Priority func(*http.Request) int
 
 	// MaxBlock caps the time for which one response can hold requests; 0 means an hour.
 	MaxBlock time.Duration

@@ -260,3 +260,19 @@ func TestEachHostCanHaveItsOwnQuota(t *testing.T) {
 		})
 	}
 }
+
+func TestACrawlDelayThatGrowsIsKept(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		network, delay := newNetwork(), time.Duration(0)
+		transport := &throttle.Transport{Limiter: limiter(100, time.Second), Base: network, Quota: func(*http.Request) algorithms.Quota {
+			return algorithms.Quota{Limit: max(int(24*time.Hour/delay), 1), Per: 24 * time.Hour, Burst: 1}
+		}}
+		for i := range 12 {
+			delay += time.Second
+			send(t, transport, "http://a.test")
+			if i > 0 {
+				assert.GreaterOrEqual(t, network.times[i]-network.times[i-1], delay-time.Second)
+			}
+		}
+	})
+}

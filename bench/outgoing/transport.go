@@ -27,7 +27,6 @@ func learning() measure.Table {
 		}
 		transport := &throttle.Transport{Limiter: limiter, Key: key, Base: cannedResponse{&http.Response{StatusCode: http.StatusOK, Header: header, Body: http.NoBody}}}
 		return measure.Contender{Name: name, Sample: func() float64 {
-			// With an old Date, the limit headers would be ignored.
 			header.Set("Date", time.Now().UTC().Format(http.TimeFormat))
 			return measure.NsPerOp(1, 50_000, func(int, int) { measure.Must(transport.RoundTrip(request)) }) //nolint:bodyclose // it has none
 		}}

@@ -15,7 +15,7 @@ import (
 func TestEachLimitBinds(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		tokens := 100_000
-		h := gateway(ratelimiter.NewInMemoryStorage(), func(http.ResponseWriter) int {
+		h := gateway(ratelimiter.NewInMemoryStorage(), func(http.ResponseWriter, *http.Request) int {
 			time.Sleep(time.Second)
 			return tokens
 		})
@@ -38,5 +38,27 @@ func TestEachLimitBinds(t *testing.T) {
 		}
 		time.Sleep(time.Hour)
 		assert.Equal(t, "5000", binding())
+	})
+}
+
+type provider chan string
+
+func (p provider) RoundTrip(r *http.Request) (*http.Response, error) {
+	p <- r.URL.RawQuery
+	return &http.Response{StatusCode: http.StatusOK, Body: http.NoBody, Trailer: http.Header{"Tokens": {"7"}}}, nil
+}
+
+func TestInteractiveCallsGoFirstAndModelsDoNotWaitForEachOther(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		seen := make(provider)
+		call := forward(providerClient(ratelimiter.NewInMemoryStorage(), seen), "http://provider.test")
+		for _, query := range []string{"model=a&batch=1", "model=a&batch=2", "model=a", "model=b"} {
+			go func() {
+				assert.Equal(t, 7, call(httptest.NewRecorder(), httptest.NewRequest(http.MethodPost, "/?"+query, nil)))
+			}()
+			synctest.Wait()
+		}
+		assert.Equal(t, []string{"model=a&batch=1", "model=b", "model=a", "model=a&batch=2"}, []string{<-seen, <-seen, <-seen, <-seen})
+		synctest.Wait()
 	})
 }

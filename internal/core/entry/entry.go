@@ -23,7 +23,13 @@ var (
 // MaxPeriods bounds the periods under which one key can be in use at a time.
 const MaxPeriods = 8
 
-var errTooManyPeriods = fmt.Errorf("%w: the key is in use under %d quotas that differ in Per, and can have no more", ErrFull, MaxPeriods)
+// A tooManyPeriodsError matches ErrFull without its text, which would send the reader to MaxKeys.
+type tooManyPeriodsError struct{}
+
+func (tooManyPeriodsError) Unwrap() error { return ErrFull }
+func (tooManyPeriodsError) Error() string {
+	return fmt.Sprintf("ratelimiter: the key is in use under %d quotas that differ in Per, and can have no more; keep one Per and vary Limit", MaxPeriods)
+}
 
 // An Entry is everything stored about a key. A new key has the zero Entry.
 type Entry struct {
@@ -92,7 +98,7 @@ func (e *Entry) blockedFor(now int64) time.Duration { return time.Duration(max(e
 func (e *Entry) applyToUsage(a, decider algorithms.Algorithm, op *Op, now int64, out *Outcome) (changed bool) {
 	usage := e.Find(op.Quota)
 	if usage == nil && op.Cost > 0 && !e.hasRoomForPeriod(a, now) {
-		out.Err = errTooManyPeriods
+		out.Err = tooManyPeriodsError{}
 		return false
 	}
 	if op.Verb == Settle && usage != nil && usage.Quota != op.Quota && usage.Life(a, now) > 0 {

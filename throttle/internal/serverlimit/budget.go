@@ -2,128 +2,157 @@ package serverlimit
 
 import "time"
 
-// probeTimeout is how long a response is awaited when only a response can tell whether there is room.
-// Without it, one request that hangs would stop all others to its host.
-const probeTimeout = time.Second
+const (
+	// travelTime is how long a request is given to reach the server and be counted. Requests
+	// that leave closer together than this may be counted in any order.
+	travelTime = 250 * time.Millisecond
+
+	// refusalTime is how long a refusal is given to come back. Servers refuse at once,
+	// however long they take to serve.
+	refusalTime = time.Second
+
+	// A hold of more than longHold, which no refusal has backed, is tested by a probe after probeAfter.
+	longHold   = 2 * time.Minute
+	probeAfter = time.Minute
+)
 
 // A load is some requests, and the sum of the costs that the user gave them.
 type load struct{ count, cost float64 }
 
-func (l *load) add(cost float64)    { l.count, l.cost = l.count+1, l.cost+cost }
-func (l *load) remove(cost float64) { l.count, l.cost = l.count-1, l.cost-cost }
+func (l load) plus(o load) load   { return load{l.count + o.count, l.cost + o.cost} }
+func (l load) minus(o load) load  { return load{l.count - o.count, l.cost - o.cost} }
+func (l load) atMost(o load) load { return load{min(l.count, o.count), min(l.cost, o.cost)} }
 
-// An observation is a report, with its request and its times by our clock.
+// An answer is what is known of a request when it ends. Its loads are of the request's group.
+type answer struct {
+	sent, received instant
+	refused        bool
+	own            load // this request
+	upTo           load // all that were sent up to this one, so its count is the request's serial number
+	total          load // all that have been sent
+	overtaken      load // those sent before this one that may have been counted after it
+	travelling     load // those that may not have reached the server yet
+}
+
+// An observation is a report with the answer that it came in.
 type observation struct {
-	report
-	cost               float64 // as the user gave it
-	sent, received     time.Time
-	sentSeq, seq       uint64    // the host's count of events then and now, since times can be equal
-	resetMin, resetMax time.Time // the reset is between these
-	refused            bool
-	inFlight           load // the others
+	*report
+	*answer
+	resetTimes
 }
 
-// A budget is what is known of one of a server's limits.
+// A budget is what is known of one of a server's limits. It refills evenly if the server's
+// resets fit that, and otherwise at its reset. Both counts are kept, since that may show late.
 type budget struct {
-	id, partition  uint64
-	scope          scope // matters only without a partition
-	limit          float64
-	unit           unit
-	costPerRequest float64 // what the server has lately charged a request, if that was not 1
-	updatedAt      time.Time
-	updatedSeq     uint64
-	updatedTwice   bool      // so a difference has shown what a request is charged
-	retryAt        time.Time // from the Retry-After of the last response, which outranks its reset
+	id    uint64
+	limit float64 // as reported, or unknown
+	size  float64 // the limit, or else the most that has been seen of it
+	unit  unit
+	price price
 
-	steady bool
-	refill refill
+	shape  shape
+	bucket bucket
 	window window
+
+	heard   instant       // of the last report or probe
+	probe   float64       // the serial number of the last request that tested a long hold
+	backed  time.Duration // a refusal has shown that the server means holds this long
+	retryAt instant       // a Retry-After allows one request then, whatever the count says; 0 if none
 }
 
-func newBudget(o *observation, partition uint64, path string) budget {
-	b := budget{id: o.id, partition: partition, scope: newScope(path), limit: o.limit, unit: o.unit, steady: o.steady}
-	if b.unit == tokens && b.limit != unknown {
-		b.costPerRequest = min(b.limit-o.remaining, b.limit/10) // others may have used most of that
+func newBudget(o *observation, unanswered load) budget {
+	b := budget{id: o.id, limit: o.limit, size: max(o.limit, 1), unit: o.unit, price: firstPrice(o)}
+	b.window.unanswered = unanswered
+	if o.unit == spacing {
+		// What went before the rate was known is paid for now.
+		b.bucket = bucket{level: -unanswered.count, since: o.received}
 	}
 	return b
 }
 
 // amount is what l takes of the budget.
 func (b *budget) amount(l load) float64 {
-	if b.unit == requests || b.unit == parallel {
+	if b.price.perCost == 0 {
 		return l.count
 	}
-	return max(l.cost, l.count*max(b.costPerRequest, 1))
+	return l.cost * b.price.perCost
 }
 
-func (b *budget) update(o *observation) {
-	// The user's costs are taken to be the server's until it is seen to charge less.
-	if b.unit == unnamed && o.report.cost > 0 {
-		b.costPerRequest = o.report.cost
-	} else if b.unit == unnamed && !o.refused && o.cost > 1 {
-		if b.limit == unknown || b.limit-o.remaining < o.cost || b.window.remaining-o.remaining == 1 {
-			b.unit = requests
+func (b *budget) refillsEvenly() bool { return b.unit == spacing || b.shape.even }
+
+func (b *budget) observe(o *observation) {
+	b.heard = o.received
+	if b.unit == spacing {
+		b.bucket.perSecond = o.perSecond
+		return
+	}
+	if b.limit == unknown {
+		b.size = max(b.size, o.remaining+1)
+	}
+	if o.upTo.count == b.probe {
+		b.backed = 0
+		if o.refused {
+			b.backed = 2 * (o.latest - o.sent + probeAfter)
 		}
 	}
-	if b.steady {
-		b.steady = b.refill.plausible(o)
-	}
-	charged := b.window.update(b, o)
-	if b.steady {
-		charged = b.refill.update(o)
-	}
-	if b.unit == tokens && charged > 0 {
-		b.costPerRequest = max(charged, 0.9*b.costPerRequest)
-	}
-	b.updatedAt, b.updatedSeq, b.updatedTwice = o.received, o.seq, b.updatedSeq != 0
-	if !o.sent.Before(b.retryAt) {
-		b.retryAt = time.Time{}
+	b.price.observe(b, o)
+	b.window.observe(b, o)
+	if b.limit != unknown && o.reset.given() && !b.shape.uneven {
+		if o.steady || !o.refused { // the reset of a refusal may be when one request fits
+			b.shape.observe(o)
+		}
+		b.bucket.observe(b, o)
 	}
 }
 
-// chargeUnreported counts a request whose response said nothing of the budget, or that had none.
-func (b *budget) chargeUnreported(cost float64, now time.Time) {
-	amount := b.amount(load{1, cost})
-	b.window.chargeUnreported(amount, now)
-	b.refill.chargeUnreported(amount, b.limit, now)
-}
-
-// expired reports whether every reset that was reported for b had passed by then.
-func (b *budget) expired(at time.Time) bool { return !at.Before(b.window.latest) }
-
-// readyAt returns when a request fits beside those ahead of it, if no further response comes.
-func (b *budget) readyAt(cost float64, ahead load, lastSent time.Time, maxBlock time.Duration) time.Time {
-	need, pending := b.amount(load{1, cost}), b.amount(ahead)
-	if b.unit == tokens && b.steady && cost <= 1 {
-		need *= 2 // it is only an average, and a margin costs a steady refill no throughput
+// readyAt returns when a request fits beside those that have been promised room, if no further response comes.
+func (b *budget) readyAt(own, promised, unanswered load, maxBlock time.Duration) instant {
+	if b.unit == parallel {
+		if unanswered.count+promised.count < b.limit {
+			return 0
+		}
+		return b.heard + maxBlock
 	}
-	if b.limit != unknown {
-		need = min(need, b.limit)
-	}
-	var at time.Time
-	switch {
-	case b.unit == parallel && pending < b.limit:
+	at := b.roomAt(own, promised)
+	if promised.count > 0 { // one probe at a time
 		return at
-	case b.unit == parallel:
-		return lastSent.Add(maxBlock)
-	case b.steady:
-		at = b.refill.readyAt(need, pending, b.limit, lastSent)
-	default:
-		at = b.window.readyAt(need, pending, b.limit, lastSent)
 	}
-	if b.unit == unnamed && !b.updatedTwice && cost > 1 && b.window.remaining >= 1 { // the server may count requests
-		at = earlier(at, probeAt(b.updatedAt, pending, lastSent))
+	if b.retryAt != 0 {
+		at = min(at, b.retryAt)
 	}
-	if !b.retryAt.IsZero() {
-		at = earlier(at, probeAt(b.retryAt, pending, lastSent))
+	if at-b.heard > max(longHold, b.backed) {
+		at = b.heard + probeAfter
 	}
-	return earlier(at, probeAt(b.updatedAt.Add(maxBlock), pending, lastSent))
+	return min(at, b.heard+maxBlock)
 }
 
-// probeAt returns when one request may go to find out what there is, from a time when there should be something.
-func probeAt(from time.Time, pending float64, lastSent time.Time) time.Time {
-	if pending > 0 {
-		return later(from, lastSent.Add(probeTimeout))
+// roomAt is when the count says that there is room.
+func (b *budget) roomAt(own, promised load) instant {
+	need := min(b.amount(own), b.size)
+	if !b.refillsEvenly() {
+		return b.window.roomAt(need, b.amount(promised))
 	}
-	return from
+	if b.price.perCost != 0 {
+		need += min(2*need, (b.size-need)/3) // the price is an average, and what is left in a bucket is not lost
+	}
+	return b.bucket.roomAt(need+b.amount(promised), b.size)
+}
+
+// send charges a request, whose serial number is given.
+func (b *budget) send(own load, serial float64, now instant) {
+	if b.unit == parallel {
+		b.heard = now
+		return
+	}
+	if b.roomAt(own, load{}) > now {
+		if b.retryAt == 0 {
+			b.probe = serial
+		}
+		b.heard = now
+	}
+	b.retryAt = 0
+	b.bucket.spend(b.amount(own), b.size, now)
+	if b.window.send(b, own, serial, now) {
+		b.heard = now
+	}
 }

@@ -2,54 +2,52 @@ package serverlimit
 
 import "time"
 
-const (
-	// staleAfter is how far a Date may lag before the response is taken to come from a cache.
-	// It allows for rounding, and for servers behind one name whose clocks differ a little.
-	staleAfter = 3 * time.Second
+// An instant is a time by our monotonic clock, counted from the Tracker's epoch.
+type instant = time.Duration
 
-	// unconfirmedHold is the longest hold on the word of a first response whose Date is
-	// older than this. Only a second response can tell a cache from a clock that is slow.
-	unconfirmedHold = time.Minute
-)
+// never is an instant that sums and differences of instants do not overflow.
+const never instant = 1 << 62
 
-// A serverClock is the latest that a server's clock is known to have shown. One Date is up to
-// a second behind it, so the best of those seen is kept.
-type serverClock struct {
-	showed time.Time
-	at     time.Time // by our clock
-
-	sawStale bool // so the clock is worth keeping, to recognise the next stale response
+// A clock is our time and the server's when a response came. It is zero if the response has no time that needs it.
+type clock struct {
+	now  time.Time
+	date time.Time // the Date header, or now if there is none
 }
 
-// estimate returns what the server's clock shows at a time of ours.
-func (c *serverClock) estimate(at time.Time) time.Time { return c.showed.Add(at.Sub(c.at)) }
-
-// isStale reports whether a Date is from well before its request was sent, by both clocks.
-func (c *serverClock) isStale(date, sent time.Time) bool {
-	if date.IsZero() || c.at.IsZero() {
-		return false
+// until returns how long after the response t is, or a little more.
+func (c clock) until(t serverTime) time.Duration {
+	if t.date.IsZero() {
+		return t.delay
 	}
-	return sent.Unix()-date.Unix() > int64(staleAfter/time.Second) && c.estimate(sent).Sub(date) > staleAfter
+	return max(min(t.date.Sub(c.date), maxDelay), -maxDelay)
 }
 
-// isUnconfirmed reports whether a Date is old by our clock, and is the first that the server has sent.
-func (c *serverClock) isUnconfirmed(date, sent time.Time) bool {
-	return c.at.IsZero() && !date.IsZero() && sent.Sub(date) > unconfirmedHold
+// resetTimes are a report's reset by our clock. A server does not say whether a delay counts from
+// the request or from the answer, and its Date shows its clock only to a second.
+type resetTimes struct {
+	likely instant // if it counted when the request arrived, by a clock that agrees with ours
+	latest instant
+
+	shortestDelay, longestDelay time.Duration // from when the server counted
 }
 
-// read returns the server's time, or a little less, when a response with this Date was received.
-func (c *serverClock) read(date, sent, received time.Time) time.Time {
-	switch {
-	case date.IsZero():
-		return received.Round(0)
-	case c.isStale(date, sent):
-		return date
-	case date.Equal(c.showed):
-		return c.estimate(received)
+// place works out o's resetTimes. It reports false for a reset that was long past, as in a stored response.
+func (o *observation) place(c clock) bool {
+	delay, took := c.until(o.reset), o.received-o.sent
+	if o.reset.date.IsZero() {
+		if !o.reset.given() {
+			delay = max(o.window, time.Second)
+		} else if delay == 0 && o.remaining == 0 && o.reset.precision == time.Second { // rounded down
+			delay = time.Second
+		}
+		o.resetTimes = resetTimes{o.sent + min(took, travelTime) + delay, o.received + delay, delay - o.reset.precision, delay}
+		return true
 	}
-	wentBack := c.estimate(sent).Sub(date) > time.Second
-	if c.at.IsZero() || wentBack || date.After(c.estimate(received)) {
-		c.showed, c.at = date, received
+	o.latest = o.received + delay
+	o.likely = o.latest
+	if behind := c.now.Sub(c.date); behind >= 0 && behind < took+time.Second { // the clocks agree
+		o.likely -= behind
 	}
-	return c.estimate(received)
+	o.shortestDelay, o.longestDelay = o.likely-o.received-o.reset.precision-time.Second, o.likely-o.sent
+	return o.longestDelay > -time.Second
 }

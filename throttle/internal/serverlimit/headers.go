@@ -19,13 +19,13 @@ type report struct {
 	id               uint64 // a hash of the budget's name, so that no text of the server's is kept
 	limit, remaining float64
 	used             float64
-	cost             float64 // of this request
+	roundedTo        float64 // remaining may be up to this much below the truth
+	perSecond        float64 // if the unit is spacing
 	reset            serverTime
-	resetIsExact     bool          // it came from Reset-After, which outranks Reset
 	window           time.Duration // 0 if not given
-	roundedTo        float64       // remaining may be up to this much below the truth
+	resetIsExact     bool          // it came from Reset-After, which outranks Reset
 	unit             unit
-	steady           bool // it refills evenly, and reset is when it is full
+	steady           bool // its name says that it refills evenly
 }
 
 // A unit is what a budget counts.
@@ -36,6 +36,7 @@ const (
 	requests
 	tokens
 	parallel
+	spacing // requests, by a server that gives its rate and not what remains
 	otherUnit
 )
 
@@ -45,18 +46,40 @@ type limitHeaders struct {
 	n       int
 
 	retryAfter    serverTime
-	hasRetryAfter bool    // it has a Retry-After, readable or not
-	date          string  // the Date header
-	cached        bool    // a cache stored the response, so its numbers are old and may be another client's
-	resource      string  // GitHub's name for the budget that this route draws on
-	bucket        string  // Discord's
-	rate          float64 // requests a second, from a server that says no more
+	hasRetryAfter bool // it has a Retry-After, readable or not
+
+	group        uint64 // a hash of the name of the reports' group, or 0
+	groupName    string // as GitHub or Discord gives it
+	fromGitHub   bool
+	countsTokens bool
+}
+
+// A dialect is a family of headers that has one for each number, such as X-RateLimit-Remaining.
+// The name of a budget may come before or after that of the number.
+type dialect struct {
+	prefix          string
+	tokensRoundedTo float64
+	byEndpoint      bool // each endpoint has budgets of its own, which only their size tells apart
+}
+
+var dialects = [...]dialect{
+	{prefix: "X-Ratelimit-"}, // GitHub, OpenAI, Groq, Discord, Reddit, Envoy
+	{prefix: "Ratelimit-"},   // GitLab, Docker Hub, the IETF's drafts up to 6
+	{prefix: "Anthropic-Ratelimit-", tokensRoundedTo: 1000},
+	{prefix: "X-Rate-Limit-", byEndpoint: true}, // X
+	{prefix: "X-User-Limit-24hour-"},
+	{prefix: "X-App-Limit-24hour-"},
+	{prefix: "Rate-Limit-"},
 }
 
 var seed = maphash.MakeSeed()
 
 func hash(kind, name string) uint64 {
-	return maphash.String(seed, kind)*31 + maphash.String(seed, name)
+	h := maphash.String(seed, kind)
+	if name != "" {
+		h = h*31 + maphash.String(seed, name)
+	}
+	return h
 }
 
 // report finds or adds a budget's report. It returns nil if there are too many.
@@ -69,40 +92,84 @@ func (r *limitHeaders) report(id uint64) *report {
 	if r.n == maxReports {
 		return nil
 	}
+	p := &r.reports[r.n]
 	r.n++
-	r.reports[r.n-1] = report{id: id, limit: unknown, remaining: unknown, used: unknown, roundedTo: 1}
-	return &r.reports[r.n-1]
+	p.id, p.limit, p.remaining, p.used, p.roundedTo = id, unknown, unknown, unknown, 1
+	return p
 }
 
-// read records the limit headers of h, and ignores those that are malformed.
-func (r *limitHeaders) read(h http.Header) {
+// read records the limit headers of a response, and ignores those that are malformed.
+func (r *limitHeaders) read(resp *http.Response, onlyRefusals bool) {
+	h := resp.Header
+	if resp.StatusCode >= http.StatusBadRequest {
+		r.readRetryAfter(h)
+	}
+	if onlyRefusals {
+		return
+	}
 	for name, values := range h {
 		if len(values) > 0 && mayBeLimitHeader(name) {
 			r.readHeader(name, values)
 		}
 	}
-	if r.rate > 0 {
-		r.rate = tollboothRate(first(h, "X-Rate-Limit-Limit"), r.rate)
+	if r.n == 0 {
+		return
 	}
+	// A cache stored the response, so its numbers are old and may be another client's.
+	if age, _ := parseNumber(first(h, "Age")); age > 0 && resp.StatusCode < http.StatusBadRequest {
+		r.n, r.groupName, r.group = 0, "", 0
+		return
+	}
+	saysWhatRemains := false
 	for i := range r.n {
-		r.reports[i].complete()
+		p := &r.reports[i]
+		p.complete()
+		saysWhatRemains = saysWhatRemains || p.remaining != unknown
+		r.countsTokens = r.countsTokens || p.unit == tokens
 	}
-	if r.n > 1 {
-		r.shareWindows()
+	r.shareWindows()
+	if !saysWhatRemains {
+		r.group = 0
+		r.readTollbooth(h)
 	}
 }
 
-// shareWindows is for a server that describes one budget in several families of headers,
-// of which only some state its window.
+// shareWindows is for a server that describes one budget in several dialects, of which only some state its window.
 func (r *limitHeaders) shareWindows() {
 	for i := range r.n {
 		for j := range r.n {
-			p, other := &r.reports[i], &r.reports[j]
-			if p.window == 0 && p.limit != unknown && p.limit == other.limit && p.remaining == other.remaining {
+			if p, other := &r.reports[i], &r.reports[j]; p.window == 0 && p.limit == other.limit && p.remaining == other.remaining {
 				p.window = other.window
 			}
 		}
 	}
+}
+
+// nameGroup says which of the server's sets of budgets the reports are of.
+func (r *limitHeaders) nameGroup(request *http.Request, model uint64) {
+	switch {
+	case r.fromGitHub && r.groupName != "":
+		r.group = hash(r.groupName, "")
+	case r.groupName != "":
+		r.group = hash(r.groupName, discordResource(request.URL.Path))
+	case model != 0:
+		r.group = model
+	}
+}
+
+// clock reads the clocks only if a time needs them.
+func (r *limitHeaders) clock(h http.Header) (c clock) {
+	needed := !r.retryAfter.date.IsZero()
+	for i := range r.n {
+		needed = needed || !r.reports[i].reset.date.IsZero()
+	}
+	if needed {
+		c.now, c.date = time.Now(), parseDate(first(h, "Date"))
+		if c.date.IsZero() {
+			c.date = c.now
+		}
+	}
+	return c
 }
 
 // readRetryAfter prefers the milliseconds that OpenAI and Azure send beside the seconds.
@@ -114,12 +181,6 @@ func (r *limitHeaders) readRetryAfter(h http.Header) {
 			r.retryAfter = serverTime{delay: seconds(ms / 1000), precision: time.Millisecond}
 		}
 	}
-}
-
-// readAge records the headers that tell how old a response is.
-func (r *limitHeaders) readAge(h http.Header) {
-	age, _ := parseNumber(first(h, "Age"))
-	r.cached, r.date = age > 0, first(h, "Date")
 }
 
 func first(h http.Header, canonicalName string) string {
@@ -138,13 +199,6 @@ func mayBeLimitHeader(name string) bool {
 	return (c == 'x' || c == 'r' || c == 'a') && strings.Contains(name, "imit")
 }
 
-const anthropic = "Anthropic-Ratelimit-"
-
-// prefixes begin the names of the families that have a header for each number.
-var prefixes = [...]string{
-	"X-Ratelimit-", "Ratelimit-", "X-Rate-Limit-", "Rate-Limit-", anthropic, "X-User-Limit-24hour-", "X-App-Limit-24hour-",
-}
-
 func (r *limitHeaders) readHeader(name string, values []string) {
 	value := strings.TrimSpace(values[0])
 	switch name {
@@ -155,15 +209,13 @@ func (r *limitHeaders) readHeader(name string, values []string) {
 	case "X-Shopify-Shop-Api-Call-Limit":
 		r.readShopify(value)
 	case "X-Ratelimit-Resource":
-		r.resource = value
+		r.groupName, r.fromGitHub = value, true
 	case "X-Ratelimit-Bucket":
-		r.bucket = value
-	case "X-Rate-Limit-Duration":
-		r.rate, _ = parseNumber(value) // read divides the limit by it
+		r.groupName = value
 	default:
-		for _, prefix := range prefixes {
-			if rest, ok := strings.CutPrefix(name, prefix); ok {
-				r.readField(prefix, rest, value)
+		for i := range dialects {
+			if rest, ok := strings.CutPrefix(name, dialects[i].prefix); ok {
+				r.readField(&dialects[i], rest, value)
 				return
 			}
 		}
@@ -187,21 +239,27 @@ func splitField(rest string) (field, budget string) {
 	return "", ""
 }
 
-func (r *limitHeaders) readField(prefix, rest, value string) {
+func (r *limitHeaders) readField(d *dialect, rest, value string) {
 	field, budget := splitField(rest)
 	if field == "" {
 		return
 	}
-	p := r.report(hash(prefix, budget))
+	p := r.report(hash(d.prefix, budget))
 	if p == nil {
 		return
 	}
-	p.describe(prefix, budget)
+	p.describe(d, budget)
 	switch field {
 	case "Limit":
 		p.limit = parseLimit(value)
+		if d.byEndpoint {
+			r.group = hash(d.prefix, value)
+		}
 	case "Remaining":
 		p.remaining = parseCount(value)
+		if _, parameters, found := strings.Cut(value, ";"); found { // Docker Hub's "0;w=21600"
+			p.window = seconds(parseCount(parameter(parameters, "w")))
+		}
 	case "Used":
 		p.used = parseCount(value)
 	case "Reset-After":
@@ -216,14 +274,12 @@ func (r *limitHeaders) readField(prefix, rest, value string) {
 }
 
 // describe fills in what a budget's name implies.
-func (p *report) describe(prefix, budget string) {
+func (p *report) describe(d *dialect, budget string) {
 	switch {
 	case budget == "":
 	case strings.Contains(budget, "Tokens"):
 		p.unit, p.steady = tokens, true
-		if prefix == anthropic {
-			p.roundedTo = 1000
-		}
+		p.roundedTo = max(d.tokensRoundedTo, 1)
 	case strings.Contains(budget, "Requests"):
 		p.unit, p.steady = requests, true
 	case budget == "Minute":
@@ -268,22 +324,27 @@ func (r *limitHeaders) readShopify(value string) {
 	}
 }
 
-// tollboothRate allows for the limit having been rounded up in its last decimal.
-func tollboothRate(limit string, duration float64) float64 {
+// readTollbooth reads a rate, as a bucket with room for one request.
+func (r *limitHeaders) readTollbooth(h http.Header) {
+	limit := first(h, "X-Rate-Limit-Limit")
 	n, _ := parseNumber(limit)
 	if _, decimals, found := strings.Cut(limit, "."); found {
-		n -= math.Pow10(-len(decimals)) / 2
+		n -= math.Pow10(-len(decimals)) / 2 // it may have been rounded up
 	}
-	return max(min(n/duration, maxNumber), 0)
+	duration, _ := parseNumber(first(h, "X-Rate-Limit-Duration"))
+	if n <= 0 || duration == 0 {
+		return
+	}
+	if p := r.report(hash("tollbooth", "")); p != nil {
+		const margin = 1.02 // requests may arrive closer together than they left
+		p.unit, p.remaining, p.perSecond = spacing, 0, min(n/duration, maxNumber)/margin
+		p.limit = 1 + p.perSecond*0.002 // so that a timer that is 2 ms late does not lower the rate
+	}
 }
 
 // complete works out what the headers imply.
 func (p *report) complete() {
-	switch {
-	case p.used == unknown:
-	case p.limit == unknown && p.remaining != unknown:
-		p.limit = p.used + p.remaining
-	case p.limit != unknown && p.remaining == unknown:
+	if p.used != unknown && p.limit != unknown && p.remaining == unknown {
 		p.remaining = max(p.limit-p.used, 0)
 	}
 	if p.limit == 0 { // no wait would bring room, so it means that there is no limit, or no access

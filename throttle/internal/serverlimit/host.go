@@ -2,15 +2,12 @@ package serverlimit
 
 import (
 	"container/list"
+	"net/http"
+	"slices"
 	"time"
 )
 
 const (
-	maxBudgets = 16
-
-	// spacingMargin allows for requests that arrive closer together than they left.
-	spacingMargin = 1.02
-
 	// minPause is what a refusal costs at least, so that a server is never hammered.
 	minPause = time.Second
 
@@ -20,101 +17,137 @@ const (
 
 // A host is what one server has said to one key, and the requests on their way to it. Tracker.mu guards it.
 type host struct {
-	name  name
-	idle  *list.Element // its place in Tracker.idle, once it has been without users
-	users int
+	name     name
+	idle     *list.Element // its place in Tracker.idle, once it has been without users
+	users    int
+	arrivals uint64
 
-	budgets     []budget
-	routes      routes
-	clock       serverClock
-	pausedUntil time.Time
+	main   group   // the only group, or the first that the server named
+	routes *routes // nil unless it has named one
 
-	sharedUntil  time.Time // the end of the last block that was sent to the limiter
-	blockedUntil time.Time // the same, once the limiter has stored it
-
-	// For a server that gives only a rate.
-	interval time.Duration
-	nextSend time.Time
-
-	admitted     load // sent, or waiting for the user's limits
-	sent         load
-	lastAdmitted time.Time
-	lastSent     time.Time
-	lastUnknown  time.Time // when a request was last sent whose partition, of several, was not known
-	seq          uint64    // counts arrivals, sendings and responses
-
-	queues map[uint64]*list.List // of *waiter, by queueFor
+	pausedUntil  instant
+	sharedUntil  instant // the end of the last block that was sent to the limiter
+	blockedUntil instant // the same, once the limiter has stored it
 }
 
-// readyAt returns when req may go beside the requests ahead of it. last is when the latest of those went.
-func (h *host) readyAt(req *Request, ahead load, last time.Time) time.Time {
-	at := h.pausedUntil
-	if h.interval > 0 {
-		unsent := max(ahead.count-h.sent.count, 0)
-		at = later(at, h.nextSend.Add(seconds(unsent*h.interval.Seconds())))
+func (h *host) groupOf(req *Request) *group {
+	if h.routes == nil {
+		return &h.main
 	}
-	partition := h.routes.partition(req.http)
-	for i := range h.budgets {
-		b := &h.budgets[i]
-		if !b.covers(partition, req.http.URL.Path) {
-			continue
+	return h.routes.groupOf(req)
+}
+
+// readyAt returns when req may go in g, beside the requests that have been promised room.
+func (h *host) readyAt(req *Request, g *group, promised load) instant {
+	switch {
+	case h.routes == nil || g != &h.routes.unknown:
+		return max(h.pausedUntil, g.readyAt(req, promised))
+	case promised.count > 0:
+		return never
+	case g.unanswered.count > 0: // only an answer can tell its group
+		return max(h.pausedUntil, g.lastSent+refusalTime)
+	}
+	return h.pausedUntil
+}
+
+// end records the response to req. A status of 0 means that there was none.
+func (h *host) end(req *Request, status int, r *limitHeaders, c clock) {
+	a := &req.answer
+	if h.pausedUntil <= a.received {
+		h.pausedUntil = 0 // so that requests need no clock to see that they may go
+	}
+	a.refused = r.refuses(status)
+	g := req.group
+	g.end(a)
+	if r.group != 0 {
+		if h.routes == nil {
+			h.routes = newRoutes(r.group, &h.main)
 		}
-		ready := b.readyAt(req.cost, ahead, last, req.maxBlock)
-		if b.partition != partition && b.partition != 0 && h.routes.hasSeveral { // only a probe can tell its partition
-			ready = earlier(ready, h.lastUnknown.Add(probeTimeout))
-		}
-		at = later(at, ready)
-	}
-	return at
-}
-
-// covers reports whether a request draws on b. One whose partition is not known may draw on any.
-func (b *budget) covers(partition uint64, path string) bool {
-	if b.partition == 0 {
-		return b.scope.covers(path)
-	}
-	return partition == 0 || b.partition == partition
-}
-
-// isExempt reports whether the host has budgets and req draws on none of them.
-func (h *host) isExempt(req *Request) bool {
-	for i := range h.budgets {
-		if h.budgets[i].scope.covers(req.http.URL.Path) {
-			return false
+		if named := h.routes.learn(req, r.group); named != g {
+			g.served(a, nil)
+			g = named
+			g.send(req, a.sent)
+			a.overtaken = g.unanswered.minus(a.own)
+			g.end(a)
 		}
 	}
-	return len(h.budgets) > 0 && h.interval == 0
-}
-
-func (h *host) send(req *Request, now time.Time) {
-	h.seq++
-	req.sent, req.sentSeq = now, h.seq
-	if req.exempt {
-		return
-	}
-	h.sent.add(req.cost)
-	h.lastSent = now
-	if h.routes.hasSeveral && h.routes.partition(req.http) == 0 {
-		h.lastUnknown = now
-	}
-	if h.interval > 0 {
-		const lateTimer = 2 * time.Millisecond // is made up for, so that it does not lower the rate
-		h.nextSend = later(h.nextSend, now.Add(-lateTimer)).Add(h.interval)
-	}
-}
-
-// closedUntil returns until when the host has no room for any request, going by the latest response.
-func (h *host) closedUntil(req *Request, now time.Time) time.Time {
-	until := h.pausedUntil
-	for i := range h.budgets {
-		if b := &h.budgets[i]; b.updatedSeq == h.seq && b.unit != parallel && b.window.remaining < 1 && !h.routes.hasSeveral && !b.scope.partial {
-			until = later(until, b.readyAt(1, load{}, now, req.maxBlock))
+	var retryAt instant
+	if a.refused {
+		pause := r.pause(c)
+		h.pausedUntil = max(h.pausedUntil, a.received+max(min(pause, req.MaxBlock), minPause))
+		if r.retryAfter.given() {
+			retryAt = h.pausedUntil
 		}
 	}
-	return until
+	for i := range r.n {
+		o := observation{report: &r.reports[i], answer: a}
+		if o.remaining != unknown && o.place(c) {
+			g.observe(&o).retryAt = retryAt
+		}
+	}
+	// A request that went wrong may have been charged without a word.
+	if status != 0 && status < http.StatusInternalServerError && !a.refused {
+		g.served(a, r.reports[:r.n])
+	}
+}
+
+// refuses reports whether a response with this status is a rate limit's refusal.
+func (r *limitHeaders) refuses(status int) bool {
+	switch status {
+	case http.StatusTooManyRequests:
+		return true
+	case http.StatusServiceUnavailable:
+		return r.hasRetryAfter
+	case http.StatusForbidden:
+		return r.retryAfter.given() || slices.ContainsFunc(r.reports[:r.n], func(p report) bool { return p.remaining == 0 })
+	}
+	return false
+}
+
+// pause returns for how long a refusal stops the host. A budget that is used up holds requests by itself.
+func (r *limitHeaders) pause(c clock) (d time.Duration) {
+	if r.retryAfter.given() {
+		d = c.until(r.retryAfter)
+		if r.retryAfter.unix && d < -24*time.Hour { // a number such as 999999999 is meant as a delay
+			return maxDelay
+		}
+		return d
+	}
+	for _, p := range r.reports[:r.n] {
+		switch {
+		case p.remaining == 0:
+			return 0
+		case p.remaining == unknown && !p.steady:
+			d = max(d, c.until(p.reset))
+		}
+	}
+	if r.fromGitHub {
+		return max(d, time.Minute) // as it asks after one of its secondary limits
+	}
+	return d
+}
+
+// closedUntil returns until when the host has no room for any request.
+func (h *host) closedUntil(maxBlock time.Duration) instant {
+	if h.routes != nil && len(h.routes.groups) > 1 {
+		return h.pausedUntil
+	}
+	return max(h.pausedUntil, h.main.usedUpUntil(maxBlock))
+}
+
+// forget drops all that the server has said of its budgets.
+func (h *host) forget() {
+	h.pausedUntil, h.sharedUntil, h.main.budgets = 0, 0, nil
+	h.main.wake()
+	if h.routes != nil {
+		for _, g := range h.routes.groups {
+			g.budgets = nil
+			g.wake()
+		}
+	}
 }
 
 // isEmpty reports whether h is as good as new.
-func (h *host) isEmpty(now time.Time) bool {
-	return len(h.budgets) == 0 && h.interval == 0 && !h.pausedUntil.After(now) && !h.clock.sawStale
+func (h *host) isEmpty(now instant) bool {
+	return len(h.main.budgets) == 0 && h.routes == nil && h.pausedUntil <= now
 }

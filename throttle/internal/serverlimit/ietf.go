@@ -59,14 +59,16 @@ func (r *limitHeaders) readIETFState(name, parameters string) {
 	}
 }
 
+var draft7 = dialect{prefix: "draft 7"}
+
 func (r *limitHeaders) readDraft7(key, value string) {
 	switch key {
 	case "limit":
-		r.readField("draft 7", "Limit", value)
+		r.readField(&draft7, "Limit", value)
 	case "remaining":
-		r.readField("draft 7", "Remaining", value)
+		r.readField(&draft7, "Remaining", value)
 	case "reset":
-		r.readField("draft 7", "Reset", value)
+		r.readField(&draft7, "Reset", value)
 	}
 }
 
@@ -80,7 +82,7 @@ func (r *limitHeaders) readState(name, parameters string) {
 		return
 	}
 	if p := r.policy(name); p != nil && (p.remaining == unknown || n < p.remaining) {
-		p.remaining, p.reset, p.cost = n, m, parseCount(parameter(parameters, "c"))
+		p.remaining, p.reset = n, m
 	}
 }
 
@@ -96,7 +98,7 @@ func (r *limitHeaders) readIETFPolicy(name, parameters string) {
 	}
 	p.limit, p.window = quota, seconds(parseCount(parameter(parameters, "w")))
 	switch strings.Trim(parameter(parameters, "qu"), `"`) {
-	case "", "requests":
+	case "", "request", "requests":
 	case "concurrent-requests":
 		p.unit = parallel
 	default:

@@ -1,61 +1,85 @@
 package serverlimit
 
 import (
+	"encoding/json/jsontext"
 	"net/http"
 	"strings"
 )
 
+// maxRoutes bounds each of a host's maps.
 const maxRoutes = 256
 
-// routes remembers which of a host's budgets each path draws on, for a host that names them
-// as GitHub and Discord do. A partition is a hash of such a name, and 0 is none.
+// routes remembers which group each request belongs to, for a host that keeps several sets of budgets.
+// Names and routes are hashes, so that no text of the server's or the user's is kept.
 type routes struct {
-	partitions map[uint64]uint64
-	sections   map[uint64]uint64 // apart, so that many paths in one do not push out the others
-	last       uint64
-	hasSeveral bool
+	groups   map[uint64]*group // by name
+	exact    map[uint64]*group
+	sections map[uint64]*group // apart, so that many paths in one do not push out the others
+	unknown  group             // for a route that has not answered yet
+	byModel  bool
 }
 
-// routeKeys returns hashes of a request's whole route, and of the first part of its path.
-func routeKeys(r *http.Request) (exact, section uint64) {
-	top, _, _ := strings.Cut(strings.TrimPrefix(r.URL.Path, "/"), "/")
-	return hash(r.Method, r.URL.Path), hash("section", top+discordResource(r.URL.Path))
+func newRoutes(name uint64, first *group) *routes {
+	return &routes{groups: map[uint64]*group{name: first}, exact: map[uint64]*group{}, sections: map[uint64]*group{}}
 }
 
-// partition guesses that a new path is like the last one in its section.
-func (rs *routes) partition(r *http.Request) uint64 {
-	if rs.partitions == nil {
-		return 0
+// groupOf guesses that a new path is like the last one in its section.
+func (rs *routes) groupOf(req *Request) *group {
+	exact, section := req.route()
+	if g := rs.exact[exact]; g != nil {
+		return g
 	}
-	exact, section := routeKeys(r)
-	if p, ok := rs.partitions[exact]; ok {
-		return p
+	if g := rs.sections[section]; g != nil {
+		return g
 	}
-	return rs.sections[section]
+	return &rs.unknown
 }
 
-// learn returns the partition that a response is of.
-func (rs *routes) learn(request *http.Request, r *limitHeaders) uint64 {
-	var p uint64
-	switch {
-	case r.bucket != "":
-		p = hash(r.bucket, discordResource(request.URL.Path))
-	case r.resource != "":
-		p = hash(r.resource, "")
-	default:
-		return rs.partition(request)
+// learn returns the group of that name, and remembers that req's route is in it.
+func (rs *routes) learn(req *Request, name uint64) *group {
+	if len(rs.groups) > maxRoutes {
+		clear(rs.groups)
+		clear(rs.exact)
+		clear(rs.sections)
 	}
-	if rs.partitions == nil || len(rs.partitions) >= maxRoutes {
-		rs.partitions = map[uint64]uint64{}
+	g := rs.groups[name]
+	if g == nil {
+		g = new(group)
+		rs.groups[name] = g
 	}
-	if rs.sections == nil || len(rs.sections) >= maxRoutes {
-		rs.sections = map[uint64]uint64{}
+	exact, section := req.route()
+	remember(rs.exact, exact, g)
+	remember(rs.sections, section, g)
+	rs.byModel = rs.byModel || req.model != 0
+	return g
+}
+
+func remember(known map[uint64]*group, route uint64, g *group) {
+	if len(known) >= maxRoutes && known[route] == nil {
+		clear(known)
 	}
-	exact, section := routeKeys(request)
-	rs.partitions[exact], rs.sections[section] = p, p
-	rs.hasSeveral = rs.hasSeveral || rs.last != 0 && rs.last != p
-	rs.last = p
-	return p
+	known[route] = g
+}
+
+// route returns hashes of the request's method and path without its ids, and of the first name in that path.
+func (req *Request) route() (exact, section uint64) {
+	if req.model != 0 {
+		return req.model, req.model
+	}
+	if req.exactRoute == 0 {
+		path := req.HTTP.URL.Path
+		resource := discordResource(path)
+		req.exactRoute = hash(req.HTTP.Method, resource)
+		for segment := range strings.SplitSeq(path, "/") {
+			if segment != "" && !isDigit(segment[0]) {
+				req.exactRoute = req.exactRoute*31 + hash(segment, "")
+				if req.section == 0 {
+					req.section = hash(segment, resource)
+				}
+			}
+		}
+	}
+	return req.exactRoute, req.section
 }
 
 // discordResource returns the channel, guild or webhook in a path. Each has its own budget in a bucket.
@@ -67,4 +91,34 @@ func discordResource(path string) string {
 		}
 	}
 	return ""
+}
+
+// modelOf returns a hash of the model that a JSON body names, or 0. Providers limit each
+// model apart, on one path, and their headers do not name it.
+func modelOf(r *http.Request) uint64 {
+	if r.GetBody == nil {
+		return 0
+	}
+	body, err := r.GetBody()
+	if err != nil {
+		return 0
+	}
+	defer body.Close()
+	decoder := jsontext.NewDecoder(body, jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
+	if start, err := decoder.ReadToken(); err != nil || start.Kind() != '{' {
+		return 0
+	}
+	for {
+		member, err := decoder.ReadToken()
+		if err != nil || member.Kind() != '"' {
+			return 0
+		}
+		if member.String() == "model" {
+			model, _ := decoder.ReadValue()
+			return hash("model", string(model))
+		}
+		if decoder.SkipValue() != nil {
+			return 0
+		}
+	}
 }

@@ -105,25 +105,3 @@ func isDigit(c byte) bool { return '0' <= c && c <= '9' }
 func seconds(n float64) time.Duration {
 	return time.Duration(max(min(n, firstUnixSeconds), 0) * float64(time.Second))
 }
-
-func later(a, b time.Time) time.Time {
-	if b.After(a) {
-		return b
-	}
-	return a
-}
-
-func earlier(a, b time.Time) time.Time {
-	if b.Before(a) {
-		return b
-	}
-	return a
-}
-
-// after returns how long after serverNow m is, which is negative if it has passed.
-func (m serverTime) after(serverNow time.Time) time.Duration {
-	if m.date.IsZero() {
-		return m.delay
-	}
-	return max(min(m.date.Sub(serverNow), maxDelay), -maxDelay)
-}

@@ -6,13 +6,10 @@ import (
 	"strconv"
 	"strings"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-
-	"github.com/ratelimiter/ratelimiter"
 )
 
 const maxBlock = time.Minute
@@ -27,10 +24,13 @@ func response(status int, lines string) *http.Response {
 }
 
 // force sends a request whatever the host has said.
-func force(tr *Tracker, host, path string) Request {
-	t := tr.Begin(&http.Request{URL: &url.URL{Path: path}}, "", host, 1, maxBlock, new(ratelimiter.Bucket))
-	t.host.send(&t, time.Now())
-	return t
+func force(tr *Tracker, host, path string) *Request {
+	req := &Request{HTTP: &http.Request{URL: &url.URL{Path: path}}, MaxBlock: maxBlock}
+	tr.Begin(req, "", host, 1)
+	req.withdrawLocked()
+	req.stage, req.group, req.sent = sent, req.host.groupOf(req), tr.now()
+	req.group.send(req, req.sent)
+	return req
 }
 
 func FuzzNoHeadersHoldLongerThanTheCap(f *testing.F) {
@@ -54,38 +54,19 @@ func FuzzNoHeadersHoldLongerThanTheCap(f *testing.F) {
 		}
 		var tr Tracker
 		a, b := force(&tr, "a", "/"), force(&tr, "a", "/")
-		next := tr.Begin(a.http, "", "a", 1, maxBlock, a.pauseBucket)
+		next := &Request{HTTP: a.HTTP, MaxBlock: maxBlock}
+		tr.Begin(next, "", "a", 1)
 		a.End(response(status, first), false)         //nolint:bodyclose // it has no body
 		b.End(response(http.StatusOK, second), false) //nolint:bodyclose // it has no body
-		h := next.host
-		assert.LessOrEqual(t, time.Until(h.sharedUntil), maxBlock)
-		assert.LessOrEqual(t, time.Until(h.readyAt(&next, load{}, h.lastSent)), maxBlock)
-		assert.LessOrEqual(t, len(h.budgets), maxBudgets)
-		for _, b := range h.budgets {
-			assert.GreaterOrEqual(t, b.window.remaining, 0.0)
-			assert.GreaterOrEqual(t, b.refill.level.perSecond, 0.0)
+		h, g := next.host, next.host.groupOf(next)
+		assert.LessOrEqual(t, h.sharedUntil-tr.now(), maxBlock)
+		assert.LessOrEqual(t, h.readyAt(next, g, load{})-tr.now(), maxBlock)
+		assert.LessOrEqual(t, len(g.budgets), maxBudgets)
+		for _, b := range g.budgets {
+			assert.GreaterOrEqual(t, b.window.level, 0.0)
+			assert.GreaterOrEqual(t, b.bucket.perSecond, 0.0)
+			assert.GreaterOrEqual(t, b.price.perCost, 0.0)
 		}
-	})
-}
-
-func TestRequestsAtAWindowsEdgeStayCountedWhenALowerNumberComes(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		var tr Tracker
-		answer := func(req Request, remaining string) {
-			req.End(response(http.StatusOK, "X-RateLimit-Limit:4\nX-RateLimit-Reset:1\nX-RateLimit-Remaining:"+remaining), false) //nolint:bodyclose // it has no body
-		}
-		answer(force(&tr, "a", "/"), "0")
-		time.Sleep(time.Second - time.Millisecond)
-		early, alsoEarly := force(&tr, "a", "/"), force(&tr, "a", "/")
-		time.Sleep(time.Millisecond)
-		late, alsoLate := force(&tr, "a", "/"), force(&tr, "a", "/")
-
-		// The server counts all four in its new window, and the late ones first.
-		answer(late, "3")
-		answer(early, "1")
-		answer(alsoEarly, "0")
-		answer(alsoLate, "2")
-		assert.Zero(t, late.host.budgets[0].window.remaining)
 	})
 }
 
@@ -96,17 +77,19 @@ func TestWhatIsLearnedIsBounded(t *testing.T) {
 		trip.End(response(http.StatusOK, headers), false) //nolint:bodyclose // it has no body
 	}
 	visit("silent", "/", "Server: plain")
-	assert.Empty(t, tr.byKey)
+	visit("mute", "/", "Server: plain")
+	assert.Len(t, tr.byKey, 1)
 
 	const headers = "X-RateLimit-Limit: 9\nX-RateLimit-Remaining: 5\nX-RateLimit-Reset: 60\nX-RateLimit-Resource: "
 	for i := range 2 * maxIdle {
 		n := strconv.Itoa(i)
 		visit(n, "/", headers)
-		visit("busy", "/"+n, headers+n)
+		visit("wordy", "/", "RateLimit: a"+n+";r=5;t=60\nRateLimit: b"+n+";r=5;t=60")
+		visit("busy", "/a"+n, headers+n)
 	}
-	assert.Len(t, tr.byKey, maxIdle)
+	assert.Len(t, tr.byKey, maxIdle+1)
 	busy := tr.byKey[name{host: "busy"}]
 	require.NotNil(t, busy)
-	assert.Len(t, busy.budgets, maxBudgets)
-	assert.LessOrEqual(t, len(busy.routes.partitions), maxRoutes+1)
+	assert.LessOrEqual(t, max(len(busy.routes.groups), len(busy.routes.exact), len(busy.routes.sections)), maxRoutes+1)
+	assert.Len(t, tr.byKey[name{host: "wordy"}].main.budgets, maxBudgets)
 }

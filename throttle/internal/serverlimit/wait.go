@@ -7,62 +7,75 @@ import (
 	"time"
 )
 
-// A waiter is a request in a host's queue. Only the first of a queue has a timer.
+// A waiter is a request in a group's queue. Only the first of a queue has a timer.
 type waiter struct {
-	arrivalSeq uint64
-	wake       chan struct{}
+	priority int
+	arrival  uint64
+	wake     chan struct{}
+}
+
+// tryAtOnceLocked spares a request the queue if it has room and nobody is ahead of it.
+func (req *Request) tryAtOnceLocked() {
+	h := req.host
+	if g := h.groupOf(req); g.queue.Len() == 0 && h.readyAt(req, g, g.promised) == 0 {
+		req.promiseLocked(g)
+	}
 }
 
 // Wait sleeps until the server should have room for the request, and keeps that room for it.
-// Requests go in the order they began. A deadline that is sure to be missed fails at once.
+// Requests go by priority, and then in the order they began. A deadline that is sure to be missed fails at once.
 func (req *Request) Wait(ctx context.Context) error {
-	mu, h := &req.tracker.mu, req.host
-	mu.Lock()
-	defer mu.Unlock()
-	if len(h.queues) == 0 && h.admit(req).IsZero() {
+	if req.stage == promised {
 		return nil
 	}
-	queue := h.queueFor(req)
-	w := &waiter{req.arrivalSeq, make(chan struct{}, 1)}
-	place := h.enqueue(queue, w)
-	defer func() { h.dequeue(queue, place) }()
-	for {
-		if err := ctx.Err(); err != nil {
-			return err
+	tr, h := req.tracker, req.host
+	tr.mu.Lock()
+	defer tr.mu.Unlock()
+	w := &waiter{req.Priority, req.arrival, make(chan struct{}, 1)}
+	g := h.groupOf(req)
+	place := g.enqueue(w)
+	defer func() { g.dequeue(place) }()
+	for ctx.Err() == nil {
+		req.readModelLocked()
+		if learned := h.groupOf(req); learned != g {
+			g.dequeue(place)
+			g, place = learned, learned.enqueue(w)
 		}
-		if better := h.queueFor(req); better != queue {
-			h.dequeue(queue, place)
-			queue, place = better, h.enqueue(better, w)
+		first, now, deadline := place.Prev() == nil, tr.now(), never
+		if d, ok := ctx.Deadline(); ok {
+			deadline = d.Sub(tr.epoch)
 		}
-		if req.shouldWaitInLimiter(ctx, place.Prev() == nil) {
+		// While the host is blocked the first waits in the limiter, where a Reset or a Close can end that.
+		// So does one that would miss its deadline, since only the limiter knows whether the block still stands.
+		if h.blockedUntil > now && (first || deadline < h.blockedUntil) {
 			if err := req.waitInLimiterLocked(ctx); err != nil {
 				return err
 			}
 			continue
 		}
-		var at time.Time
-		if place.Prev() == nil {
-			at = h.admit(req)
-			if at.IsZero() {
+		at := never
+		if first {
+			if at = h.readyAt(req, g, g.promisedBefore(req)); at <= now {
+				req.promiseLocked(g)
 				return nil
 			}
 		}
-		if err := h.checkDeadline(ctx, req); err != nil {
-			return err
+		if soonest := h.soonest(req, g); soonest > deadline {
+			return fmt.Errorf("throttle: %s has no room for another %v: %w", h.name.host, (soonest - now).Round(time.Millisecond), context.DeadlineExceeded)
 		}
-		mu.Unlock()
-		w.sleep(ctx, at)
-		mu.Lock()
+		tr.mu.Unlock()
+		w.sleep(ctx, at, now)
+		tr.mu.Lock()
 	}
+	return ctx.Err()
 }
 
-// shouldWaitInLimiter is true for the first waiter while the host is blocked in the limiter,
-// where a Reset or a Close can end the wait. It is also true for a request that
-// would miss its deadline, since only the limiter knows whether the block still stands.
-func (req *Request) shouldWaitInLimiter(ctx context.Context, first bool) bool {
-	until := req.host.blockedUntil
-	deadline, hasDeadline := ctx.Deadline()
-	return time.Until(until) > 0 && (first || hasDeadline && deadline.Before(until))
+// soonest returns a time before which req cannot go, whatever the responses under way say.
+func (h *host) soonest(req *Request, g *group) instant {
+	if g.unanswered.count+g.promised.count > 0 {
+		return h.pausedUntil
+	}
+	return h.readyAt(req, g, load{})
 }
 
 // waitInLimiterLocked unlocks until the block has ended. If it ends early, the user has
@@ -71,68 +84,46 @@ func (req *Request) waitInLimiterLocked(ctx context.Context) error {
 	h := req.host
 	until := h.blockedUntil
 	req.tracker.mu.Unlock()
-	result, err := req.pauseBucket.WaitN(ctx, 0)
-	req.pauseBucket.Release(result)
+	result, err := req.Paused.WaitN(ctx, 0)
+	req.Paused.Release(result)
 	req.tracker.mu.Lock()
-	if err != nil || !h.blockedUntil.Equal(until) {
+	if err != nil || h.blockedUntil != until {
 		return err
 	}
-	h.blockedUntil = time.Time{}
-	if !result.Degraded && time.Until(until) >= minSharedPause && h.sharedUntil.Equal(until) {
-		h.budgets, h.pausedUntil, h.sharedUntil = nil, time.Time{}, time.Time{}
-		h.wake()
+	h.blockedUntil = 0
+	if !result.Degraded && until-req.tracker.now() >= minSharedPause && h.sharedUntil == until {
+		h.forget()
 	}
 	return nil
 }
 
-// admit returns the zero time if it has admitted req, and else when to try again.
-func (h *host) admit(req *Request) time.Time {
-	req.exempt = h.isExempt(req)
-	if len(h.budgets) > 0 || h.interval > 0 || !h.pausedUntil.IsZero() {
-		now := time.Now()
-		if at := h.readyAt(req, h.admitted, later(h.lastAdmitted, h.lastSent)); at.After(now) {
-			return at
-		}
-		if !req.exempt {
-			h.lastAdmitted = now
-		}
+// promisedBefore returns the requests that req must leave room for. One of a higher priority
+// takes the room of those that still wait for the user's limits, and Send then turns them back.
+func (g *group) promisedBefore(req *Request) load {
+	if req.Priority > g.lowestPromised {
+		return load{}
 	}
-	req.admitted = true
-	if !req.exempt {
-		h.admitted.add(req.cost)
-	}
-	return time.Time{}
+	return g.promised
 }
 
-// queueFor keeps requests that wait for one budget from holding up those that do not draw on it.
-func (h *host) queueFor(req *Request) uint64 {
-	for i := range h.budgets {
-		if s := &h.budgets[i].scope; s.partial && s.contains(req.http.URL.Path) {
-			return hash("scope", s.prefix)
-		}
+func (req *Request) promiseLocked(g *group) {
+	if g.promised.count == 0 || req.Priority < g.lowestPromised {
+		g.lowestPromised = req.Priority
 	}
-	return h.routes.partition(req.http)
+	req.stage, req.group, g.promised = promised, g, g.promised.plus(req.own)
 }
 
-func (h *host) checkDeadline(ctx context.Context, req *Request) error {
-	deadline, ok := ctx.Deadline()
-	if !ok {
-		return nil
+func (req *Request) withdrawLocked() {
+	if req.stage == promised {
+		req.stage, req.group.promised = waiting, req.group.promised.minus(req.own)
+		req.group.wake()
 	}
-	at := h.pausedUntil
-	if h.admitted.count == 0 { // no response can make room sooner
-		at = h.readyAt(req, load{}, h.lastSent)
-	}
-	if at.After(deadline) {
-		return fmt.Errorf("throttle: %s has no room for another %v: %w", h.name.host, time.Until(at).Round(time.Millisecond), context.DeadlineExceeded)
-	}
-	return nil
 }
 
-func (w *waiter) sleep(ctx context.Context, until time.Time) {
+func (w *waiter) sleep(ctx context.Context, until, now instant) {
 	var due <-chan time.Time
-	if !until.IsZero() {
-		timer := time.NewTimer(time.Until(until))
+	if until != never {
+		timer := time.NewTimer(until - now)
 		defer timer.Stop()
 		due = timer.C
 	}
@@ -144,37 +135,25 @@ func (w *waiter) sleep(ctx context.Context, until time.Time) {
 }
 
 // enqueue gives a request that must wait again its old place.
-func (h *host) enqueue(queue uint64, w *waiter) *list.Element {
-	if h.queues == nil {
-		h.queues = map[uint64]*list.List{}
-	}
-	q := h.queues[queue]
-	if q == nil {
-		q = list.New()
-		h.queues[queue] = q
-	}
-	for e := q.Back(); e != nil; e = e.Prev() {
-		if e.Value.(*waiter).arrivalSeq < w.arrivalSeq {
-			return q.InsertAfter(w, e)
+func (g *group) enqueue(w *waiter) *list.Element {
+	for e := g.queue.Back(); e != nil; e = e.Prev() {
+		if other := e.Value.(*waiter); other.priority > w.priority || other.priority == w.priority && other.arrival < w.arrival {
+			return g.queue.InsertAfter(w, e)
 		}
 	}
-	return q.PushFront(w)
+	return g.queue.PushFront(w)
 }
 
-func (h *host) dequeue(queue uint64, place *list.Element) {
-	q := h.queues[queue]
-	q.Remove(place)
-	if q.Len() == 0 {
-		delete(h.queues, queue)
-	}
-	h.wake()
+func (g *group) dequeue(place *list.Element) {
+	g.queue.Remove(place)
+	g.wake()
 }
 
-// wake has the first of each queue look again.
-func (h *host) wake() {
-	for _, q := range h.queues {
+// wake has the first of the queue look again.
+func (g *group) wake() {
+	if first := g.queue.Front(); first != nil {
 		select {
-		case q.Front().Value.(*waiter).wake <- struct{}{}:
+		case first.Value.(*waiter).wake <- struct{}{}:
 		default:
 		}
 	}

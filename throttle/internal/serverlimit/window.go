@@ -5,147 +5,138 @@ import (
 	"time"
 )
 
-// A window follows a budget of which it is known only that something comes back at the reset.
+// A window counts a budget that comes back at its reset. Our own count stands for as long
+// as the reports allow it: no more than the least that was reported, and no less than
+// that minus the requests that are still unanswered.
 type window struct {
-	least     float64 // the least that was reported to remain in this window
-	remaining float64 // least, minus the requests that it cannot have counted
-	leastSeq  uint64  // when least was last reported
-	since     float64 // the least that was reported after that
+	level      float64
+	unanswered load // of those sent in this window
 
-	// Resets are rounded and responses are late, so the window's end is known only to lie between
-	// resetMin and ends. Under a sliding window each response has an end of its own, up to latest.
-	resetMin, ends, latest time.Time
-	date                   time.Time // the reset as the server wrote it, if that was not a delay
-	opened                 time.Time // when the window before had surely ended
+	reported   bool    // in this window
+	least      float64 // if reported
+	leastAfter float64 // a request with a higher serial number was sent after least was reported
 
-	// Something is sure to be back at ends only if, since the response that gave that time, we
-	// have used no more than it said remained.
-	promised, unspent float64
+	reset       instant
+	latestReset instant // it has surely come by then
+	roseAt      float64 // the serial number of the last request that found more than least
 
-	usageLog usageLog
-	longest  time.Duration // the longest reset so far
-	shared   time.Time     // until when others are taken to use the budget too, so that the usageLog does not tell what is left
-	firstSeq uint64
+	// If the reset moves on as more is used, the window slides, and room comes back before the reset.
+	// There is some once all that was sent would have gone at the limit's even pace.
+	slides  bool
+	length  time.Duration
+	pacedTo instant
 
-	// A sliding counter's reset is up to two windows away, so waiting for it would waste half
-	// of the limit. Such a server always has room once our usage, spread evenly at its rate, is paid off.
-	perUnit   time.Duration // 0 unless a reset has been longer than the window that the server states
-	paidOffAt time.Time
+	// The first request after a reset is a probe. What the reset should have brought is
+	// withheld until that is answered, or until a refusal would have come.
+	withheld      float64
+	withheldUntil instant
+
+	opened, previous instant       // when this window's first request was sent, and the last one's
+	first            float64       // that request's serial number; 0 in the window that we came upon
+	period           time.Duration // stands in for a reset while answers are slow; 0 if not known
+	early            bool          // this window was opened before latestReset
+	cautious         bool          // that has been refused, so only latestReset is trusted
 }
 
-// update returns what the request was charged, or 0 if that did not show.
-func (w *window) update(b *budget, o *observation) (charged float64) {
-	amount := b.amount(load{1, o.cost})
+func (w *window) roomAt(need, promised float64) instant {
+	switch {
+	case need+promised <= w.level-w.withheld:
+		return 0
+	case need+promised <= w.level:
+		return w.withheldUntil
+	case promised > 0:
+		return never
+	case w.reset == never && w.unanswered.count == 0: // the probe had no response
+		return w.withheldUntil
+	case w.slides:
+		return min(w.reset, w.pacedTo)
+	}
+	return w.reset
+}
+
+// send reports whether the request opens a new window.
+func (w *window) send(b *budget, own load, serial float64, now instant) (opens bool) {
+	if opens = now >= w.reset; opens {
+		w.open(b, serial, now)
+	} else if now >= w.withheldUntil {
+		w.withheld = 0
+	}
+	w.level -= b.amount(own)
+	w.pace(b.amount(own), b.size, now)
+	w.unanswered = w.unanswered.plus(own)
+	return opens
+}
+
+func (w *window) pace(amount, size float64, now instant) {
+	const margin = 1.02
+	w.pacedTo = max(w.pacedTo, now) + seconds(margin*w.length.Seconds()*amount/max(size-1, 1)) // 1 is left for the next
+}
+
+func (w *window) open(b *budget, serial float64, now instant) {
+	left := max(w.level-w.withheld, 0)
+	w.level = b.size
+	if w.slides { // the reset did not allow for these
+		w.level -= b.amount(w.unanswered)
+	}
+	w.withheld, w.withheldUntil = max(w.level-left, 0), now+refusalTime
+	w.unanswered, w.reported, w.early = load{}, false, now < w.latestReset
+	w.opened, w.previous, w.first = now, w.opened, serial
+	w.reset, w.latestReset = never, 0
+	if w.period > 0 {
+		w.reset = now + w.period
+	}
+}
+
+// end records that a request is no longer unanswered.
+func (w *window) end(a *answer) {
+	if a.upTo.count >= w.first {
+		w.unanswered = w.unanswered.minus(a.own)
+	}
+}
+
+func (w *window) observe(b *budget, o *observation) {
+	if o.upTo.count < w.first && !o.refused {
+		return // it may be of the last window
+	}
+	if o.refused && !w.reported { // so that window had not ended
+		w.cautious, w.opened = w.cautious || w.early, w.previous
+	}
+	reset, rounding := o.likely, o.reset.precision+travelTime
+	if w.cautious {
+		reset = o.latest
+	}
+	w.length = cmp.Or(o.window, max(w.length, o.longestDelay))
+	w.slides = w.slides || o.window > 0 && o.shortestDelay > o.window && b.limit != unknown // a sliding counter
 	if o.refused {
-		amount = 0
+		w.pacedTo = max(w.pacedTo, o.sent+w.length)
+	} else if w.pacedTo == 0 { // what was used before the first report
+		w.pace(min(b.size-o.remaining+b.amount(w.unanswered), b.size), b.size, o.received)
 	}
-	w.record(b, o, amount)
-
-	// A request that was sent after the last response came was surely counted after it.
-	inOrder := o.sentSeq > b.updatedSeq
-	switch order := w.compare(o); {
-	case w.ends.IsZero() || order > 0 || !o.sent.Before(w.ends) || order < 0 && inOrder:
-		w.open(o, o.remaining)
-	case order < 0:
-	case o.remaining > w.least && o.sentSeq > w.leastSeq && !o.sent.Before(w.resetMin) && o.reset.date.IsZero():
-		// The window may have ended by now, and that more remains shows that it has.
-		w.open(o, min(o.remaining, w.since))
-	case o.sent.Before(w.opened) && o.resetMin.Before(w.opened) && o.reset.date.IsZero(): // it may be of either window
-		w.remaining, w.since = max(w.remaining-amount, 0), min(w.since, o.remaining)
-	default:
-		if inOrder {
-			charged = w.remaining - o.remaining
-		}
-		w.merge(o, amount, inOrder)
+	switch inOrder := o.upTo.count > w.leastAfter; {
+	case !w.reported || inOrder && (o.remaining > w.least || reset < w.reset-rounding):
+		w.reset, w.latestReset, w.roseAt = reset, o.latest, o.upTo.count
+	case o.remaining > w.least || o.upTo.count < w.roseAt && reset < w.reset-rounding:
+		w.raise(b)
+		return // a later report has overtaken it
+	case reset > w.reset+rounding:
+		w.slides = w.slides || o.remaining < w.least && b.limit != unknown
+		w.reset, w.latestReset = reset, o.latest
 	}
-	return charged
+	if o.remaining >= b.size {
+		w.period = max(w.period, o.longestDelay+travelTime)
+	} else if w.opened != 0 {
+		w.period = max(w.period, w.reset-w.opened, o.window)
+	}
+	w.reported, w.least, w.leastAfter, w.withheld = true, o.remaining, o.total.count, 0
+	if w.level > w.least {
+		w.level = 0
+	}
+	w.raise(b)
 }
 
-func (w *window) open(o *observation, remaining float64) {
-	w.opened = earlier(w.ends, o.sent)
-	w.least, w.leastSeq, w.since = remaining, o.seq, maxNumber
-	w.remaining, w.promised, w.unspent = remaining, remaining, remaining
-	w.resetMin, w.ends, w.latest, w.date = o.resetMin, o.resetMax, o.resetMax, o.reset.date
-}
-
-// record keeps the usageLog, and notices when the server has counted more than is in it.
-func (w *window) record(b *budget, o *observation, amount float64) {
-	w.firstSeq = cmp.Or(w.firstSeq, o.seq)
-	w.longest = max(w.longest, o.resetMax.Sub(o.received), o.window)
-	if b.limit == unknown {
-		return
+// raise gives back what the reports show that the server did not charge.
+func (w *window) raise(b *budget) {
+	if w.reported {
+		w.level = max(w.level, w.least-b.amount(w.unanswered))
 	}
-	w.usageLog.add(amount, o.received, w.longest)
-	if o.window > 0 && b.limit > 1 {
-		perUnit := seconds(spacingMargin * o.window.Seconds() / (b.limit - 1)) // 1 is left for the next request
-		w.paidOffAt = later(w.paidOffAt, o.sent).Add(seconds(amount * perUnit.Seconds()))
-		if w.longest > o.window && o.resetMin.Sub(o.received) > o.window {
-			w.perUnit = perUnit
-		}
-	}
-	if o.remaining < b.limit-w.usageLog.outstanding(o.sent)-b.amount(o.inFlight) {
-		w.shared = later(w.shared, o.received.Add(2*w.longest))
-	}
-	if o.refused && o.sentSeq > w.firstSeq { // what was known did not prevent it
-		w.shared = later(w.shared, o.received.Add(min(w.longest, maxDelay/100)*100))
-	}
-}
-
-// compare says whether o is of an earlier window, of this one, or of a later one.
-func (w *window) compare(o *observation) int {
-	switch {
-	case !w.date.IsZero() && !o.reset.date.IsZero() && o.reset.precision == time.Second:
-		return o.reset.date.Compare(w.date)
-	case o.resetMin.After(w.ends):
-		return 1
-	case o.resetMax.Before(w.resetMin):
-		return -1
-	}
-	return 0
-}
-
-// merge records another response of the same window, which never raises what remains.
-func (w *window) merge(o *observation, amount float64, inOrder bool) {
-	if inOrder && o.remaining > w.least { // the same number again is a request that was free, as GitHub's 304s are
-		w.remaining = max(w.remaining-amount, 0)
-	}
-	if !inOrder && o.remaining < w.least { // requests that may have come after least may have come after this one too
-		w.remaining = max(o.remaining-(w.least-w.remaining), 0)
-	}
-	w.since = min(w.since, o.remaining)
-	if o.remaining <= w.least {
-		w.least, w.leastSeq, w.since = o.remaining, o.seq, maxNumber
-	}
-	w.remaining = min(w.remaining, o.remaining)
-	w.resetMin, w.latest = later(w.resetMin, o.resetMin), later(w.latest, o.resetMax)
-	w.unspent -= amount
-	switch {
-	case o.resetMax.Before(w.ends):
-		w.ends, w.promised, w.unspent = o.resetMax, o.remaining, w.remaining
-	case o.remaining > w.promised && !inOrder: // it was counted first
-		w.ends, w.promised, w.unspent = o.resetMax, o.remaining, w.unspent+o.remaining-w.promised
-	case w.unspent < 0:
-		w.ends, w.promised, w.unspent = w.latest, w.remaining, w.remaining
-	}
-}
-
-func (w *window) chargeUnreported(amount float64, now time.Time) {
-	w.remaining = max(w.remaining-amount, 0)
-	w.usageLog.add(amount, now, w.longest)
-	w.paidOffAt = later(w.paidOffAt, now).Add(seconds(amount * w.perUnit.Seconds()))
-}
-
-func (w *window) readyAt(need, pending, limit float64, lastSent time.Time) time.Time {
-	if need+pending <= w.remaining {
-		return time.Time{}
-	}
-	at := probeAt(w.ends, pending, lastSent)
-	if back, ok := w.usageLog.downTo(limit - need - pending); ok {
-		at = earlier(at, later(back, w.shared))
-	}
-	if w.perUnit > 0 {
-		paced := w.paidOffAt.Add(seconds((need - 1 + pending) * w.perUnit.Seconds()))
-		at = earlier(at, later(paced, w.shared))
-	}
-	return at
 }
