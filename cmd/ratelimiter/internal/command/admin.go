@@ -56,7 +56,7 @@ func (c Command) printUsage(ctx context.Context, outer *service.Config, args []s
 	flags := flag.NewFlagSet("show", flag.ContinueOnError)
 	admin := newAdminClient(flags, outer, c.Getenv)
 	var req show.Request
-	flags.StringVar(&req.Plan, "plan", "", "the key's `plan` (default: each plan under which it has any usage)")
+	flags.StringVar(&req.Plan, "plan", "", "the key's `plan` (default: each plan whose limit its usage would count against)")
 	err := cli.Parse(flags, args, showUsage, c.Stdout)
 	if err == nil && flags.NArg() > 0 { // flags may follow the key too
 		req.Key = flags.Arg(0)

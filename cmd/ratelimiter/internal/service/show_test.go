@@ -56,12 +56,15 @@ func TestShowTellsWhatAnotherInstanceHasCharged(t *testing.T) {
 	assert.Contains(t, usageOf(t, asked, "2001:db8::1, it's"), "pair 1/7 1 hour")
 
 	_, table := showOf(t, asked, "it's")
-	row := regexp.MustCompile(`api +1 +1 per hour +(\S+ \S+ \S+) +(\S+ \S+ \S+) +is refused\n`).FindStringSubmatch(table)
+	row := regexp.MustCompile(`api \(with no plan\) +1 +1 per hour +(\S+ \S+ \S+) +(\S+ \S+ \S+) +is refused\n`).FindStringSubmatch(table)
 	require.NotNil(t, row, table)
 	until, err := time.ParseInLocation("2006-01-02 15:04:05 MST", row[2], time.Local)
 	require.NoError(t, err)
 	assert.WithinDuration(t, time.Now().Add(2*time.Hour), until, time.Minute)
 	assert.Contains(t, table, "several parts")
+	assert.NotContains(t, table, `{"rule":"site"}`, "that would reset everybody's usage")
+	_, stranger := showOf(t, asked, "stranger")
+	assert.Contains(t, stranger, "Nothing is stored")
 	assert.Contains(t, table, `/v1/reset -H 'Content-Type: application/json' -d '{"rule":"api","key":"it'\''s"}'`)
 
 	assert.JSONEq(t, `{"ok": true}`, call(t, asked, "reset", `"rule":"api","key":"it's"`).Body)
@@ -87,4 +90,26 @@ func TestAKeyThatIsMistypedOrOnlyAFingerprint(t *testing.T) {
 		assert.Equal(t, want.exit, exit, args)
 		assert.Contains(t, output, want.output)
 	}
+}
+
+func TestShowNamesTheLimitThatApplies(t *testing.T) {
+	s := start(t, with(`"planFrom": "header:X-Plan"`, routes(
+		`"name": "costly", "route": "/a", "limit": 10, "costs": {"GET": 4}`,
+		`"name": "bucket", "route": "/b", "algorithm": "TokenBucket", "limit": 7, "burst": 3`,
+		`"name": "tiers", "route": "/c", "limit": 1, "plans": {"pro": {"limit": 5}}, "overrides": {"acme": {"limit": 50}}`,
+	)))
+	expect(t, s.URL, "200 GET /a"+alice, "200 GET /a"+alice, "429 GET /a"+alice)
+	for args, want := range map[string]string{
+		"alice":           `costly +8 .* passes if it costs at most 2\n`,
+		"bob":             `passes\nbucket +0 +7 per hour, burst 3 .*\ntiers \(with no plan\) +0 +1 per hour`,
+		"-plan=pro alice": `tiers \(on the plan pro\) +0 +5 per hour`,
+		"-plan=pro acme":  `tiers +0 +50 per hour`,
+		"acme":            `tiers +0 +50 per hour`,
+	} {
+		_, table := showOf(t, s, strings.Fields(args)...)
+		assert.Regexp(t, want, table, args)
+	}
+	exit, output := showOf(t, s, "-plan=por", "alice")
+	assert.Equal(t, 1, exit)
+	assert.Contains(t, output, `no rule has the plan "por"`)
 }

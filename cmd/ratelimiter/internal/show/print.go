@@ -26,20 +26,24 @@ func (r *Report) WriteTable(w io.Writer, now time.Time, curl string) error {
 	fmt.Fprintln(table, "RULE\tUSED\tLIMIT\tALL BACK AT\tBLOCKED UNTIL\tA REQUEST NOW")
 	var resets []engine.Account
 	for _, u := range r.Usage {
-		fmt.Fprintf(table, "%s\t%d\t%s\t%s\t%s\t%s\n", cli.Printable(u.name()), u.Used, u.limit(), at(u.ResetAt), at(u.BlockedUntil), cli.Printable(u.verdict()))
-		if u.IsInUse() && !slices.Contains(resets, u.Reset) {
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\n", cli.Printable(u.name()), u.used(), u.limit(), at(u.ResetAt), at(u.BlockedUntil), cli.Printable(u.verdict()))
+		isUnknown := u.Degraded && u.Error != "" // a reset mends other errors, such as corrupt state
+		if u.IsInUse() && !u.isGlobal() && !isUnknown && !slices.Contains(resets, u.Reset) {
 			resets = append(resets, u.Reset)
 		}
 	}
 	fmt.Fprintln(table)
-	if slices.ContainsFunc(r.Usage, func(u Usage) bool { return u.Degraded }) {
+	degraded := slices.ContainsFunc(r.Usage, func(u Usage) bool { return u.Degraded })
+	if degraded {
 		fmt.Fprintln(table, "The storage is down, so this is only what one instance knows.")
 	}
 	if len(r.NotShown) > 0 {
 		fmt.Fprintf(table, "These rules have a key of several parts, so give a value for each, with commas between them: %s.\n", cli.Printable(strings.Join(r.NotShown, "; ")))
 	}
 	if len(resets) == 0 {
-		fmt.Fprintln(table, "Nothing is stored for this key. If it should be, check its spelling.")
+		if !degraded {
+			fmt.Fprintln(table, "Nothing is stored for this key. If it should be, check its spelling.")
+		}
 		return table.Flush()
 	}
 	fmt.Fprintln(table, "To reset its usage under a rule, and lift its block:")
@@ -53,15 +57,27 @@ func (r *Report) WriteTable(w io.Writer, now time.Time, curl string) error {
 	return table.Flush()
 }
 
+// isGlobal means that the usage is everybody's, and so not to be reset for one key's sake.
+func (u *Usage) isGlobal() bool { return u.Reset.Key == "" && u.Reset.Address == "" }
+
 func (u *Usage) name() string {
 	name := u.Rule
-	if u.Reset.Key == "" && u.Reset.Address == "" {
+	if u.isGlobal() {
 		name += " (all callers)"
 	}
 	if u.Plan != "" {
 		name += " (on the plan " + u.Plan + ")"
+	} else if u.NoPlan {
+		name += " (with no plan)"
 	}
 	return name
+}
+
+func (u *Usage) used() string {
+	if u.Error != "" {
+		return "-"
+	}
+	return fmt.Sprint(u.Used)
 }
 
 func (u *Usage) limit() string {
@@ -70,6 +86,8 @@ func (u *Usage) limit() string {
 		return "-"
 	case u.Per == "":
 		return fmt.Sprint(u.Limit, " at a time")
+	case u.Rate != "":
+		return fmt.Sprint(cli.Printable(u.Rate), ", burst ", u.Limit)
 	}
 	return fmt.Sprint(u.Limit, " per ", cli.Printable(strings.TrimPrefix(u.Per, "1 ")))
 }
@@ -80,6 +98,8 @@ func (u *Usage) verdict() string {
 		return "passes, but only since the rule is a shadow"
 	case u.Refused:
 		return "is refused"
+	case u.MaxCost != nil && !u.Shadow:
+		return fmt.Sprint("passes if it costs at most ", *u.MaxCost)
 	}
 	return cmp.Or(u.Error, "passes")
 }

@@ -4,9 +4,11 @@ package show
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"regexp"
 	"slices"
+	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -34,16 +36,19 @@ type Report struct {
 // Usage is that of one allowance.
 type Usage struct {
 	Rule   string `json:"rule"`
-	Plan   string `json:"plan,omitempty"` // whose limit this is; "" is the rule's own, or an override
+	Plan   string `json:"plan,omitempty"`   // whose limit this is; "" is the rule's own, or an override
+	NoPlan bool   `json:"noPlan,omitempty"` // the rule has plans, and this is its limit for a key without one
 	Shadow bool   `json:"shadow,omitempty"`
 
 	Used  int    `json:"used"`
 	Limit int    `json:"limit"`
-	Per   string `json:"per,omitempty"` // absent for a limit on requests in flight
+	Per   string `json:"per,omitempty"`  // absent for a limit on requests in flight
+	Rate  string `json:"rate,omitempty"` // such as "7 per hour", if Limit is a burst
 
 	ResetAt      time.Time `json:"resetAt,omitzero"` // when the whole allowance is back
 	BlockedUntil time.Time `json:"blockedUntil,omitzero"`
-	Refused      bool      `json:"refused"`            // a request now would be
+	Refused      bool      `json:"refused"`            // a request now would be, at the rule's usual cost
+	MaxCost      *int      `json:"maxCost,omitempty"`  // what remains, if that is enough for the usual cost but not for all the rule's costs
 	Degraded     bool      `json:"degraded,omitempty"` // the storage is down, so this is only what one instance knows
 	Error        string    `json:"error,omitempty"`
 
@@ -65,6 +70,15 @@ func Look(ctx context.Context, rules *engine.Engine, req Request) (Report, error
 		return Report{}, errors.New(`key is missing; give a key or an address, as in {"key": "alice"}`)
 	}
 	accounts, notShown := rules.Accounts(req.Key)
+	hasPlan := func(a engine.Candidate) (has bool) {
+		if rule := rules.Rule(a.Rule); rule != nil {
+			_, has = rule.Plans[req.Plan]
+		}
+		return has
+	}
+	if req.Plan != "" && !slices.ContainsFunc(accounts, hasPlan) {
+		return Report{}, fmt.Errorf("no rule has the plan %.40q; ratelimiter check lists the plans", req.Plan)
+	}
 	found := make([][]Usage, len(accounts))
 	var lookups errgroup.Group
 	lookups.SetLimit(64) // a shared storage takes them in batches
@@ -87,7 +101,7 @@ func Look(ctx context.Context, rules *engine.Engine, req Request) (Report, error
 }
 
 // Account returns the usage of one account. The storage does not know a key's plan. So unless
-// the account names one, there is also a row for each plan under which it has any usage.
+// the account names one, there is also a row for each plan whose limit some of its usage counts against.
 func Account(ctx context.Context, rules *engine.Engine, a engine.Account) (all []Usage) {
 	rule := rules.Rule(a.Rule)
 	if rule == nil { // a reload has just removed it
@@ -109,10 +123,11 @@ func Account(ctx context.Context, rules *engine.Engine, a engine.Account) (all [
 
 func usageOf(ctx context.Context, rules *engine.Engine, rule *rulefile.Rule, a engine.Account) Usage {
 	u := Usage{Rule: rule.Name, Shadow: rule.Shadow, Reset: engine.Account{Rule: a.Rule, Key: a.Key, Address: a.Address}}
-	if _, hasPlan := rule.Plans[a.Plan]; hasPlan {
+	c, quota, err := rules.ChargeAndQuota(a)
+	if planned, hasPlan := rule.Plans[a.Plan]; hasPlan && quota == planned { // or else an override has replaced it
 		u.Plan = a.Plan
 	}
-	c, quota, err := rules.ChargeAndQuota(a)
+	u.NoPlan = rule.Plans != nil && u.Plan == "" && quota == rule.Quota
 	var r ratelimiter.Result
 	if err == nil {
 		r, err = engine.Peek(ctx, &c)
@@ -122,14 +137,18 @@ func usageOf(ctx context.Context, rules *engine.Engine, rule *rulefile.Rule, a e
 		blockedFor, err = c.Bucket.BlockedFor(ctx)
 	}
 	if err != nil {
-		u.Error = err.Error()
+		u.Error, u.Degraded = err.Error(), errors.Is(err, ratelimiter.ErrStorage)
 		return u
 	}
 	u.Used, u.Limit, u.Degraded, u.Refused = r.Used, r.Limit, r.Degraded, r.Blocked || r.Remaining < c.Cost
+	if !u.Refused && slices.ContainsFunc(rule.Costs, func(c rulefile.Cost) bool { return c.Cost > r.Remaining }) {
+		u.MaxCost = &r.Remaining
+	}
 	if !rule.InFlight() {
 		u.Per, u.ResetAt = rulefile.FormatDuration(quota.Per), after(r.ResetAfter)
 	}
 	if r.Limit != quota.Limit { // a burst, which comes back in another time
+		u.Rate = fmt.Sprint(quota.Limit, " per ", strings.TrimPrefix(u.Per, "1 "))
 		u.Per = rulefile.FormatDuration(r.Per.Round(time.Millisecond))
 	}
 	u.BlockedUntil = after(blockedFor)
