@@ -145,10 +145,15 @@ func (e *Engine) TakeAll(ctx context.Context, charges []requestlimit.Charge) (d 
 // Block blocks the key of a charge for an operator, whether or not it has gone over.
 func (e *Engine) Block(ctx context.Context, c *requestlimit.Charge, d time.Duration) error {
 	err := c.Bucket.Block(ctx, d)
-	if err == nil {
+	if err == nil || e.Keeps(err) {
 		e.blocked(c.Policy.Name, c.Key, d, true)
 	}
 	return err
+}
+
+// Keeps reports whether a block or a settlement that failed with err holds in this process, to be written after the outage.
+func (e *Engine) Keeps(err error) bool {
+	return errors.Is(err, ratelimiter.ErrStorage) && e.OnFailure() == ratelimiter.FailLocal
 }
 
 // Peek tells how a take of 1 would fare.

@@ -127,9 +127,12 @@ func (s *service) settle(ctx context.Context, call settleRequest) (okResponse, e
 	case call.Cost == nil:
 		return okResponse{}, badRequest{errors.New("cost is missing; give the actual cost, or 0 for a refund")}
 	}
-	err = c.Bucket.Settle(ctx, taken, *call.Cost)
-	// This instance will write it. After an error the caller would retry, and another would apply it too.
-	if errors.Is(err, ratelimiter.ErrStorage) && s.engine.OnFailure() == ratelimiter.FailLocal {
+	return s.okIfKept(c.Bucket.Settle(ctx, taken, *call.Cost))
+}
+
+// okIfKept makes no error of a change that this instance will write. The caller would retry, and another would apply it too.
+func (s *service) okIfKept(err error) (okResponse, error) {
+	if s.engine.Keeps(err) {
 		return okResponse{OK: true, Degraded: true}, nil
 	}
 	return okResponse{OK: true}, err
@@ -149,7 +152,7 @@ func (s *service) block(ctx context.Context, call blockRequest) (okResponse, err
 	if err != nil {
 		return okResponse{}, badRequest{fmt.Errorf("duration: %w", err)}
 	}
-	return okResponse{OK: true}, s.engine.Block(ctx, &c, d)
+	return s.okIfKept(s.engine.Block(ctx, &c, d))
 }
 
 type resetRequest struct {
@@ -174,6 +177,9 @@ func (s *service) reset(ctx context.Context, call resetRequest) (resetResponse, 
 		return resetResponse{}, badRequest{show.ErrFingerprint}
 	}
 	if err := c.Bucket.Reset(ctx); err != nil {
+		if errors.Is(err, ratelimiter.ErrStorage) {
+			err = fmt.Errorf("%w; repeat the reset when the storage is back", err)
+		}
 		return resetResponse{}, err
 	}
 	s.top.Forget(call.Rule, c.Key)

@@ -234,6 +234,11 @@ func TestASettlementThatIsKeptThroughAnOutageIsNoError(t *testing.T) {
 	reply := call(t, s, "settle", who+`, "cost": 4, "receipt": "`+taken.Receipt+`"`)
 	assert.Equal(t, http.StatusOK, reply.Status)
 	assert.JSONEq(t, `{"ok": true, "degraded": true}`, reply.Body)
+	const carol = `"rule": "a", "key": "carol"`
+	assert.JSONEq(t, `{"ok": true, "degraded": true}`, call(t, s, "block", carol+`, "duration": "1h"`).Body)
+	s.Await(`msg=blocked rule=a .* manual=true`)
+	assert.Len(t, topOf(t, s)[0].Blocked, 1)
+	assert.Contains(t, call(t, s, "reset", `"rule": "a", "key": "dave"`).Body, "repeat the reset")
 	redis.Thaw()
 
 	other := servicetest.New(t, routes(`"name": "a", "route": "/a", "limit": 10`))
