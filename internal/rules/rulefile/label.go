@@ -51,6 +51,18 @@ func (k *Key) Label(stored string) string {
 	return strings.Join(values, ", ")
 }
 
+var userinfoOrParameters = regexp.MustCompile(`^([^/]*//)[^/]*@|;[^/]*`)
+
+// LabelPath is a request's path, or whole URL, without its userinfo and its ";" parameters,
+// and with a fingerprint for each segment that looks like a credential.
+func LabelPath(path string) string {
+	segments := strings.Split(userinfoOrParameters.ReplaceAllString(path, "$1"), "/")
+	for i := range segments {
+		segments[i] = Part{Source: Caller}.label(segments[i])
+	}
+	return strings.Join(segments, "/")
+}
+
 func (p Part) label(value string) string {
 	switch {
 	case p.Source >= Header && credentialWord.MatchString(p.Name):

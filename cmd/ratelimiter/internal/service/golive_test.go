@@ -29,11 +29,30 @@ func TestEachRefusalIsLoggedWithoutItsSecrets(t *testing.T) {
 
 	const key = `key=sha256:[0-9a-f]{8}`
 	s.Await(`msg=blocked rule=api ` + key + ` for=24h0m0s manual=false\n`)
-	s.Await(`msg=refused rule=api client=192.0.2.7 method=POST path=/api/a%0Ab request_id="r1 level=\\"x\\"" ` + key + ` wait=24h0m0s`)
-	s.Await(`msg="would have refused" rule=trial client=127.0.0.1 method=GET path=/trial request_id="" key=127.0.0.1 `)
+	s.Await(`msg=refused rule=api client=192.0.2.7 method=POST path=/api/a%0Ab request_id="r1 level=\\"x\\"" ` + key + ` wait=24h0m0s blocked=true\n`)
+	s.Await(`msg="would have refused" rule=trial client=127.0.0.1 method=GET path=/trial request_id="" key=127.0.0.1 wait=never\n`)
 	s.Await(`msg=refused rule=hook .* wait=never\n`)
 	s.Await(`msg=refused rule=api ` + key + ` wait=\S+ blocked=true\n`)
 	s.Await(`msg=blocked rule=api ` + key + ` for=48h0m0s manual=true\n`)
+	assert.NotContains(t, s.Log(), "s3cret")
+}
+
+func TestAPathIsLoggedWithoutItsSecretsWhicheverRuleRefuses(t *testing.T) {
+	s := start(t, routes(
+		`"name": "hook", "route": "/hook/{token}", "key": "path:token", "limit": 100`,
+		`"name": "all", "route": "/*", "key": "ip", "limit": 1`,
+	), "-log-refusals")
+	expect(t, s.URL, "200 GET /"+alice)
+	for path, want := range map[string]string{
+		"/hook/s3cret":                  `"\(holds the key\)"`,
+		"/a/s3cret83kLq0ZmX71bbT2/edit": `/a/sha256:[0-9a-f]{8}/edit`,
+		"/cust;jsessionid=s3cret/a;b":   `/cust/a`,
+		"http://u:s3cret;@h/x":          `http://h/x`,
+		"/subscription-plans/a@b.org":   `/subscription-plans/a@b.org`,
+	} {
+		expect(t, s.URL, "429 GET /; X-Original-Path: "+path+alice)
+		s.Await(`msg=refused rule=all .* path=` + want + ` .* blocked=false\n`)
+	}
 	assert.NotContains(t, s.Log(), "s3cret")
 }
 

@@ -2,7 +2,9 @@ package service
 
 import (
 	"context"
+	"errors"
 	"log/slog"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -62,28 +64,33 @@ func (s *service) logLeftOut() {
 // logRefusalsOf has a line for the rule that refused a request, or else for each shadow
 // rule that would have. req is nil for a call of the JSON API.
 func (s *service) logRefusalsOf(req *engine.Request, d *requestlimit.Decision) {
+	charges := d.Charges()
 	if !d.Allowed {
-		s.logRefusal("refused", req, d.Name, d.Key, &d.Result, d.Err)
+		r := d.Result
+		// A result tells only of a block that it found, not of the one that it started.
+		r.Blocked = r.Blocked || slices.ContainsFunc(charges, func(c requestlimit.Charge) bool {
+			p := c.Policy
+			return p.Name == d.Name && c.Key == d.Key && c.Err == nil && p.Count == nil && p.Block > 0 && r.RetryAfter >= p.Block
+		})
+		s.logRefusal("refused", req, charges, d.Name, d.Key, &r, d.Err)
 		return
 	}
-	charges := d.Charges()
 	for i := range charges {
 		if c := &charges[i]; !c.Allowed() {
-			s.logRefusal("would have refused", req, c.Policy.Name, c.Key, &c.Result, c.Err)
+			s.logRefusal("would have refused", req, charges, c.Policy.Name, c.Key, &c.Result, c.Err)
 		}
 	}
 }
 
-func (s *service) logRefusal(message string, req *engine.Request, name, key string, r *ratelimiter.Result, err error) {
+func (s *service) logRefusal(message string, req *engine.Request, charges []requestlimit.Charge, name, key string, r *ratelimiter.Result, err error) {
 	if !s.refusals.passes(key) {
 		return
 	}
-	rule := s.engine.Rule(name)
-	label := labelOf(rule, key)
 	attrs := []slog.Attr{slog.String("rule", name)}
 	if req != nil {
 		path, _, _ := strings.Cut(req.Path, "#")
-		if rule != nil && rule.Key.Has(rulefile.Path) && strings.Contains(label, "sha256:") {
+		path = rulefile.LabelPath(path)
+		if slices.ContainsFunc(charges, s.hasSecretFromPath) {
 			path = "(holds the key)"
 		}
 		var client, id string
@@ -96,16 +103,22 @@ func (s *service) logRefusal(message string, req *engine.Request, name, key stri
 		attrs = append(attrs, slog.String("client", client), slog.String("method", shorten(req.Method)),
 			slog.String("path", shorten(path)), slog.String("request_id", shorten(id)))
 	}
-	attrs = append(attrs, slog.String("key", label))
+	attrs = append(attrs, slog.String("key", labelOf(s.engine.Rule(name), key)))
 	switch {
+	case r.RetryAfter == algorithms.Never, errors.Is(err, ratelimiter.ErrCostTooLarge):
+		attrs = append(attrs, slog.String("wait", "never"))
 	case err != nil && r.RetryAfter == 0:
 		attrs = append(attrs, slog.String("error", err.Error()))
-	case r.RetryAfter == algorithms.Never:
-		attrs = append(attrs, slog.String("wait", "never"))
 	default:
 		attrs = append(attrs, slog.String("wait", r.RetryAfter.Round(time.Millisecond).String()), slog.Bool("blocked", r.Blocked))
 	}
 	s.log.LogAttrs(context.Background(), slog.LevelInfo, message, attrs...)
+}
+
+// hasSecretFromPath finds a credential that is known by its parameter's name, and may not look like one.
+func (s *service) hasSecretFromPath(c requestlimit.Charge) bool {
+	rule := s.engine.Rule(c.Policy.Name)
+	return rule != nil && rule.Key.Has(rulefile.Path) && strings.Contains(labelOf(rule, c.Key), "sha256:")
 }
 
 // labelOf names a key for people, and a credential only by its fingerprint. rule is nil if a reload has just removed it.
