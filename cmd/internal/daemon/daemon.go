@@ -12,6 +12,8 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
+
+	"github.com/ratelimiter/ratelimiter/cmd/internal/cli"
 )
 
 // ErrTerminated is the cause of a context that SIGTERM has ended.
@@ -38,9 +40,19 @@ func Signals() (ctx context.Context, reload <-chan os.Signal) {
 func NewLogger(w io.Writer, level slog.Level, asJSON bool) *slog.Logger {
 	opts := &slog.HandlerOptions{Level: level}
 	if asJSON {
-		return slog.New(slog.NewJSONHandler(w, opts))
+		return slog.New(slog.NewJSONHandler(visibleJSON{w}, opts))
 	}
 	return slog.New(slog.NewTextHandler(w, opts))
+}
+
+// visibleJSON keeps a client's text from steering the terminal. slog writes a whole line at a time.
+type visibleJSON struct{ w io.Writer }
+
+func (v visibleJSON) Write(line []byte) (int, error) {
+	if _, err := io.WriteString(v.w, cli.VisibleJSON(line)); err != nil {
+		return 0, err
+	}
+	return len(line), nil
 }
 
 // NewRegistry returns one that has the metrics of the process and the Go runtime.

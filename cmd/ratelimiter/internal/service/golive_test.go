@@ -2,6 +2,7 @@ package service_test
 
 import (
 	"fmt"
+	"log/slog"
 	"net/http"
 	"path/filepath"
 	"regexp"
@@ -12,6 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/ratelimiter/ratelimiter/cmd/internal/daemon"
 	"github.com/ratelimiter/ratelimiter/internal/testing/servicetest"
 	"github.com/ratelimiter/ratelimiter/internal/testing/testserver"
 )
@@ -54,6 +56,12 @@ func TestAPathIsLoggedWithoutItsSecretsWhicheverRuleRefuses(t *testing.T) {
 		s.Await(`msg=refused rule=all .* path=` + want + ` .* blocked=false\n`)
 	}
 	assert.NotContains(t, s.Log(), "s3cret")
+}
+
+func TestTheJSONLogEscapesWhatATerminalWouldObey(t *testing.T) {
+	var out strings.Builder
+	daemon.NewLogger(&out, slog.LevelInfo, true).Info("refused", "key", "é\u009b\u202e")
+	assert.Contains(t, out.String(), `"key":"é\u009b\u202e"}`+"\n")
 }
 
 func TestAFloodOfRefusalsIsSampledAndHidesNoOtherKey(t *testing.T) {
