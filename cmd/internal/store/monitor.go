@@ -64,14 +64,19 @@ func (m *Monitor) check(ctx context.Context) error {
 	switch err := m.awaitAnswer(ctx); {
 	case ctx.Err() != nil:
 	case err != nil:
-		if !m.down.Swap(true) && !errors.Is(err, errors.ErrUnsupported) { // which fails the start, or else every call
-			m.log.Warn("the storage is down; this process decides alone until it is back", "storage", m.store.Kind, "error", err)
-		}
+		m.markDown(err)
 		return err
 	case !m.metOutage.Swap(false) && m.down.Swap(false):
 		m.log.Info("the storage is back", "storage", m.store.Kind)
 	}
 	return nil
+}
+
+// markDown logs an outage once, whether a check or a limiter meets it first.
+func (m *Monitor) markDown(err error) {
+	if !m.down.Swap(true) && !errors.Is(err, errors.ErrUnsupported) { // which fails the start, or else every call
+		m.log.Warn("the storage is down; the failure policy decides until it is back", "storage", m.store.Kind, "error", err)
+	}
 }
 
 var errSilent = errors.New("it has not answered for a second")
@@ -118,7 +123,7 @@ func (m *Monitor) OnError(err error) {
 	}
 	if errors.Is(err, ratelimiter.ErrStorage) {
 		m.metOutage.Store(true)
-		m.down.Store(true)
+		m.markDown(err)
 	}
 	m.everySecond.Do(func() { m.log.Error("storage trouble", "error", err) })
 }

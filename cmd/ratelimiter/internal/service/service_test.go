@@ -231,6 +231,7 @@ func TestASettlementThatIsKeptThroughAnOutageIsNoError(t *testing.T) {
 	for range 5 { // after so many timeouts the instance sends nothing more, so it knows that Redis lacks the settlement
 		succeed(t, s, "take", `"rule": "a", "key": "bob"`)
 	}
+	assert.Contains(t, s.Log(), "the storage is down; the failure policy decides", "though a request met the outage before a check did")
 	reply := call(t, s, "settle", who+`, "cost": 4, "receipt": "`+taken.Receipt+`"`)
 	assert.Equal(t, http.StatusOK, reply.Status)
 	assert.JSONEq(t, `{"ok": true, "degraded": true}`, reply.Body)
