@@ -26,11 +26,8 @@ type Options struct {
 // New returns a reverse proxy to target with a connection pool of its own. A
 // dead backend is a 502. An error reads well after the argument's name.
 func New(target *url.URL, opts Options) (*httputil.ReverseProxy, error) {
-	if target == nil {
-		return nil, errors.New("must not be nil")
-	}
-	if target.Scheme != "http" && target.Scheme != "https" || target.Hostname() == "" {
-		return nil, fmt.Errorf("must be a URL like http://host:port, got %q", target.Redacted())
+	if err := CheckTarget(target); err != nil {
+		return nil, err
 	}
 	base := *target                         // the caller may go on to change its own
 	if !strings.HasPrefix(base.Path, "/") { // as after URL.JoinPath on a bare host
@@ -42,6 +39,17 @@ func New(target *url.URL, opts Options) (*httputil.ReverseProxy, error) {
 		BufferPool:    buffers{},
 		FlushInterval: 100 * time.Millisecond, // for a slow body of known length; other streams flush at once
 	}, nil
+}
+
+// CheckTarget returns the error that [New] would.
+func CheckTarget(target *url.URL) error {
+	if target == nil {
+		return errors.New("must not be nil")
+	}
+	if target.Scheme != "http" && target.Scheme != "https" || target.Hostname() == "" {
+		return fmt.Errorf("must be a URL like http://host:port, got %q", target.Redacted())
+	}
+	return nil
 }
 
 func rewrite(r *httputil.ProxyRequest, target *url.URL, opts Options) {

@@ -43,6 +43,8 @@ func TestCommandLines(t *testing.T) {
 		{"-mode=default check COUNTING", 1, "nothing chooses one"},
 		{"check -upstream=http://localhost COUNTING", 1, "nothing chooses one"},
 		{"check -mode=envoy", 2, "use default, traefik"},
+		{"check -upstream=127.0.0.1:39110", 2, "-upstream must be a URL like"},
+		{"check -upstream=ftp://x", 2, "-upstream must be a URL like"},
 		{"check -shadow", 0, "shadow"},
 		{"-f BAD", 1, `line 1: unknown field "route"`},
 		{"-f absent.json", 1, "absent.json"},

@@ -92,6 +92,10 @@ func (c *Config) validateMode() error {
 		return fmt.Errorf("unknown -mode %q; use default, traefik, caddy or nginx", c.mode)
 	case c.upstream != "" && mode != defaultMode:
 		return errors.New("-upstream serves clients itself, so it takes no -mode; leave one out")
+	case c.upstream != "":
+		if _, err := c.upstreamURL(); err != nil {
+			return fmt.Errorf("-upstream %w", err)
+		}
 	}
 	return nil
 }

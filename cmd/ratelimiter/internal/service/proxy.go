@@ -29,10 +29,18 @@ func (h *hostSource) set(value string) error {
 	return nil
 }
 
-func (s *service) reverseProxy() (*httputil.ReverseProxy, error) {
-	target, err := url.Parse(s.upstream)
+func (c *Config) upstreamURL() (*url.URL, error) {
+	target, err := url.Parse(c.upstream)
 	if err != nil { // which would quote any password
 		return nil, errors.New("must be a URL like http://host:port")
+	}
+	return target, upstream.CheckTarget(target)
+}
+
+func (s *service) reverseProxy() (*httputil.ReverseProxy, error) {
+	target, err := s.upstreamURL()
+	if err != nil {
+		return nil, err
 	}
 	// A server with TLS is usually somebody's virtual host, and answers only to its own name.
 	keepHost := s.upstreamHost == clientsHost || s.upstreamHost == "" && target.Scheme == "http"
