@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/http/httptrace"
+	"net/textproto"
 	"strconv"
 	"strings"
 	"sync"
@@ -33,6 +35,11 @@ type costTransport struct {
 func (t costTransport) RoundTrip(r *http.Request) (*http.Response, error) {
 	ctx, cancel := context.WithCancel(context.WithoutCancel(r.Context()))
 	detach := context.AfterFunc(r.Context(), cancel) // which ends with the handler at the latest
+	// The proxy passes on a 1xx response from a hook of its own, which runs after this one.
+	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{Got1xxResponse: func(_ int, h textproto.MIMEHeader) error {
+		delete(h, costHeader)
+		return nil
+	}})
 	resp, err := t.next.RoundTrip(r.WithContext(ctx))
 	if err != nil {
 		return nil, err

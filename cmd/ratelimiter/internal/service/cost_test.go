@@ -5,6 +5,8 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"net/http/httptrace"
+	"net/textproto"
 	"strings"
 	"testing"
 	"time"
@@ -55,6 +57,26 @@ func TestABackendStatesTheRealCost(t *testing.T) {
 		assert.Empty(t, resp.Trailer)
 	}
 	s.Await("ignored a backend's X-Rate-Limit-Cost")
+}
+
+func TestEarlyHintsCarryNoCost(t *testing.T) {
+	s := start(t, oneRule, "-upstream", serveHTTP(t, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("X-Rate-Limit-Cost", "a=1")
+		w.Header().Set("Link", "</a.css>")
+		w.WriteHeader(http.StatusEarlyHints)
+	})))
+	var hints textproto.MIMEHeader
+	ctx := httptrace.WithClientTrace(t.Context(), &httptrace.ClientTrace{Got1xxResponse: func(_ int, h textproto.MIMEHeader) error {
+		hints = h
+		return nil
+	}})
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, s.URL+"/a", nil)
+	require.NoError(t, err)
+	resp, err := http.DefaultClient.Do(req)
+	require.NoError(t, err)
+	require.NoError(t, resp.Body.Close())
+	assert.Contains(t, hints, "Link")
+	assert.NotContains(t, hints, "X-Rate-Limit-Cost")
 }
 
 func TestACostForAnUnknownRuleIsLogged(t *testing.T) {
