@@ -1,6 +1,7 @@
 package service_test
 
 import (
+	"crypto/sha256"
 	"encoding/json"
 	"fmt"
 	"net/http"
@@ -112,4 +113,10 @@ func TestShowNamesTheLimitThatApplies(t *testing.T) {
 	exit, output := showOf(t, s, "-plan=por", "alice")
 	assert.Equal(t, 1, exit)
 	assert.Contains(t, output, `no rule has the plan "por"`)
+}
+
+func TestTheFingerprintOfAListIsThatOfItsJoinedValues(t *testing.T) {
+	s := start(t, routes(`"route": "/a", "key": ["ip", "query:k"], "limit": 0`), "-upstream", serveHTTP(t, http.NotFoundHandler()))
+	expect(t, s.URL, "429 GET /a?k=abc")
+	assert.Equal(t, fmt.Sprintf("sha256:%.4x", sha256.Sum256([]byte("9:127.0.0.1,3:abc,"))), topOf(t, s)[0].Refused[0].Key)
 }
