@@ -22,7 +22,7 @@ func cut(text string, separator byte) (before, after string) {
 }
 
 // eachMember calls f with the name and the parameters of each member of a list.
-func eachMember(lines []string, f func(name, parameters string)) {
+func eachMember(lines []string, f func(name, rest string)) {
 	for _, line := range lines {
 		for line != "" {
 			var member string
@@ -32,16 +32,29 @@ func eachMember(lines []string, f func(name, parameters string)) {
 	}
 }
 
-// parameter returns the value of the last parameter with this key, or "".
-func parameter(parameters, key string) (value string) {
-	for parameters != "" {
+// parameters are those of a member that the client has a use for, by their keys.
+type parameters struct{ a, q, qu, r, t, w string }
+
+func parseParameters(text string) (p parameters) {
+	for text != "" {
 		var pair string
-		pair, parameters = cut(parameters, ';')
-		if k, v, _ := strings.Cut(pair, "="); k == key {
-			value = v
+		pair, text = cut(text, ';')
+		switch key, value, _ := strings.Cut(pair, "="); key {
+		case "a":
+			p.a = value
+		case "q":
+			p.q = value
+		case "qu":
+			p.qu = value
+		case "r":
+			p.r = value
+		case "t":
+			p.t = value
+		case "w":
+			p.w = value
 		}
 	}
-	return value
+	return p
 }
 
 // policy returns the report of a named policy. Names may be tokens or strings, in any case.
@@ -51,11 +64,11 @@ func (r *limitHeaders) policy(name string) *report {
 
 // readIETFState reads a member of "limit=100, remaining=50, reset=5" (draft 7), `"name";r=50;t=30` (8 to 11)
 // or `"name";a=50;w=30` (12).
-func (r *limitHeaders) readIETFState(name, parameters string) {
+func (r *limitHeaders) readIETFState(name, rest string) {
 	if key, value, found := strings.Cut(name, "="); found && !strings.HasPrefix(name, `"`) {
 		r.readDraft7(key, value)
 	} else if name != "" {
-		r.readState(name, parameters)
+		r.readState(name, parseParameters(rest))
 	}
 }
 
@@ -72,10 +85,10 @@ func (r *limitHeaders) readDraft7(key, value string) {
 	}
 }
 
-func (r *limitHeaders) readState(name, parameters string) {
-	remaining, reset := parameter(parameters, "r"), parameter(parameters, "t")
+func (r *limitHeaders) readState(name string, params parameters) {
+	remaining, reset := params.r, params.t
 	if remaining == "" {
-		remaining, reset = parameter(parameters, "a"), parameter(parameters, "w")
+		remaining, reset = params.a, params.w
 	}
 	n, m := parseCount(remaining), parseServerTime(reset)
 	if n == unknown || reset != "" && !m.given() {
@@ -87,8 +100,9 @@ func (r *limitHeaders) readState(name, parameters string) {
 }
 
 // readIETFPolicy reads `"name";q=100;w=60`. The older "100;w=60" adds nothing to the limit that is sent beside it.
-func (r *limitHeaders) readIETFPolicy(name, parameters string) {
-	quota := parseCount(parameter(parameters, "q"))
+func (r *limitHeaders) readIETFPolicy(name, rest string) {
+	params := parseParameters(rest)
+	quota := parseCount(params.q)
 	if quota == unknown {
 		return
 	}
@@ -96,8 +110,8 @@ func (r *limitHeaders) readIETFPolicy(name, parameters string) {
 	if p == nil {
 		return
 	}
-	p.limit, p.window = quota, seconds(parseCount(parameter(parameters, "w")))
-	switch strings.Trim(parameter(parameters, "qu"), `"`) {
+	p.limit, p.window = quota, seconds(parseCount(params.w))
+	switch strings.Trim(params.qu, `"`) {
 	case "", "request", "requests":
 	case "concurrent-requests":
 		p.unit = parallel

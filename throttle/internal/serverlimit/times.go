@@ -76,11 +76,11 @@ func parseDate(text string) time.Time {
 
 // parseNumber reads digits with at most one point. ParseFloat alone would also take NaN, signs and hexadecimal.
 func parseNumber(text string) (n float64, ok bool) {
-	digits, points := 0, 0
+	digits, points, whole := 0, 0, uint64(0)
 	for _, c := range []byte(text) {
 		switch {
 		case isDigit(c):
-			n = min(n*10+float64(c-'0'), maxNumber)
+			whole = min(whole*10+uint64(c-'0'), maxNumber)
 			digits++
 		case c == '.':
 			points++
@@ -91,7 +91,7 @@ func parseNumber(text string) (n float64, ok bool) {
 	if digits == 0 || points > 1 {
 		return 0, false
 	}
-	if points == 1 {
+	if n = float64(whole); points == 1 {
 		n, _ = strconv.ParseFloat(text, 64) // too many digits give infinity
 	}
 	return min(n, maxNumber), true
