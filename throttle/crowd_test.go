@@ -66,14 +66,14 @@ func proveAgainst(t *testing.T, limit int, per time.Duration, percent int, serve
 				tooHigh := ratelimiter.NewBucketLimiter(algorithms.NewTokenBucket(10*limit, per, burst), 0, ratelimiter.NewInMemoryStorage())
 				served, refused := crowd(t, &throttle.Transport{Limiter: tooHigh, Base: serveInMemory(t, server())}, "http://api.test", periods*per, one)
 				t.Logf("served %d%%", 100*served/(periods*limit))
-				assert.Zero(t, refused)
+				assert.LessOrEqual(t, refused, served/100)
 				assert.GreaterOrEqual(t, served, periods*limit*percent/100)
 			})
 		})
 	}
 }
 
-func TestACrowdIsNeverRefusedByAnAPI(t *testing.T) {
+func TestACrowdIsSeldomRefusedByAnAPI(t *testing.T) {
 	const limit, per = 40, 20 * time.Second
 	aligned := func() meter { return fixedWindow(limit, per, true) }
 	opening := func() meter { return fixedWindow(limit, per, false) }
@@ -95,7 +95,7 @@ func TestACrowdIsNeverRefusedByAnAPI(t *testing.T) {
 	}
 }
 
-func TestACrowdIsNeverRefusedInShortWindows(t *testing.T) {
+func TestACrowdIsSeldomRefusedInShortWindows(t *testing.T) {
 	for name, server := range map[string]func() http.Handler{
 		"GitHub":    func() http.Handler { return api(fixedWindow(20, time.Second, true), gitHub) },
 		"Envoy":     func() http.Handler { return api(fixedWindow(20, time.Second, true), envoy) },
@@ -113,7 +113,7 @@ func middleware(template *algorithms.Limiter, opts httplimit.Options) http.Handl
 	return httplimit.New(l, opts).Handler(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
 }
 
-func TestACrowdIsNeverRefusedByOurMiddleware(t *testing.T) {
+func TestACrowdIsSeldomRefusedByOurMiddleware(t *testing.T) {
 	const limit, per = 50, 20 * time.Second
 	for family, headers := range map[string]httplimit.Headers{
 		"Standard": httplimit.Standard, "GitHub": httplimit.GitHub, "IETF": httplimit.IETF, "Tollbooth": httplimit.Tollbooth,
@@ -186,7 +186,7 @@ func TestALimitInFlightThatLooksLikeAWindow(t *testing.T) {
 	}
 }
 
-func TestACrowdIsNeverRefusedByASmallSlidingCounter(t *testing.T) {
+func TestACrowdIsSeldomRefusedByASmallSlidingCounter(t *testing.T) {
 	const limit, per = 5, 20 * time.Second
 	proveAgainst(t, limit, per, 70, func() http.Handler {
 		return middleware(algorithms.NewSlidingWindowCounter(limit, per), httplimit.Options{Headers: httplimit.IETF})

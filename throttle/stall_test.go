@@ -4,6 +4,8 @@ import (
 	"math"
 	"net/http"
 	"strconv"
+	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -158,4 +160,57 @@ func TestAServersClockMayBeWrong(t *testing.T) {
 			assert.Less(t, time.Since(start), 20*time.Minute, off)
 		})
 	}
+}
+
+func TestRequestsThatWaitForOneTenantsLimitDoNotHoldAnother(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		transport := &throttle.Transport{Limiter: limiter(1000, time.Second), Base: serveInMemory(t, api(fixedWindow(20, time.Minute, false), draft6))}
+		transport.Also = []throttle.Limit{{Limiter: limiter(1, time.Minute), Key: func(r *http.Request) string { return r.URL.Path }}}
+		send(t, transport, "http://a.test/alice")
+		var wg sync.WaitGroup
+		for range 60 {
+			wg.Go(func() { send(t, transport, "http://a.test/alice") })
+		}
+		synctest.Wait()
+		start := time.Now()
+		send(t, transport, "http://a.test/bob")
+		assert.Less(t, time.Since(start), 5*time.Second)
+		wg.Wait()
+	})
+}
+
+func TestAUsedUpResourceHoldsNoOther(t *testing.T) {
+	github := func(path string) http.Header {
+		if strings.Contains(path, "/search/") {
+			return usedUp("60", "X-RateLimit-Resource", "search")
+		}
+		return header("X-RateLimit-Resource", "core", "X-RateLimit-Remaining", "4000", "X-RateLimit-Reset", "3000")
+	}
+	assert.Zero(t, timeToFetch(t, github, "/search/code", "/repos/a"))
+	assert.Zero(t, timeToFetch(t, github, "/api/v3/repos/a", "/api/v3/search/code", "/api/v3/repos/b"))
+}
+
+func TestRoutesThatHaveAnsweredGoTogether(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		transport := &throttle.Transport{Limiter: limiter(10_000, time.Second), Base: answerByPath(func(path string) http.Header {
+			time.Sleep(time.Second)
+			if path == "/gateway" {
+				return nil
+			}
+			return header("X-RateLimit-Bucket", "b", "X-RateLimit-Remaining", "4", "X-RateLimit-Reset-After", "5")
+		})}
+		round := func() time.Duration {
+			start := time.Now()
+			var wg sync.WaitGroup
+			for i := range 300 {
+				wg.Go(func() { send(t, transport, "http://a.test/channels/"+strconv.Itoa(i)+"/messages") })
+				wg.Go(func() { send(t, transport, "http://a.test/gateway") })
+			}
+			wg.Wait()
+			return time.Since(start)
+		}
+		round()
+		round()
+		assert.Equal(t, time.Second, round())
+	})
 }

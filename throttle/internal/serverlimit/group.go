@@ -20,6 +20,8 @@ type group struct {
 	// promised have been given room, and wait for the user's limits.
 	promised       load
 	lowestPromised int // priority
+	lastPromised   instant
+	lapses         uint64 // how often the promises have been dropped
 
 	// What sent was at the start of the last two spans of travelTime.
 	olderMark, newerMark load

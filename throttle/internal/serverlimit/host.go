@@ -57,6 +57,8 @@ func (h *host) end(req *Request, status int, r *limitHeaders, c clock) {
 		h.pausedUntil = 0 // so that requests need no clock to see that they may go
 	}
 	a.refused = r.refuses(status)
+	// A request that went wrong may have been charged without a word.
+	served := status != 0 && status < http.StatusInternalServerError && !a.refused
 	g := req.group
 	g.end(a)
 	if r.group != 0 {
@@ -70,6 +72,8 @@ func (h *host) end(req *Request, status int, r *limitHeaders, c clock) {
 			a.overtaken = g.unanswered.minus(a.own)
 			g.end(a)
 		}
+	} else if h.routes != nil && g == &h.routes.unknown && served {
+		h.routes.learnUnnamed(req)
 	}
 	var retryAt instant
 	if a.refused {
@@ -85,8 +89,7 @@ func (h *host) end(req *Request, status int, r *limitHeaders, c clock) {
 			g.observe(&o).retryAt = retryAt
 		}
 	}
-	// A request that went wrong may have been charged without a word.
-	if status != 0 && status < http.StatusInternalServerError && !a.refused {
+	if served {
 		g.served(a, r.reports[:r.n])
 	}
 }
@@ -129,7 +132,7 @@ func (r *limitHeaders) pause(c clock) (d time.Duration) {
 
 // closedUntil returns until when the host has no room for any request.
 func (h *host) closedUntil(maxBlock time.Duration) instant {
-	if h.routes != nil && len(h.routes.groups) > 1 {
+	if h.routes != nil { // another group may have room
 		return h.pausedUntil
 	}
 	return max(h.pausedUntil, h.main.usedUpUntil(maxBlock))
@@ -140,6 +143,8 @@ func (h *host) forget() {
 	h.pausedUntil, h.sharedUntil, h.main.budgets = 0, 0, nil
 	h.main.wake()
 	if h.routes != nil {
+		h.routes.unnamed.budgets = nil
+		h.routes.unnamed.wake()
 		for _, g := range h.routes.groups {
 			g.budgets = nil
 			g.wake()

@@ -43,9 +43,12 @@ func (p *price) observe(b *budget, o *observation) {
 	case p.usable && (b.refillsEvenly() || o.remaining <= p.remaining): // a window that has risen is a new one
 		asOfRequest := p.closestFit(b, o, o.sent-last.sent, o.upTo.cost-last.upTo.cost)
 		asOfAnswer := p.closestFit(b, o, o.received-last.received, o.total.cost-last.total.cost)
-		// Too high is the safe side, so it falls more slowly than it rises.
 		seen := max(asOfRequest, asOfAnswer, 1/o.own.cost)
-		p.perCost = max((p.perCost+seen)/2, (3*p.perCost+seen)/4)
+		if o.unit == tokens { // so that one burst by another client is not taken for our price
+			seen = min(seen, 3*p.perCost)
+		}
+		// Too high is the safe side, so it falls more slowly than it rises.
+		p.perCost = max((p.perCost+seen)/2, (7*p.perCost+seen)/8)
 	}
 	p.usable, p.remaining, p.answer = true, o.remaining, *o.answer
 }

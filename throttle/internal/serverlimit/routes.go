@@ -7,7 +7,7 @@ import (
 )
 
 // maxRoutes bounds each of a host's maps.
-const maxRoutes = 256
+const maxRoutes = 4096
 
 // routes remembers which group each request belongs to, for a host that keeps several sets of budgets.
 // Names and routes are hashes, so that no text of the server's or the user's is kept.
@@ -16,6 +16,7 @@ type routes struct {
 	exact    map[uint64]*group
 	sections map[uint64]*group // apart, so that many paths in one do not push out the others
 	unknown  group             // for a route that has not answered yet
+	unnamed  group             // for one that has, and named no group
 	byModel  bool
 }
 
@@ -37,15 +38,10 @@ func (rs *routes) groupOf(req *Request) *group {
 
 // learn returns the group of that name, and remembers that req's route is in it.
 func (rs *routes) learn(req *Request, name uint64) *group {
-	if len(rs.groups) > maxRoutes {
-		clear(rs.groups)
-		clear(rs.exact)
-		clear(rs.sections)
-	}
 	g := rs.groups[name]
 	if g == nil {
 		g = new(group)
-		rs.groups[name] = g
+		remember(rs.groups, name, g)
 	}
 	exact, section := req.route()
 	remember(rs.exact, exact, g)
@@ -54,11 +50,22 @@ func (rs *routes) learn(req *Request, name uint64) *group {
 	return g
 }
 
-func remember(known map[uint64]*group, route uint64, g *group) {
-	if len(known) >= maxRoutes && known[route] == nil {
-		clear(known)
+// learnUnnamed remembers a new route whose response named no group.
+func (rs *routes) learnUnnamed(req *Request) {
+	if _, section := req.route(); rs.sections[section] == nil {
+		remember(rs.sections, section, &rs.unnamed)
 	}
-	known[route] = g
+}
+
+// remember drops an entry at random if there are too many.
+func remember(known map[uint64]*group, key uint64, g *group) {
+	if len(known) >= maxRoutes && known[key] == nil {
+		for other := range known {
+			delete(known, other)
+			break
+		}
+	}
+	known[key] = g
 }
 
 // route returns hashes of the request's method and path without its ids, and of the first name in that path.
@@ -73,13 +80,18 @@ func (req *Request) route() (exact, section uint64) {
 		for segment := range strings.SplitSeq(path, "/") {
 			if segment != "" && !isDigit(segment[0]) {
 				req.exactRoute = req.exactRoute*31 + hash(segment, "")
-				if req.section == 0 {
+				if req.section == 0 && !isPrefix(segment) {
 					req.section = hash(segment, resource)
 				}
 			}
 		}
 	}
 	return req.exactRoute, req.section
+}
+
+// isPrefix reports whether a segment is one that all of an API's paths may begin with, as in /api/v3.
+func isPrefix(segment string) bool {
+	return segment == "api" || len(segment) > 1 && segment[0] == 'v' && isDigit(segment[1])
 }
 
 // discordResource returns the channel, guild or webhook in a path. Each has its own budget in a bucket.

@@ -53,6 +53,7 @@ type Request struct {
 	host    *host
 	group   *group // where it has been promised room, or was sent
 	arrival uint64
+	lapses  uint64 // the group's, when room was promised
 	stage   stage
 
 	model, exactRoute, section uint64

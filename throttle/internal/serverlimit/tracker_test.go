@@ -90,6 +90,6 @@ func TestWhatIsLearnedIsBounded(t *testing.T) {
 	assert.Len(t, tr.byKey, maxIdle+1)
 	busy := tr.byKey[name{host: "busy"}]
 	require.NotNil(t, busy)
-	assert.LessOrEqual(t, max(len(busy.routes.groups), len(busy.routes.exact), len(busy.routes.sections)), maxRoutes+1)
+	assert.LessOrEqual(t, max(len(busy.routes.groups), len(busy.routes.exact), len(busy.routes.sections)), maxRoutes)
 	assert.Len(t, tr.byKey[name{host: "wordy"}].main.budgets, maxBudgets)
 }

@@ -7,6 +7,10 @@ import (
 	"time"
 )
 
+// promiseTime is how long room is kept for requests that wait for the user's limits. Those may be
+// one tenant's, and take hours. A promise only spares Send the turning back of a crowd, so it can lapse.
+const promiseTime = time.Second
+
 // A waiter is a request in a group's queue. Only the first of a queue has a timer.
 type waiter struct {
 	priority int
@@ -55,9 +59,16 @@ func (req *Request) Wait(ctx context.Context) error {
 		}
 		at := never
 		if first {
+			if g.promised.count > 0 && now >= g.lastPromised+promiseTime {
+				g.promised, g.lapses = load{}, g.lapses+1
+			}
 			if at = h.readyAt(req, g, g.promisedBefore(req)); at <= now {
 				req.promiseLocked(g)
+				g.lastPromised = now
 				return nil
+			}
+			if g.promised.count > 0 {
+				at = min(at, g.lastPromised+promiseTime)
 			}
 		}
 		if soonest := h.soonest(req, g); soonest > deadline {
@@ -110,13 +121,17 @@ func (req *Request) promiseLocked(g *group) {
 	if g.promised.count == 0 || req.Priority < g.lowestPromised {
 		g.lowestPromised = req.Priority
 	}
-	req.stage, req.group, g.promised = promised, g, g.promised.plus(req.own)
+	req.stage, req.group, req.lapses, g.promised = promised, g, g.lapses, g.promised.plus(req.own)
 }
 
 func (req *Request) withdrawLocked() {
-	if req.stage == promised {
-		req.stage, req.group.promised = waiting, req.group.promised.minus(req.own)
-		req.group.wake()
+	if req.stage != promised {
+		return
+	}
+	req.stage = waiting
+	if g := req.group; req.lapses == g.lapses {
+		g.promised = g.promised.minus(req.own)
+		g.wake()
 	}
 }
 

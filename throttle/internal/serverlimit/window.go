@@ -122,16 +122,24 @@ func (w *window) observe(b *budget, o *observation) {
 		w.slides = w.slides || o.remaining < w.least && b.limit != unknown
 		w.reset, w.latestReset = reset, o.latest
 	}
-	if o.remaining >= b.size {
-		w.period = max(w.period, o.longestDelay+travelTime)
-	} else if w.opened != 0 {
-		w.period = max(w.period, w.reset-w.opened, o.window)
-	}
+	w.learnPeriod(b, o)
 	w.reported, w.least, w.leastAfter, w.withheld = true, o.remaining, o.total.count, 0
 	if w.level > w.least {
 		w.level = 0
 	}
 	w.raise(b)
+}
+
+func (w *window) learnPeriod(b *budget, o *observation) {
+	switch {
+	case o.remaining >= b.size: // nothing is used, so a whole window lies ahead
+		w.period = o.longestDelay + travelTime
+	case w.opened == 0: // we may have come upon the first window near its end
+	case o.refused && o.upTo.count == w.first:
+		w.period = max(w.period, w.reset-w.opened)
+	default:
+		w.period = max(w.period, o.longestDelay+travelTime, o.window)
+	}
 }
 
 // raise gives back what the reports show that the server did not charge.
