@@ -104,7 +104,7 @@ func TestLimitHeadersCanBeIgnored(t *testing.T) {
 
 func TestALongHoldIsProbedUntilARefusalBacksIt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		network := newNetwork( //nolint:bodyclose // send closes them
+		network := newNetwork(
 			&http.Response{StatusCode: http.StatusOK, Header: usedUp("900")},
 			&http.Response{StatusCode: http.StatusTooManyRequests, Header: usedUp("840")},
 			&http.Response{StatusCode: http.StatusOK, Header: usedUp("900")})
